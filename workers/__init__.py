@@ -1,0 +1,31 @@
+"""Runs tasks in supervised processes and returns their results through shared memory."""
+
+from runflat.workers.errors import WorkerError
+from runflat.workers.inline import InlinePool
+from runflat.workers.pool import Pool
+from runflat.workers.progress import Progress
+from runflat.workers.reach import reachable
+from runflat.workers.resources import available_memory, usable_cpus
+from runflat.workers.segment import Segment
+from runflat.workers.slabs import Outbox
+from runflat.workers.snapshot import Snapshot
+from runflat.workers.system import DEFAULT_START_METHOD, START_METHODS
+from runflat.workers.tickets import Death, Reply, Ticket
+
+__all__ = [
+    "DEFAULT_START_METHOD",
+    "START_METHODS",
+    "Death",
+    "InlinePool",
+    "Outbox",
+    "Pool",
+    "Progress",
+    "Reply",
+    "Segment",
+    "Snapshot",
+    "Ticket",
+    "WorkerError",
+    "available_memory",
+    "reachable",
+    "usable_cpus",
+]

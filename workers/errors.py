@@ -1,0 +1,2 @@
+class WorkerError(RuntimeError):
+    """A fault of the set-up or the machine, for which no sample is to blame."""

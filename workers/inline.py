@@ -1,0 +1,39 @@
+"""A pool with no workers."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from runflat.workers.progress import Progress
+from runflat.workers.slabs import Outbox
+from runflat.workers.snapshot import Snapshot
+from runflat.workers.tickets import Handler, Reply, Ticket
+
+
+class InlinePool:
+    """Runs each task in the caller's process, when it is waited for. Nothing guards against a crash or hang."""
+
+    size = 0
+    restarts = 0
+    closed = False
+
+    def __init__(self) -> None:
+        self._handler: Handler | None = None
+        self._progress = Progress()
+
+    def submit(self, snapshot: Snapshot, request: Any, *, urgent: bool = False) -> Ticket:
+        return Ticket(0, snapshot, request)
+
+    def wait(self, tickets: Collection[Ticket], *, block: bool = True) -> list[Ticket]:
+        if not block:
+            return []
+        ticket, outbox = next(iter(tickets)), Outbox()
+        self._handler = self._handler or ticket.snapshot.job.start(None)
+        self._handler(ticket.request, outbox, self._progress)
+        ticket.outcome = Reply(lambda: outbox.packed, 0)
+        return [ticket]
+
+    def cancel(self, tickets: Iterable[Ticket]) -> None:
+        """Nothing runs unless it is waited for."""
+
+    def close(self) -> None:
+        """There is nothing to stop."""

@@ -1,0 +1,72 @@
+"""Pickling that sends lambdas and notebook classes by value, and leaves array data out of the stream."""
+
+import io
+import marshal
+import pickle
+import sys
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from numpy.typing import NDArray
+
+# Classes that workers hold as copies, by their id in the trainer. Sending back the id, and not the copy,
+# keeps isinstance true and stops cloudpickle from rewriting the trainer's class.
+trainer_classes: "weakref.WeakValueDictionary[int, type]" = weakref.WeakValueDictionary()
+trainer_ids: dict[int, int] = {}  # in a worker: the id of a copy to the id of its original
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """`in_band` says whether a buffer goes into the stream; if not, it must keep the buffer itself."""
+
+    def __init__(self, in_band: Callable[[pickle.PickleBuffer], bool] | None = None) -> None:
+        self.stream = io.BytesIO()
+        super().__init__(self.stream, protocol=5, buffer_callback=in_band)
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is np.ndarray:
+            return NotImplemented
+        if kind is types.CodeType:  # cloudpickle would drop the file name, which tracebacks need
+            return marshal.loads, (marshal.dumps(value, 2),)  # later versions give other bytes each time
+        if id(value) in trainer_ids:
+            return _trainer_class, (trainer_ids[id(value)],)
+        torch = sys.modules.get("torch")
+        if torch and kind is torch.Tensor and _is_plain_tensor(value, torch):
+            # As bytes, since numpy lacks some of torch's dtypes.
+            flat = value.resolve_conj().resolve_neg().contiguous().view(-1)
+            return _tensor, (flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy(), value.dtype, value.shape)
+        return super().reducer_override(value)
+
+
+def dumps(value: Any, in_band: Callable[[pickle.PickleBuffer], bool] | None = None) -> bytes:
+    pickler = Pickler(in_band)
+    pickler.dump(value)
+    return pickler.stream.getvalue()
+
+
+def share_classes_with_forks() -> None:
+    """Enter every class that exists now, since a fork will have each at the same address."""
+    pending: list[type] = [object]
+    while pending:
+        kind = pending.pop()
+        trainer_classes[id(kind)] = kind
+        pending += type.__subclasses__(kind) if kind is not type else type.__subclasses__(type)
+
+
+def _is_plain_tensor(tensor: Any, torch: Any) -> bool:
+    special = tensor.requires_grad or tensor.is_quantized or tensor.is_nested or vars(tensor)
+    return bool(tensor.is_cpu and tensor.layout is torch.strided and not special and tensor.numel())
+
+
+def _tensor(data: NDArray[np.uint8], dtype: Any, shape: Any) -> Any:
+    import torch
+
+    return torch.from_numpy(data).view(dtype).view(shape)
+
+
+def _trainer_class(number: int) -> type:
+    return trainer_classes[number]

@@ -1,0 +1,238 @@
+"""A pool of supervised workers.
+
+    trainer                      template (own session)
+    Pool ── control ───────────▶ forks workers, reports their exits
+     │                              │
+     ├── task, as a datagram ────▶ worker 0 ── writes the result into the task's slab
+     ◀── "done" ───────────────────┤
+     └── reads ◀── progress ───────┘  (ticket, item, step, time; stack on death)
+
+The pool has no thread and shares no lock. It acts only inside `submit` and `wait`.
+"""
+
+import contextlib
+import itertools
+import math
+import os
+import selectors
+import threading
+import weakref
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Iterator
+from time import monotonic
+from typing import Any
+
+from runflat.workers import pickling
+from runflat.workers.errors import WorkerError
+from runflat.workers.seat import Seat
+from runflat.workers.slabs import Slabs
+from runflat.workers.snapshot import Snapshot
+from runflat.workers.template import Template
+from runflat.workers.tickets import Ticket
+
+_MAX_QUEUED = 16  # for each worker; far below what would fill a socket
+# Deaths in a row outside any task before the pool gives up. A kill from outside says less about the set-up.
+_MAX_IDLE_DEATHS, _MAX_IDLE_KILLS = 3, 20
+_pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
+
+
+class Pool:
+    """Workers that start with the first task and last until `close`, or until any error from the pool."""
+
+    def __init__(self, size: int, timeout: float, start_method: str) -> None:
+        self.size = size
+        self.restarts = 0
+        self._timeout = timeout
+        self._start_method = start_method
+        self._owner: int | None = os.getpid()
+        self._lock = threading.RLock()
+        self._numbers = itertools.count(1)
+        self._backlog: deque[Ticket] = deque()
+        self._slabs = Slabs()
+        self._selector = selectors.PollSelector()
+        self._template: Template | None = None
+        self._seats: dict[int, Seat] = {}  # by serial
+        self._idle_deaths: Counter[int] = Counter()
+        self._preloaded = 0
+        self._some_cancelled = False
+        _pools.add(self)
+
+    @property
+    def closed(self) -> bool:
+        """Also true in a fork of the process that made the pool."""
+        return self._owner != os.getpid()
+
+    def submit(self, snapshot: Snapshot, request: Any, *, urgent: bool = False) -> Ticket:
+        ticket = Ticket(next(self._numbers), snapshot, pickling.dumps(request))
+        with self._working():
+            self._backlog.insert(0 if urgent else len(self._backlog), ticket)
+            self._dispatch()
+        return ticket
+
+    def wait(self, tickets: Collection[Ticket], *, block: bool = True) -> list[Ticket]:
+        """Supervise the workers until at least one of the tickets has an outcome, and return those that have."""
+        with self._working():
+            seconds: float | None = 0
+            while True:
+                for key, _ in self._selector.select(seconds):
+                    if self._selector.get_map().get(key.fd) is key:  # an earlier event may have closed it
+                        key.data()
+                self._dispatch()
+                now = monotonic()
+                deadline = min((seat.watch(now) for seat in self._seats.values()), default=math.inf)
+                finished = [ticket for ticket in tickets if ticket.outcome]
+                if finished or not block:
+                    return finished
+                seconds = None if deadline == math.inf else min(deadline - now, 3600)
+
+    def cancel(self, tickets: Iterable[Ticket]) -> None:
+        """Only sets flags, so a finalizer may call it in any thread."""
+        for ticket in tickets:
+            ticket.cancelled = self._some_cancelled = True
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        with self._lock:
+            self._owner = None
+            self._stop()
+            self._backlog.clear()
+            self._slabs.close()
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
+        if self.closed:
+            raise WorkerError("The workers of this pass were stopped. Start a new pass.")
+        with self._lock:
+            try:
+                yield
+            except BaseException as error:
+                self.close()  # Ctrl-C can strike between any two lines, so nothing here can be trusted now
+                if isinstance(error, OSError) and error.errno:
+                    raise WorkerError(f"Cannot run the workers: {error}. Lower num_workers or prefetch.") from error
+                raise
+
+    def _dispatch(self) -> None:
+        if self._some_cancelled:
+            self._some_cancelled = False
+            for seat in self._seats.values():
+                self._requeue(iter(seat.take_back, None))
+        while self._backlog:
+            if self._backlog[0].cancelled:
+                self._backlog.popleft()
+                continue
+            self._start_for(self._backlog[0].snapshot)
+            seat = min(self._seats.values(), key=_load)
+            if _load(seat) >= _MAX_QUEUED:
+                return
+            self._assign(self._backlog.popleft(), seat)
+        # Nothing waits behind a slow task while a worker is free.
+        for idle in [seat for seat in self._seats.values() if not seat.tickets]:
+            busy = [seat for seat in self._seats.values() if _load(seat) > 1]
+            if busy and (ticket := min(busy, key=lambda seat: min(seat.tickets)).take_back()):
+                self._assign(ticket, idle)
+
+    def _assign(self, ticket: Ticket, seat: Seat) -> None:
+        ticket.lease = ticket.lease or self._slabs.lease(seat.number)
+        seat.assign(ticket)
+
+    def _requeue(self, tickets: Iterable[Ticket]) -> None:
+        self._backlog.extendleft(sorted(tickets, key=lambda ticket: -ticket.number))
+
+    def _start_for(self, snapshot: Snapshot) -> None:
+        if not self._template:
+            self._template = Template(self._start_method, snapshot.job)
+            self._selector.register(self._template.control, selectors.EVENT_READ, self._hear_template)
+            self._selector.register(self._template.sentinel, selectors.EVENT_READ, self._lose_template)
+            self._preloaded = 0
+        if snapshot.number > self._preloaded and self._start_method == "forkserver":
+            self._template.send(("preload",), [snapshot.segments[0].fd])
+            self._preloaded = snapshot.number
+        if len(self._seats) < self.size:
+            for number in sorted(set(range(self.size)) - {seat.number for seat in self._seats.values()}):
+                self._seat(number)
+
+    def _seat(self, number: int) -> None:
+        assert self._template
+        seat = Seat(number, self._template, self._timeout)
+        self._seats[seat.serial] = seat
+        self._selector.register(seat.channel, selectors.EVENT_READ, lambda: self._hear_worker(seat))
+
+    def _hear_worker(self, seat: Seat) -> None:
+        while message := seat.channel.take():
+            if message[0] == "fault":
+                raise WorkerError(message[1])
+            _, number, start, end = message
+            ticket = seat.tickets.pop(number)
+            assert ticket.lease
+            ticket.outcome, ticket.lease = self._slabs.reply(ticket.lease, start, end), None
+            self._idle_deaths[seat.number] = 0
+
+    def _hear_template(self) -> None:
+        while self._template and (message := self._template.control.take()):
+            event, serial, detail = message
+            if event == "started":
+                self._seats[serial].attach(detail)
+            else:
+                self._lose_worker(self._seats[serial], detail)
+
+    def _lose_worker(self, seat: Seat, exit_code: int) -> None:
+        self._hear_worker(seat)  # it may have finished its task first
+        death = seat.death(exit_code)
+        if ticket := seat.tickets.pop(death.position.ticket, None):
+            ticket.outcome, ticket.lease = death, None
+            self._idle_deaths[seat.number] = 0
+        else:
+            self._count_idle_death(seat.number, death.cause, death.stack)
+        self._vacate(seat)
+        self.restarts += 1
+        self._seat(seat.number)
+
+    def _lose_template(self) -> None:
+        seats = list(self._seats.values())
+        for seat in seats:
+            self._hear_worker(seat)
+            self._count_idle_death(seat.number, "SIGKILL" if seat.started else "their template process died", "")
+            for ticket in seat.tickets.values():
+                assert ticket.lease
+                ticket.lease.forfeit()  # nobody can tell us when this worker has stopped writing
+                ticket.lease = None
+        self.restarts += len(seats)
+        self._stop()
+
+    def _count_idle_death(self, number: int, cause: str, stack: str) -> None:
+        self._idle_deaths[number] += 1
+        if self._idle_deaths[number] >= (_MAX_IDLE_KILLS if cause == "SIGKILL" else _MAX_IDLE_DEATHS):
+            raise WorkerError(
+                f"Workers died {self._idle_deaths[number]} times in a row with no sample to blame ({cause}). Look at "
+                "worker_init_fn, at what the dataset and steps import or do when unpickled, and at free memory."
+                f"\n{stack}".rstrip()
+            )
+
+    def _vacate(self, seat: Seat) -> None:
+        del self._seats[seat.serial]
+        self._selector.unregister(seat.channel)
+        seat.close()
+        self._requeue(seat.tickets.values())
+
+    def _stop(self) -> None:
+        template, self._template = self._template, None
+        if template:
+            self._selector.unregister(template.control)
+            self._selector.unregister(template.sentinel)
+            template.stop(gently=any(seat.started for seat in self._seats.values()))
+        for seat in list(self._seats.values()):
+            self._vacate(seat)
+
+
+def _load(seat: Seat) -> int:
+    return len(seat.tickets)
+
+
+def _before_fork() -> None:
+    """The child will share the batches that the trainer holds, and may keep them for longer."""
+    for pool in list(_pools):
+        pool._slabs.forfeit_lent()
+
+
+os.register_at_fork(before=_before_fork)

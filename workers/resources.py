@@ -1,0 +1,54 @@
+"""How much of the machine this process may use."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def usable_cpus() -> int:
+    """The CPUs in the affinity mask, or the cgroup's quota if that is less."""
+    process = psutil.Process()
+    counts = [len(process.cpu_affinity() or ()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1]
+    for group in _groups("cpu"):
+        quota = _words(group / "cpu.max") or _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
+        if quota and quota[0].isdigit():
+            counts.append(math.ceil(int(quota[0]) / int(quota[1])))
+    return max(1, min(counts))
+
+
+def available_memory() -> int:
+    """The bytes that can still be taken before the machine or a cgroup runs out."""
+    amounts = [psutil.virtual_memory().available]
+    for group in _groups("memory"):
+        limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
+        if limit and limit[0].isdigit():
+            words = _words(group / "memory.stat")
+            stat = dict(zip(words[::2], map(int, words[1::2]), strict=True))
+            # The page cache is left out: the kernel gives it up on demand.
+            used = sum(stat.get(name, 0) for name in ("total_rss", "total_shmem")) or sum(
+                stat.get(name, 0) for name in ("anon", "shmem")
+            )
+            amounts.append(int(limit[0]) - used)
+    return max(0, min(amounts))
+
+
+def _groups(controller: str) -> Iterator[Path]:
+    """This process's cgroup and those above it, in version 2 or in version 1's tree for the controller."""
+    for line in _words(_MEMBERSHIP):
+        controllers, _, name = line.partition(":")[2].partition(":")
+        if not controllers or controller in controllers.split(","):
+            group = Path(name.lstrip("/"))
+            for level in (group, *group.parents):
+                yield _CGROUPS / controllers / level
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []

@@ -1,0 +1,163 @@
+"""Reusable shared memory for payloads. A slab carries a request to a worker and the result back."""
+
+import itertools
+import math
+import pickle
+import weakref
+from collections import deque
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from runflat.workers import pickling
+from runflat.workers.segment import Segment, aligned
+from runflat.workers.tickets import Reply
+
+_SMALL_ARRAY = 1 << 16  # smaller arrays are copied, so that keeping the labels does not pin a slab
+_MAX_LENT = 8  # with this many results kept by the caller, further ones are copied out
+_WORTH_SHRINKING = 64 << 20
+_numbers = itertools.count()
+
+
+class Slab(Segment):
+    def __init__(self) -> None:
+        super().__init__(_SMALL_ARRAY)
+        self.number = next(_numbers)
+        self.last_worker = -1
+        self.used = 0
+
+
+class Lease:
+    """The right to a slab, which goes back when the last reference to the lease does."""
+
+    def __init__(self, slab: Slab, free: deque[Slab]) -> None:
+        self.slab = slab
+        self._free: deque[Slab] | None = free
+
+    def forfeit(self) -> None:
+        """Never use the slab again, as some other process may still be using it."""
+        self._free = None
+
+    def __del__(self) -> None:
+        if self._free is not None:
+            self._free.append(self.slab)  # atomic, as it must be: this runs in any thread at any time
+
+
+class Slabs:
+    """The pool's side: hands out slabs and turns filled ones into results."""
+
+    def __init__(self) -> None:
+        self._free: deque[Slab] = deque(maxlen=1 << 10)
+        self._lent: weakref.WeakSet[Lease] = weakref.WeakSet()
+
+    def lease(self, worker: int) -> Lease:
+        # A slab that the worker has had before is already in its page table.
+        slab = next((slab for slab in reversed(self._free.copy()) if slab.last_worker == worker), None)
+        if slab:
+            self._free.remove(slab)
+        else:
+            slab = self._free.pop() if self._free else Slab()
+        if slab.size > max(_WORTH_SHRINKING, 4 * slab.used):
+            slab.shrink(max(slab.used, _SMALL_ARRAY))
+        return Lease(slab, self._free)
+
+    def reply(self, lease: Lease, start: int, end: int) -> Reply:
+        lease.slab.used = end
+        spans, data = pickle.loads(lease.slab.mapping(end)[start:end])
+        return Reply(partial(self._open, lease, spans, data) if spans else partial(pickle.loads, data), end)
+
+    def _open(self, lease: Lease, spans: list[tuple[int, int]], data: bytes) -> Any:
+        # A fresh array each time: numpy makes it the base of every view, so it lives as long as any of them.
+        memory = np.frombuffer(lease.slab.mapping(), np.uint8)
+        buffers = [memory[start:end] for start, end in spans]
+        if len(self._lent) >= _MAX_LENT:
+            return pickle.loads(data, buffers=[buffer.copy() for buffer in buffers])
+        self._lent.add(lease)
+        weakref.finalize(memory, id, lease).atexit = False  # only there to hold the lease
+        return pickle.loads(data, buffers=buffers)
+
+    def forfeit_lent(self) -> None:
+        for lease in list(self._lent):
+            lease.forfeit()
+
+    def close(self) -> None:
+        self.forfeit_lent()
+        self._free.clear()
+
+
+class Outbox:
+    """Where a task builds its result. This one keeps it in the process."""
+
+    def __init__(self) -> None:
+        self.packed: Any = None
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        """An array that will reach the caller without a copy."""
+        return np.empty(shape, dtype)
+
+    def clear(self) -> None:
+        """Take back the arrays given so far."""
+
+    def check(self, value: Any) -> None:
+        """Raise if the value could not make the journey."""
+
+    def pack(self, value: Any) -> None:
+        self.packed = value
+
+
+class SlabOutbox(Outbox):
+    """The worker's side: builds the result in a slab. `packed` is where its description lies."""
+
+    def __init__(self, slab: Segment) -> None:
+        super().__init__()
+        self._slab = slab
+        self._capacity = slab.size
+        self.clear()
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        dtype = np.dtype(dtype)
+        size = math.prod(shape) * dtype.itemsize
+        if size < _SMALL_ARRAY or dtype.kind not in "biufc":
+            return np.empty(shape, dtype)
+        start = self._claim(size)
+        array: NDArray[Any] = np.ndarray(shape, dtype, self._slab.mapping(self._end), start)
+        self._placed[array.ctypes.data] = start, array  # the array keeps its address from being used again
+        return array
+
+    def clear(self) -> None:
+        self._end = 0
+        self._placed: dict[int, tuple[int, NDArray[Any]]] = {}
+
+    def check(self, value: Any) -> None:
+        pickle.loads(pickling.dumps(value))
+
+    def pack(self, value: Any) -> None:
+        spans = []
+
+        def in_band(buffer: pickle.PickleBuffer) -> bool:
+            data = buffer.raw()
+            if data.nbytes < _SMALL_ARRAY:
+                return True
+            placed = self._placed.get(np.frombuffer(data, np.uint8).ctypes.data)
+            start = placed[0] if placed else self._append(data)
+            spans.append((start, start + data.nbytes))
+            return False
+
+        data = pickling.dumps(value, in_band)
+        self.packed = self._append(pickle.dumps((spans, data))), self._end
+
+    def _append(self, data: bytes | memoryview) -> int:
+        start = self._claim(len(data))
+        self._slab.mapping(self._end)[start : self._end] = data
+        return start
+
+    def _claim(self, size: int) -> int:
+        start = aligned(self._end)
+        self._end = start + size
+        if self._end > self._capacity:
+            # Room for the small fields after a large one, and growth in few steps when sizes vary.
+            self._capacity = max(self._end + _SMALL_ARRAY, self._capacity * 5 // 4)
+            self._slab.reserve(self._capacity)
+        return start

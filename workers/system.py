@@ -1,0 +1,65 @@
+"""Everything that differs between Linux and other POSIX systems."""
+
+import contextlib
+import ctypes
+import fcntl
+import mmap
+import os
+import signal
+import sys
+import tempfile
+
+# The variable lets the tests run the portable route on Linux.
+LINUX = sys.platform == "linux" and not os.environ.get("RUNFLAT_PORTABLE")
+
+START_METHODS = ("forkserver", "spawn", "fork")
+# Apple's system libraries do not survive a fork.
+DEFAULT_START_METHOD = "spawn" if sys.platform == "darwin" else "forkserver"
+
+# Asks a stuck worker for its stack. Not SIGUSR1 or SIGUSR2, which schedulers send to whole jobs.
+DUMP_SIGNAL = signal.SIGVTALRM
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def anonymous_file() -> int:
+    """Open a file with no name, which needs no /dev/shm and goes with its last user."""
+    if LINUX:
+        return os.memfd_create("runflat")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def grow(fd: int, size: int, new_size: int) -> None:
+    """Claim the space now, so that a shortage is an OSError here and not a bus error later."""
+    if LINUX:
+        os.posix_fallocate(fd, size, new_size - size)
+        return
+    zeros = memoryview(bytes(1 << 20))
+    while size < new_size:
+        size += os.pwrite(fd, zeros[: new_size - size], size)
+
+
+def map_shared(fd: int, size: int) -> mmap.mmap:
+    # One call fills the page table far faster than a fault for each page.
+    return mmap.mmap(fd, size, flags=mmap.MAP_SHARED | (mmap.MAP_POPULATE if LINUX else 0))
+
+
+def kill_group_when_closed(lifeline: int) -> None:
+    """Have the kernel kill this process group when the pipe's other end closes, whatever the group is doing.
+
+    Elsewhere the template does it when it sees the end of the pipe.
+    """
+    if LINUX:
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, getattr(fcntl, "F_SETSIG", 10), signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, fcntl.fcntl(lifeline, fcntl.F_GETFL) | os.O_ASYNC)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing image-sized blocks back, only to fault them in again for the next sample."""
+    if LINUX:
+        with contextlib.suppress(AttributeError):  # another C library
+            mallopt = ctypes.CDLL(None).mallopt
+            mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+            mallopt(_M_TRIM_THRESHOLD, 256 << 20)

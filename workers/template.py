@@ -1,0 +1,106 @@
+"""The pool's handle on its template process."""
+
+import contextlib
+import os
+import selectors
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from runflat.workers import forker, pickling
+from runflat.workers.channel import Channel
+from runflat.workers.errors import WorkerError
+from runflat.workers.tickets import Job
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+_STOP_SECONDS = 1.0
+_lifelines: set[int] = set()
+
+
+class Template:
+    """A process that forks the workers, so that the trainer, with its threads and CUDA state, never has to.
+
+    It leads a session of its own, so Ctrl-C reaches only the trainer. Two pipes carry no data, only their
+    ends: the lifeline ends with the trainer and kills the group, and the sentinel ends with the template.
+    """
+
+    def __init__(self, method: str, job: Job) -> None:
+        self.control, far_control = Channel.pair()
+        far_lifeline, self._lifeline = os.pipe()
+        self.sentinel, far_sentinel = os.pipe()
+        _lifelines.add(self._lifeline)
+        fds = (far_control.fileno(), far_lifeline, far_sentinel)
+        try:
+            self._pid, self._reap = _fork_trainer(fds, job) if method == "fork" else _start_clean(fds, method)
+        except OSError as error:
+            self._close_ends()
+            raise WorkerError(f"Cannot start the workers: {error}. Pass num_workers=0 to run without.") from error
+        finally:
+            far_control.close()
+            os.close(far_lifeline)
+            os.close(far_sentinel)
+
+    def send(self, message: tuple[Any, ...], fds: Sequence[int] = ()) -> None:
+        with contextlib.suppress(OSError):  # if it is dead, the sentinel will say so
+            self.control.send(message, fds)
+
+    def stop(self, *, gently: bool) -> None:
+        """End the template and all below it. Gently, it reaps its workers first, and leaves init no zombies."""
+        if gently:
+            self.send(("stop",))
+            with selectors.PollSelector() as selector:
+                selector.register(self.sentinel, selectors.EVENT_READ)
+                selector.select(_STOP_SECONDS)
+        # Its id cannot have been used again, since it has not been reaped. It may not have its group yet.
+        for kill in (os.killpg, os.kill):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                kill(self._pid, signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
+            self._reap()
+        self._close_ends()
+
+    def _close_ends(self) -> None:
+        _lifelines.discard(self._lifeline)
+        os.close(self._lifeline)
+        os.close(self.sentinel)
+        self.control.close()
+
+
+def _start_clean(fds: tuple[int, int, int], method: str) -> tuple[int, Callable[[], object]]:
+    process = subprocess.Popen(
+        forker.python_command(f"forker.serve({method!r}, *{fds})"),
+        stdin=subprocess.DEVNULL,
+        pass_fds=fds,
+        start_new_session=True,
+        env=os.environ | dict.fromkeys(_THREAD_VARIABLES, "1"),
+    )
+    return process.pid, process.wait
+
+
+def _fork_trainer(fds: tuple[int, int, int], job: Job) -> tuple[int, Callable[[], object]]:
+    pickling.share_classes_with_forks()
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()  # or the workers would print it again
+    if pid := os.fork():
+        return pid, partial(os.waitpid, pid, 0)
+    try:
+        os.setsid()
+        for number in signal.valid_signals():
+            if callable(signal.getsignal(number)):
+                signal.signal(number, signal.SIG_DFL)
+        pickling.trainer_ids.update({number: number for number in pickling.trainer_classes})
+        forker.serve("fork", *fds, job)
+    finally:
+        os._exit(1)
+
+
+def _drop_lifelines() -> None:
+    """A fork of the trainer must not keep the workers alive after the trainer's death."""
+    while _lifelines:
+        os.close(_lifelines.pop())
+
+
+os.register_at_fork(after_in_child=_drop_lifelines)

@@ -1,0 +1,80 @@
+"""The worker process: takes a task, runs it, replies."""
+
+import faulthandler
+import os
+import pickle
+import resource
+import sys
+import traceback
+
+from runflat.workers import snapshot, system
+from runflat.workers.channel import MAX_MESSAGE, Channel
+from runflat.workers.errors import WorkerError
+from runflat.workers.progress import IDLE, STARTING, Progress
+from runflat.workers.segment import Segment
+from runflat.workers.slabs import SlabOutbox
+from runflat.workers.tickets import Handler, Job
+
+_MAX_MAPPED_SLABS = 32
+
+
+def serve(number: int, channel_fd: int, progress_fd: int, inherited: Job | None = None) -> None:
+    channel, progress = Channel(channel_fd), Progress(progress_fd)
+    faulthandler.enable(progress.fd, all_threads=False)
+    faulthandler.register(system.DUMP_SIGNAL, progress.fd, all_threads=False, chain=True)  # dump, then die
+    # Writing a core file would hold up the restart.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    system.keep_freed_memory()
+    try:
+        _run_tasks(number, channel, progress, inherited)
+    except WorkerError as error:
+        channel.send(("fault", str(error)))
+    except BaseException:
+        text = traceback.format_exc()[-MAX_MESSAGE // 8 :]
+        if progress.position().ticket == STARTING:
+            channel.send(("fault", f"A worker could not load the dataset and steps or run worker_init_fn:\n{text}"))
+        else:
+            os.write(progress.fd, text.encode(errors="replace"))
+    os._exit(1)
+
+
+def _run_tasks(number: int, channel: Channel, progress: Progress, inherited: Job | None) -> None:
+    slabs: dict[int, Segment] = {}
+    handlers: dict[int, Handler] = {}  # at most one: that of the last snapshot
+    pid = os.getpid()
+    while True:
+        progress.enter(IDLE)
+        (ticket, snapshot_number, slab_number, size), (slab_fd, *snapshot_fds) = channel.receive()
+        if snapshot_number not in handlers:
+            progress.enter(STARTING)
+            handlers.clear()
+            job = inherited or snapshot.load(snapshot_fds)
+            _use_one_thread()
+            handlers[snapshot_number] = job.start(number)
+            del job
+        progress.enter(ticket)
+        for fd in snapshot_fds:
+            os.close(fd)
+
+        if slab_number in slabs:
+            os.close(slab_fd)
+            slab = slabs.pop(slab_number)
+        else:
+            slab = Segment(fd=slab_fd)
+        slabs[slab_number] = slab  # the most recently used comes last
+        if len(slabs) > _MAX_MAPPED_SLABS:
+            del slabs[next(iter(slabs))]
+
+        outbox = SlabOutbox(slab)
+        handlers[snapshot_number](pickle.loads(slab.mapping(size)[:size]), outbox, progress)
+        if os.getpid() != pid:  # the task forked, and the child came back here too
+            return
+        channel.send(("done", ticket, *outbox.packed))
+
+
+def _use_one_thread() -> None:
+    """The workers are the parallelism. The template's environment says so too, but a fork of the trainer lacks it."""
+    if cv2 := sys.modules.get("cv2"):
+        cv2.setNumThreads(0)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
