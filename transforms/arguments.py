@@ -1,0 +1,52 @@
+"""Checks of the arguments that several transforms take."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+from runflat.transforms.resample import SUPPORT
+
+Size = int | Sequence[int]
+Fill = float | Sequence[float]
+
+
+def size_pair(size: Size) -> tuple[int, int]:
+    sides: list[Any] = list(size) if isinstance(size, Sequence) else [size]
+    if len(sides) not in (1, 2) or not all(isinstance(side, numbers.Integral) and int(side) > 0 for side in sides):
+        raise ValueError(f"size must be a positive integer or (height, width), not {size!r}.")
+    return int(sides[0]), int(sides[-1])
+
+
+def margins(padding: Size) -> tuple[int, int, int, int]:
+    """Left, top, right and bottom."""
+    sides: list[Any] = list(padding) if isinstance(padding, Sequence) else [padding]
+    if len(sides) not in (1, 2, 4) or not all(isinstance(side, numbers.Integral) and int(side) >= 0 for side in sides):
+        raise ValueError(
+            f"padding must be 1, 2 or 4 integers of at least 0 (left, top, right, bottom), not {padding!r}."
+        )
+    left, top, right, bottom = map(int, sides * (4 // len(sides)))
+    return left, top, right, bottom
+
+
+def probability(p: float) -> float:
+    if not 0 <= p <= 1:
+        raise ValueError(f"p must be between 0 and 1, not {p!r}.")
+    return p
+
+
+def positive_range(name: str, bounds: Sequence[float]) -> tuple[float, float]:
+    if not (isinstance(bounds, Sequence) and len(bounds) == 2 and 0 < bounds[0] <= bounds[1]):
+        raise ValueError(f"{name} must be (low, high) with 0 < low <= high, not {bounds!r}.")
+    return bounds[0], bounds[1]
+
+
+def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return str(value)
+
+
+def filter_name(interpolation: Any) -> str:
+    """Takes a name, or torchvision's InterpolationMode."""
+    name = getattr(interpolation, "value", interpolation)
+    return one_of("interpolation", "nearest" if name == "nearest-exact" else name, list(SUPPORT))

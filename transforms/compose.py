@@ -1,0 +1,130 @@
+"""Chains, and users' functions as steps."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from runflat.transforms.base import Transform
+from runflat.transforms.check import Review, check_chain
+from runflat.transforms.context import Context
+from runflat.transforms.errors import ChainError
+from runflat.transforms.fields import for_user, render
+from runflat.transforms.pending import Pending
+
+Step = Callable[[Any], Any]
+_WRAPPERS = {"albumentations": "Albumentations", "torchvision": "Torchvision"}
+
+
+def as_steps(steps: Step | Iterable[Step] | None) -> list[Transform]:
+    """A flat list of steps, from one callable or any nesting of lists and Compose."""
+    if steps is None:
+        return []
+    if type(steps) is Compose:
+        return as_steps(steps.transforms)
+    if isinstance(steps, type) and issubclass(steps, Transform):
+        raise TypeError(f"{steps.__name__} is a class. Write {steps.__name__}(...) to make a step of it.")
+    if callable(steps):
+        # A subclass with its own __call__ is the user's code.
+        built_in = isinstance(steps, Transform) and type(steps).__call__ is Transform.__call__
+        return [steps if built_in else UserStep(steps)]  # type: ignore[list-item]
+    if not isinstance(steps, (list, tuple)):
+        raise TypeError(f"A step must be a callable or a list of them, not {steps!r}.")
+    return [step for each in steps for step in as_steps(each)]
+
+
+class Compose(Transform):
+    """Several steps as one. Built-in transforms and users' functions mix."""
+
+    def __init__(self, transforms: Iterable[Step]) -> None:
+        self.transforms = list(transforms)
+        check_chain(as_steps(self.transforms), {})
+
+    def run(self, sample: Any, context: Context) -> Any:
+        for step in as_steps(self.transforms):
+            sample = step.run(sample, context)
+        return sample
+
+    def review(self, review: Review) -> None:
+        for step in as_steps(self.transforms):
+            step.review(review)
+
+
+class OnField(Transform):
+    """Apply a step to one field of a dict or one item of a tuple, and to nothing else."""
+
+    def __init__(self, key: Hashable, fn: Step | Iterable[Step]) -> None:
+        self.key = key
+        self.fn = fn
+        check_chain(as_steps(fn), {})
+
+    def run(self, sample: Any, context: Context) -> Any:
+        value = sample[self.key]
+        for step in as_steps(self.fn):
+            value = step.run(value, context)
+        if isinstance(value, (dict, tuple, list)):  # pending images are only looked for at the top level
+            value = render(value)
+        if isinstance(sample, Mapping):
+            return {**sample, self.key: value}
+        items: Any = list(sample)
+        items[self.key] = value
+        return getattr(sample, "_make", type(sample))(items)
+
+    def review(self, review: Review) -> None:
+        if self.key == "image":
+            container = review.known.pop("container", None)
+            for step in as_steps(self.fn):
+                step.review(review)
+            if container:
+                review.known["container"] = container
+        elif not isinstance(self.key, str):  # an item of a tuple, which may be the image
+            review.forget()
+
+    @property
+    def parts(self) -> list[Transform]:
+        return [self, *(part for step in as_steps(self.fn) for part in step.parts)]
+
+    @property
+    def name(self) -> str:
+        return f"OnField({self.key!r}, {', '.join(step.name for step in as_steps(self.fn))})"
+
+    def __repr__(self) -> str:
+        return f"OnField({self.key!r}, {', '.join(map(repr, as_steps(self.fn)))})"
+
+
+class UserStep(Transform):
+    """Any other callable. It gets ordinary arrays, and nothing is known about what it returns."""
+
+    def __init__(self, function: Step) -> None:
+        self.function = function
+        libraries = (kind.__module__.partition(".")[0] for kind in type(function).__mro__)
+        self._wrapper = next((_WRAPPERS[library] for library in libraries if library in _WRAPPERS), None)
+
+    def run(self, sample: Any, context: Context) -> Any:
+        if self._wrapper and isinstance(sample, Mapping) and isinstance(sample.get("image"), (np.ndarray, Pending)):
+            raise ChainError(f"{self.name} {self._needs_wrapper()}")
+        return self.function(for_user(sample))
+
+    def run_batch(self, samples: list[Any], context: Context) -> Any:
+        return self.function([for_user(sample) for sample in samples])
+
+    def review(self, review: Review) -> None:
+        if self._wrapper and review.holds("container", "dict"):
+            review.complain(self, self._needs_wrapper())
+        review.forget()
+
+    def _needs_wrapper(self) -> str:
+        return (
+            f"is from {self._wrapper}, and on a dict of arrays it would do nothing, or move the image without its "
+            f'labels. Wrap it: {self._wrapper}(step), or OnField("image", function) to change the image alone.'
+        )
+
+    @property
+    def name(self) -> str:
+        function = getattr(self.function, "func", self.function)  # a partial
+        return str(getattr(function, "__name__", type(function).__name__))
+
+    def __repr__(self) -> str:
+        # The default repr has an address in it, which would differ from worker to worker.
+        text = " ".join(repr(self.function).split())
+        return self.name if " at 0x" in text or len(text) > 200 else text

@@ -1,0 +1,6 @@
+class DecodeError(ValueError):
+    """The bytes are not a whole image."""
+
+
+class ChainError(ValueError):
+    """The steps cannot work as they are arranged, whatever the sample."""

@@ -1,0 +1,43 @@
+"""The top level of a sample: a dict, a short tuple or list, or one bare value."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from runflat.transforms.pending import Pending
+
+Fields = dict[str, Any]
+_MAX_FIELDS = 16  # a longer sequence is data, not a record
+_MAX_COPY = 4 << 20
+
+
+def map_fields(function: Callable[[Any], Any], sample: Any) -> Any:
+    """A new sample of the same type, with the function applied to each field."""
+    if type(sample) is dict:
+        return {name: function(value) for name, value in sample.items()}
+    if isinstance(sample, dict):
+        mapped = copy.copy(sample)
+        mapped.update({name: function(value) for name, value in sample.items()})
+        return mapped
+    if isinstance(sample, (tuple, list)) and len(sample) <= _MAX_FIELDS:
+        return getattr(sample, "_make", type(sample))(map(function, sample))
+    return function(sample)
+
+
+def render(sample: Any) -> Any:
+    """The sample with an ordinary array for each pending image."""
+    return map_fields(lambda value: value.array() if type(value) is Pending else value, sample)
+
+
+def for_user(sample: Any) -> Any:
+    """The sample as a user's function gets it: changing it in place cannot reach the dataset, or a second try."""
+    return map_fields(_own, sample)
+
+
+def _own(value: Any) -> Any:
+    if type(value) is Pending:
+        return value.array()
+    # A larger array may be a whole volume, of which the function wants one patch.
+    return value.copy() if type(value) is np.ndarray and value.nbytes <= _MAX_COPY else value

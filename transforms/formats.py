@@ -1,0 +1,143 @@
+"""Every image format but ordinary JPEG. Pillow reads nearly all of them."""
+
+import contextlib
+import io
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageFile, UnidentifiedImageError
+
+from runflat.transforms.errors import DecodeError
+from runflat.transforms.pixels import ORIENTATIONS
+
+# Not all that Pillow knows: some of the rest, such as EPS, would start another program.
+_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")
+_TIFF = (b"II*\0", b"MM\0*")
+_WIDTH, _HEIGHT, _ORIENTATION = 256, 257, 274
+
+
+def read(data: bytes, name: str, keep_depth: bool, max_pixels: int) -> tuple[NDArray[Any], int]:
+    """The first frame as it is stored, in grey or RGB and at its own depth, and its EXIF orientation."""
+    with _decoding(name):
+        try:
+            image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        except UnidentifiedImageError:
+            if not data.startswith(_TIFF):
+                raise DecodeError(f"{name} {_what_else(data)}.") from None
+            tags = Image.Exif()  # a TIFF that Pillow has no mode for, such as float RGB
+            tags.load(data)
+            check_size(name, tags[_HEIGHT], tags[_WIDTH], max_pixels)
+            return _read_deep(data), 1
+        check_size(name, image.height, image.width, max_pixels)
+        if image.format == "PNG":
+            Image.open(io.BytesIO(data)).verify()  # loading skips the checksums
+        image.load()
+        if keep_depth and image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA"):
+            return _read_deep(data), orientation_of(image)  # Pillow has only 8 bits for colour
+        return from_pillow(image), orientation_of(image)
+
+
+def from_pillow(image: Image.Image) -> NDArray[Any]:
+    if image.mode.startswith(("I", "F")):
+        return np.asarray(image)
+    return np.asarray(image if image.mode in ("RGB", "L") else image.convert("RGB"))
+
+
+def deep_jpeg(data: bytes, name: str, precision: int) -> NDArray[np.uint16]:
+    """A JPEG of more than 8 bits, which neither Pillow nor OpenCV reads, stretched to 16."""
+    import imagecodecs
+
+    with _decoding(name):
+        stretched = imagecodecs.jpeg8_decode(data) * np.float32(65535 / (2**precision - 1))
+        return np.asarray(stretched.round(), np.uint16)
+
+
+def reduced_jpeg(data: bytes, name: str, channels: int, reduction: int) -> NDArray[np.uint8]:
+    with _decoding(name):
+        image = Image.open(io.BytesIO(data), formats=["JPEG"]).convert("RGB" if channels == 3 else "L")
+        return np.atleast_3d(np.asarray(image.reduce(reduction)))
+
+
+def convert(image: NDArray[Any], channels: int, keep_depth: bool) -> NDArray[Any]:
+    """To H x W x `channels` of uint8; or with `keep_depth`, of uint16 or float32 where the file has more."""
+    if image.dtype != np.uint8:
+        fits_16_bits = image.dtype.kind in "ui" and image.min() >= 0 and image.max() <= 65535
+        image = image.astype(np.uint16 if fits_16_bits else np.float32)
+        if not keep_depth:
+            image = cv2.convertScaleAbs(image, alpha=1 / 257) if fits_16_bits else _float_to_bytes(image)
+    image = np.atleast_3d(image)
+    if image.shape[2] != channels:
+        image = cv2.cvtColor(image, cv2.COLOR_GRAY2RGB if channels == 3 else cv2.COLOR_RGB2GRAY)
+    return np.atleast_3d(image)
+
+
+def orientation_in(exif: bytes) -> int:
+    """1 if the block is broken, or its value is not an orientation."""
+    with warnings.catch_warnings(), contextlib.suppress(Exception):
+        warnings.simplefilter("ignore")
+        tags = Image.Exif()
+        tags.load(exif)
+        return int(tags[_ORIENTATION]) if tags[_ORIENTATION] in ORIENTATIONS else 1
+    return 1
+
+
+def check_size(name: str, height: int, width: int, max_pixels: int) -> None:
+    if height * width > max_pixels:
+        raise DecodeError(
+            f"{name} is {width} x {height} pixels, above the limit of {max_pixels:,}. "
+            f"If that is intended, use Decode(max_pixels={height * width:_})."
+        )
+
+
+def orientation_of(image: Image.Image) -> int:
+    return orientation_in(image.info["exif"]) if "exif" in image.info else 1  # Pillow turns a TIFF itself
+
+
+def _read_deep(data: bytes) -> NDArray[Any]:
+    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
+    image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    if image is None:
+        raise ValueError("OpenCV cannot read it")
+    return image[:, :, ::-1]
+
+
+def _float_to_bytes(image: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """Floats run from 0 to 1. Those far outside are measurements, and get their own range in place of clipping."""
+    image = np.nan_to_num(image, posinf=1, neginf=0)
+    low, high = float(image.min()), float(image.max())
+    if (low < -1 or high > 2) and high > low:
+        image = (image - low) / np.float32(high - low)
+    return np.asarray((image.clip(0, 1) * 255).round(), np.uint8)
+
+
+def _what_else(data: bytes) -> str:
+    start = data[:256].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
+    if not data:
+        return "is empty"
+    if start.startswith(b"<") and b"html" in start:
+        return "is an HTML page, not an image. Download it again"
+    if start.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not an image. Run git lfs pull"
+    return f"is not an image in a known format, or its header is damaged. It starts with {data[:16]!r}"
+
+
+@contextlib.contextmanager
+def _decoding(name: str) -> Iterator[None]:
+    """Sets Pillow's global switches, which programs often change, and turns any failure into a DecodeError."""
+    before = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
+    Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = None, False
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except (DecodeError, MemoryError):
+        raise
+    except Exception as error:
+        cut = "truncated" in str(error).lower()
+        raise DecodeError(f"{name} is {'cut short' if cut else 'damaged'} ({error}).") from error
+    finally:
+        Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = before

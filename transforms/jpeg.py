@@ -1,0 +1,168 @@
+"""JPEG files, decoded late, strictly, and no further than needed."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+
+from runflat.transforms import formats, pixels
+from runflat.transforms.errors import DecodeError
+
+START, END = b"\xff\xd8", b"\xff\xd9"
+_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_SEQUENTIAL = (0xC0, 0xC1)
+_JFIF, _EXIF, _ADOBE, _SCAN = 0xE0, 0xE1, 0xEE, 0xDA
+
+
+class CleanFiles:
+    """The files that have decoded whole and cleanly, as a hash table in memory that all workers share.
+
+    It needs no lock: a lost or torn entry only means one more full decode.
+    """
+
+    BYTES_PER_FILE = 16
+
+    def __init__(self, memory: Any) -> None:
+        self._table = memoryview(memory).cast("Q")
+
+    def __contains__(self, fingerprint: int) -> bool:
+        return fingerprint in self._bucket(fingerprint)
+
+    def add(self, fingerprint: int) -> None:
+        bucket = self._bucket(fingerprint)
+        bucket[next((place for place, entry in enumerate(bucket) if not entry), 0)] = fingerprint
+
+    def _bucket(self, fingerprint: int) -> memoryview:
+        start = fingerprint % len(self._table)
+        return self._table[start : start + 8]
+
+
+class _Part(NamedTuple):
+    marker: int
+    start: int  # of the marker
+    end: int
+
+
+class Jpeg:
+    """A JPEG of which only the header has been read. Its shape is that of the upright image."""
+
+    dtype = np.dtype(np.uint8)
+
+    def __init__(self, data: bytes, name: str, channels: int, clean_files: CleanFiles | None) -> None:
+        self._data = data
+        self._name = name
+        self._clean_files = clean_files
+        self._parts = _header(data, name)
+        frame = next((part for part in self._parts if part.marker in _FRAMES and part.end - part.start >= 10), None)
+        if frame is None:
+            raise DecodeError(f"{name} is a damaged JPEG: its header gives no image size.")
+        self._frame = frame
+        self.precision = data[frame.start + 4]
+        self._height = int.from_bytes(data[frame.start + 5 : frame.start + 7], "big")
+        self._width = int.from_bytes(data[frame.start + 7 : frame.start + 9], "big")
+        if not self._height or not self._width:
+            raise DecodeError(f"{name} is a damaged JPEG: its header gives a size of 0.")
+        self._channels = channels
+        exif = (data[start + 4 : end] for marker, start, end in self._parts if marker == _EXIF)
+        self.orient(next((formats.orientation_in(block) for block in exif if block.startswith(b"Exif")), 1))
+
+    def orient(self, orientation: int) -> None:
+        self.orientation = orientation
+        size = (self._width, self._height) if pixels.ORIENTATIONS[orientation][0] else (self._height, self._width)
+        self.shape = (*size, self._channels)
+
+    def decode(self, reduction: int, rows: int) -> tuple[NDArray[np.uint8], int, int]:
+        """The upright image at 1/reduction of its size, down to at least row `rows` of the full size.
+
+        Also returns how far the picture moved right and down: a last, partial pixel comes first after a flip.
+        """
+        if self._clean_files is None or not self._can_stop_early():
+            image = self._decode_whole(reduction)
+        elif (fingerprint := self._fingerprint()) in self._clean_files:
+            image = self._decode_top(reduction, rows)
+        else:
+            image = self._decode_whole(reduction, fingerprint)
+        _, across, down = pixels.ORIENTATIONS[self.orientation]
+        height, width, _ = self.shape
+        return pixels.upright(image, self.orientation), -width % reduction * across, -height % reduction * down
+
+    def _can_stop_early(self) -> bool:
+        one_scan = self._data[self._parts[-1].start + 4] == self._data[self._frame.start + 9]
+        return self._frame.marker in _SEQUENTIAL and one_scan and self.orientation == 1
+
+    def _fingerprint(self) -> int:
+        # Of the content, so that a file damaged since is not trusted. A sum takes a tenth of a CRC's time.
+        words = np.frombuffer(self._data, np.uint64, len(self._data) // 8)
+        return hash((int(np.add.reduce(words)), len(self._data))) % (1 << 64) or 1
+
+    def _decode_top(self, reduction: int, rows: int) -> NDArray[np.uint8]:
+        """Stop early by lowering the height in the header. This cannot see damage, so it is for clean files."""
+        # Colour is interpolated from the rows below, so those must be real too.
+        rows = min(-(-(rows + 4 * reduction) // 8) * 8, self._height)
+        data = bytearray(self._data)
+        data[self._frame.start + 5 : self._frame.start + 7] = rows.to_bytes(2, "big")
+        return self._run(data, rows, reduction, strict=False)
+
+    def _decode_whole(self, reduction: int, fingerprint: int = 0) -> NDArray[np.uint8]:
+        try:
+            image = self._run(self._data, self._height, reduction)
+        except ValueError as error:
+            return self._decode_irregular(reduction, error)
+        if self._clean_files is not None and fingerprint:
+            self._clean_files.add(fingerprint)
+        return image
+
+    def _decode_irregular(self, reduction: int, error: ValueError) -> NDArray[np.uint8]:
+        if "subsampling" in str(error) or self._frame.marker == 0xC3:  # 4:1:0 and the like, or lossless
+            return formats.reduced_jpeg(self._data, self._name, self._channels, reduction)
+        # Harmless flaws give the same messages as real damage. So never excuse a message: mend, and try again.
+        for data in self._mended():
+            with contextlib.suppress(ValueError):
+                return self._run(data, self._height, reduction)
+        whole = self._data.find(END, self._parts[-1].end) >= 0
+        raise DecodeError(f"{self._name} is {'a damaged JPEG' if whole else 'cut short'} ({error}).") from error
+
+    def _mended(self) -> Iterator[bytes]:
+        """The file with a tidy header, and without zero padding at the end of its data."""
+        header = [START]
+        for marker, start, end in self._parts:
+            part = self._data[start:end]
+            if marker == _JFIF and part[4:9] == b"JFIF\0":
+                header.append(part[:9] + b"\1" + part[10:])  # a known version
+            elif marker == _SCAN and self._frame.marker in _SEQUENTIAL:
+                header.append(part[:-3] + b"\0\x3f\0")  # some phones write zeros for these unused fields
+            elif marker < _JFIF or marker == _ADOBE:
+                header.append(part)
+        body, end_marker, _ = self._data[self._parts[-1].end :].partition(END)
+        if end_marker or self._frame.marker in _SEQUENTIAL:  # a progressive file may lack whole scans
+            bare = body.rstrip(b"\xff").rstrip(b"\0")
+            for length in range(len(bare), min(len(bare) + 3, len(body)) + 1):  # the last zeros may be data
+                yield b"".join([*header, body[:length], END])
+
+    def _run(self, data: bytes | bytearray, rows: int, reduction: int, strict: bool = True) -> NDArray[np.uint8]:
+        height, width = -(-rows // reduction), -(-self._width // reduction)
+        colours = "RGB" if self._channels == 3 else "GRAY"
+        image: NDArray[np.uint8] = simplejpeg.decode_jpeg(
+            data, colours, min_height=height * (reduction > 1), min_width=width * (reduction > 1), strict=strict
+        )
+        return image
+
+
+def _header(data: bytes, name: str) -> list[_Part]:
+    """The parts up to and including the first scan's header. Like libjpeg, it steps over bytes between them."""
+    parts = []
+    position = 2
+    while 0 <= (position := data.find(b"\xff", position)) < len(data) - 4:
+        marker = data[position + 1]
+        if marker < 0xC0 or marker == 0xFF or 0xD0 <= marker <= 0xD9:  # these have no length
+            position += 1
+            continue
+        end = position + 2 + max(data[position + 2] << 8 | data[position + 3], 2)
+        parts.append(_Part(marker, position, end))
+        if marker == _SCAN and end < len(data):
+            return parts
+        position = end
+    raise DecodeError(f"{name} is cut short: it ends inside its JPEG header.")

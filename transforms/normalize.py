@@ -1,0 +1,61 @@
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from runflat.transforms.base import ANY_IMAGE, Transform
+from runflat.transforms.context import Context
+from runflat.transforms.fields import Fields
+from runflat.transforms.pending import Channels, Pending
+
+_WHITE = {"uint8": 255, "uint16": 65535}
+_FAR_ABOVE_ONE = 16
+
+
+class Normalize(Transform):
+    """Give (image - mean) / std as float32. Mean and std are on the 0 to 1 scale, to which integers are brought."""
+
+    needs = {**ANY_IMAGE, "range": "plain"}  # noqa: RUF012
+    gives = {"depth": "float32", "range": "normalized"}  # noqa: RUF012
+
+    def __init__(self, mean: float | Sequence[float], std: float | Sequence[float]) -> None:
+        self.mean: Channels = tuple(np.ravel(mean).astype(float).tolist())
+        self.std: Channels = tuple(np.ravel(std).astype(float).tolist())
+        if not all(0 < value <= 2 for value in self.std) or not all(-1 <= value <= 1 for value in self.mean):
+            raise ValueError(
+                f"mean and std must be on the 0 to 1 scale, with std above 0, not {mean} and {std}. "
+                "Divide values on the 0 to 255 scale by 255."
+            )
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        image: Pending = fields["image"]
+        white = _WHITE.get(image.depth, 1)
+        if white == 1:
+            image = image.settled()
+            _check_scale(image)
+        mean, std = image.per_channel("mean", self.mean), image.per_channel("std", self.std)
+        fields["image"] = image.rescale(*_levels(mean, std, white))
+
+
+class ToCHW(Transform):
+    """Put the channels first, as PyTorch and Paddle expect."""
+
+    gives = {"layout": "CHW"}  # noqa: RUF012
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        fields["image"] = fields["image"].channels_first()
+
+
+@lru_cache(maxsize=64)
+def _levels(mean: Channels, std: Channels, white: int) -> tuple[Channels, Channels]:
+    return tuple(1 / (white * each) for each in std), tuple(-a / b for a, b in zip(mean, std, strict=True))
+
+
+def _check_scale(image: Pending) -> None:
+    if image.dtype.kind != "f":
+        raise TypeError(f"Normalize needs uint8, uint16 or floats, but the image is {image.depth}. Convert it first.")
+    if (highest := image.hwc().max()) > _FAR_ABOVE_ONE:
+        raise ValueError(
+            f"Normalize takes floats on the 0 to 1 scale, but the image reaches {highest:g}. "
+            "Divide it by 255, or leave it as uint8."
+        )

@@ -1,0 +1,67 @@
+"""Resizing with Pillow's filters, which are antialiased."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from runflat.transforms.pixels import suits_opencv
+
+try:
+    import cykooz_resizer as resizer
+except ImportError:  # it has no wheel for Arm Linux, where Pillow does the same four times as slowly
+    resizer = None
+
+Box = tuple[float, float, float, float]
+# How far each filter reaches, in pixels of the smaller image.
+SUPPORT = {"nearest": 1, "bilinear": 1, "bicubic": 2, "lanczos": 3}
+_FILTERS = {"bilinear": "bilinear", "bicubic": "catmull_rom", "lanczos": "lanczos3"}
+_PIXEL_TYPES = {"B": "U8", "H": "U16", "f": "F32"}
+
+
+def resample(image: NDArray[Any], box: Box, size: tuple[int, int], interpolation: str) -> NDArray[Any]:
+    """Resize the box (left, top, right, bottom) of an H x W x C image. The result may be read-only."""
+    height, width, channels = image.shape
+    box = max(box[0], 0), max(box[1], 0), min(box[2], width), min(box[3], height)  # rounding may overshoot
+    if interpolation == "nearest":
+        return image.take(_nearest(box[1], box[3], size[0]), 0).take(_nearest(box[0], box[2], size[1]), 1)
+    if not suits_opencv(image):
+        planes = [resample(plane.astype(np.float32), box, size, interpolation) for plane in np.dsplit(image, channels)]
+        return _cast(np.dstack(planes), image.dtype)
+    if interpolation == "bilinear" and box == (0, 0, width, height) and size[0] >= height and size[1] >= width:
+        return cv2.resize(image, size[::-1]).reshape(*size, channels)  # enlarging needs no antialiasing
+    return (_with_resizer if resizer else _with_pillow)(image, box, size, interpolation)
+
+
+def _nearest(start: float, end: float, count: int) -> NDArray[np.intp]:
+    # The nudge settles exact ties the same way, however the box was arrived at.
+    return (start + 1e-7 + (np.arange(count) + 0.5) * ((end - start) / count)).astype(np.intp)
+
+
+def _with_resizer(image: NDArray[Any], box: Box, size: tuple[int, int], interpolation: str) -> NDArray[Any]:
+    height, width, channels = image.shape
+    pixel_type = resizer.PixelType[_PIXEL_TYPES[image.dtype.char] + (f"x{channels}" if channels > 1 else "")]
+    algorithm = resizer.ResizeAlg.convolution(resizer.FilterType[_FILTERS[interpolation]])
+    options = resizer.ResizeOptions(algorithm, use_alpha=False)
+    if box != (0, 0, width, height):
+        # Shaved, since the library refuses a box that passes the edge by a rounding error.
+        options.crop_box = resizer.CropBox(box[0], box[1], box[2] - box[0] - 1e-9, box[3] - box[1] - 1e-9)
+    result = resizer.ImageData(size[1], size[0], pixel_type)
+    resizer.Resizer().resize(resizer.ImageData(width, height, pixel_type, image.tobytes()), result, options)
+    return np.frombuffer(result.get_buffer(), image.dtype).reshape(*size, channels)
+
+
+def _with_pillow(image: NDArray[Any], box: Box, size: tuple[int, int], interpolation: str) -> NDArray[Any]:
+    method = Image.Resampling[interpolation.upper()]
+    if image.dtype == np.uint8 and image.shape[2] == 3:
+        return np.asarray(Image.fromarray(image).resize(size[::-1], method, box))
+    planes = (Image.fromarray(plane) for plane in np.moveaxis(image.astype(np.float32), 2, 0))
+    return _cast(np.dstack([np.asarray(plane.resize(size[::-1], method, box)) for plane in planes]), image.dtype)
+
+
+def _cast(image: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    if dtype.kind in "iu":
+        image = np.rint(image).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return image >= 0.5 if dtype.kind == "b" else image.astype(dtype)

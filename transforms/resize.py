@@ -1,0 +1,33 @@
+from collections.abc import Sequence
+
+from runflat.transforms import geometry
+from runflat.transforms.arguments import Size, filter_name, size_pair
+from runflat.transforms.base import Transform
+from runflat.transforms.context import Context
+from runflat.transforms.fields import Fields
+
+
+class Resize(Transform):
+    """Resize to (height, width), or the short side to one number, with the long side at most `max_size`."""
+
+    def __init__(self, size: Size, interpolation: str = "bilinear", max_size: int | None = None) -> None:
+        pair = size_pair(size)
+        self.size = pair if isinstance(size, Sequence) and len(size) == 2 else pair[0]
+        self.interpolation = filter_name(interpolation)
+        self.max_size = max_size
+        if max_size is not None and not (isinstance(self.size, int) and max_size >= self.size):
+            raise ValueError(f"max_size needs a single size that is no larger, but it is {max_size} and size {size}.")
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        image, size = fields["image"], self.size
+        if isinstance(size, int):
+            size = by_short_side(image.height, image.width, size, self.max_size)
+        geometry.resize(fields, *size, self.interpolation)
+
+
+def by_short_side(height: int, width: int, short: int, max_size: int | None) -> tuple[int, int]:
+    """The new height and width, rounded as torchvision rounds them."""
+    long = int(short * max(height, width) / min(height, width))
+    if max_size is not None and long > max_size:
+        short, long = max(1, int(max_size * short / long)), max_size
+    return (long, short) if width <= height else (short, long)
