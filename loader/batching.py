@@ -1,0 +1,91 @@
+"""From rows to a batch: the batch steps, then the collation."""
+
+from dataclasses import replace
+from time import monotonic
+from typing import Any
+
+from runflat import diagnose
+from runflat.collate import Collator
+from runflat.errors import BatchError
+from runflat.failure import Failure
+from runflat.forms import Mismatch
+from runflat.job import WHOLE_BATCH
+from runflat.sample import Row, SampleRunner
+from runflat.seeding import derive
+from runflat.transforms.fields import render
+from runflat.workers import Outbox
+
+_FIRST_SAMPLES, _FIRST_TRIES = 5, 32
+
+
+class Batcher:
+    def __init__(self, samples: SampleRunner) -> None:
+        self._samples = samples
+        self._job = samples.job
+        self._first: tuple[int, list[Any]] | None = None  # an epoch, and the dataset's first samples in it
+        self._item = WHOLE_BATCH
+        self.position = 0  # of the step that is running, or that raised
+
+    def batch(self, rows: list[Row], outbox: Outbox, *, alone: bool = False) -> Any:
+        """With `alone`, there is one row, and it takes the blame if this worker dies."""
+        runner, job = self._samples, self._job
+        self._item = rows[0].seed if alone else WHOLE_BATCH
+        outbox.clear()
+        if job.batch_steps or job.collate_fn:
+            runner.seed(derive(runner.task.seed, -2))
+        value: Any = [row.sample for row in rows]
+        for position in range(len(job.steps) + 1, job.collate_position + 1):
+            if self._item in runner.task.suspects:
+                runner.leave_note(rows[0], position, rows[0].sample)
+            self.position = position
+            started = runner.progress.begin(self._item, position)
+            value = self._step(value) if position < job.collate_position else self.collate(value, outbox, len(rows))
+            runner.seconds[position] += monotonic() - started
+        return value
+
+    def collate(self, samples: list[Any], outbox: Outbox, row_count: int) -> Any:
+        if self._job.collate_fn:
+            return self._job.collate_fn([render(sample) for sample in samples])
+        try:
+            return Collator(self._job.ragged, outbox, self.first_samples).collate(samples)
+        except Mismatch as mismatch:
+            if len(samples) == row_count:
+                raise
+            raise BatchError(f"After batch_transform, {next(iter(mismatch.messages.values()))}") from None
+
+    def first_samples(self) -> list[Any]:
+        """The dataset's first good samples. Failures among them go unrecorded: each has its own turn."""
+        task = self._samples.task
+        if not self._first or self._first[0] != task.epoch:
+            found: list[Any] = []
+            for index in range(min(len(self._job.dataset), _FIRST_TRIES)):
+                if index not in task.barred and len(found) < _FIRST_SAMPLES:
+                    outcome = self._samples.run(index, derive(0, index))
+                    found += [outcome.sample] if isinstance(outcome, Row) else []
+            self._first = task.epoch, found
+            self._samples.progress.begin(self._item, self.position)
+        return self._first[1]
+
+    def mismatches(self, rows: list[Row], mismatch: Mismatch) -> dict[int, Failure]:
+        """The failures by seed."""
+        failures = {}
+        for number, row in enumerate(rows):
+            if message := mismatch.messages.get(number):
+                failure = self._samples.draft(row, self._job.collate_position, row.sample)
+                if mismatch.kind == "none":
+                    maker = self._job.step((row.none_makers or {}).get(mismatch.path, 0))
+                    failure = replace(failure, step=maker, hint=diagnose.NONE_HINT)
+                else:
+                    failure = replace(failure, hint="if it is meant to differ, resize or pad it, or use ragged=.")
+                failures[row.seed] = replace(failure, kind=mismatch.kind, message=message)
+        return failures
+
+    def _step(self, samples: list[Any]) -> list[Any]:
+        step = self._job.batch_steps[self.position - len(self._job.steps) - 1]
+        result = step.run_batch(samples, self._samples.context)
+        if not isinstance(result, (list, tuple)) or not result:
+            raise BatchError(
+                f"The batch step {step.name} must return a list of samples, not {type(result).__name__}. "
+                "To build the batch yourself, use collate_fn."
+            )
+        return list(result)

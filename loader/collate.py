@@ -1,0 +1,108 @@
+"""The default collation: a list of samples to one batch of the same structure."""
+
+import numbers
+import sys
+from collections.abc import Callable, Collection, Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runflat import forms
+from runflat.structure import Path, children, field_name, rebuilt
+from runflat.transforms.pending import Pending
+from runflat.workers import Outbox
+
+# These have a row for each object in an image, so their lengths differ from sample to sample.
+PER_OBJECT = ("boxes", "labels", "masks", "keypoints")
+_NATIVE = {dict, tuple, list, int, float, bool, str, Pending, np.ndarray, type(None)}
+
+
+class Collator:
+    """Raises `forms.Mismatch` for samples that do not fit their batch, and BatchError if most do not."""
+
+    def __init__(self, ragged: Collection[Hashable], outbox: Outbox, first_samples: Callable[[], list[Any]]) -> None:
+        self._ragged = ragged
+        self._outbox = outbox
+        self._first_samples = first_samples
+
+    def collate(self, values: list[Any], path: Path = ()) -> Any:
+        kinds = set(map(type, values))
+        if not kinds <= _NATIVE:
+            values = [forms.as_numpy(value) for value in values]
+            kinds = set(map(type, values))
+        if type(None) in kinds:
+            forms.judge_nones(values, path, self._first_samples)
+        if self._is_ragged(path, values):
+            return [self._alone(value) for value in values]
+        if not _plainly_alike(values, kinds):
+            forms.judge(values, path, self._first_samples)
+
+        first = values[0]
+        if kinds <= {np.ndarray, Pending}:
+            return self._stack(values, kinds)
+        if forms.is_number(first):
+            return _numbers(values, kinds)
+        if forms.is_tensor(first):  # of a dtype that numpy lacks
+            return sys.modules["torch"].stack(values)
+        if (parts := children(first)) is None:
+            return values
+        if kinds == {tuple} or kinds == {list}:
+            columns = dict(enumerate(map(list, zip(*values, strict=True))))
+        else:
+            rows: list[Any] = values if kinds == {dict} else [children(value) for value in values]
+            columns = {key: [row[key] for row in rows] for key in parts}
+        return rebuilt(first, {key: self.collate(column, (*path, key)) for key, column in columns.items()})
+
+    def _is_ragged(self, path: Path, values: list[Any]) -> bool:
+        if path and (path[-1] in self._ragged or field_name(path) in self._ragged):
+            return True
+        # "labels" is also a common name for one class number, which is stacked.
+        return bool(path) and path[-1] in PER_OBJECT and not any(map(forms.is_number, values))
+
+    def _alone(self, value: Any) -> Any:
+        """A copy, since the batch must not share memory with the dataset."""
+        if isinstance(value, (list, tuple)) and value and all(map(forms.is_number, value)):
+            return _numbers(list(value), set(map(type, value)))
+        return self._stack([value], {type(value)})[0] if type(value) in (np.ndarray, Pending) else value
+
+    def _stack(self, values: list[Any], kinds: set[type]) -> NDArray[Any]:
+        shape = values[0].shape
+        out = self._outbox.empty((len(values), *shape), forms.common_dtype([value.dtype for value in values]))
+        if Pending not in kinds and shape and out.size:
+            np.concatenate(values, out=out.reshape(-1, *shape[1:]))  # much less work for each sample than np.stack
+        elif out.size:
+            for row, value in enumerate(values):
+                if type(value) is Pending and value.dtype == out.dtype:
+                    value.write(out[row])
+                else:
+                    out[row] = value.array() if type(value) is Pending else value
+        return out
+
+
+def _plainly_alike(values: list[Any], kinds: set[type]) -> bool:
+    """A quick test that nearly every field passes."""
+    if kinds <= {np.ndarray, Pending}:
+        return len({(value.shape, value.dtype) for value in values}) == 1
+    if kinds == {dict}:
+        keys = values[0].keys()
+        return all(value.keys() == keys for value in values)
+    if kinds == {tuple} or kinds == {list}:
+        return len(set(map(len, values))) == 1
+    return kinds <= {int, float, bool} or kinds == {str}
+
+
+def _numbers(values: list[Any], kinds: set[type]) -> Any:
+    """An array; or the list as it is, if no dtype holds every value exactly."""
+    array = np.array(values)
+    if array.dtype.kind in "iub" or kinds == {float}:
+        return array
+    pairs = zip(array.tolist(), values, strict=True)
+    if array.dtype.kind == "O" or any(isinstance(b, numbers.Integral) and a != int(b) for a, b in pairs):
+        return values
+    # A Python 0 among float32 values does not make the batch float64.
+    if typed := [value.dtype for value in values if hasattr(value, "dtype") and value.dtype.kind == "f"]:
+        narrow = array.astype(np.result_type(*set(typed))) if array.dtype.kind == "f" else array
+        if np.array_equal(narrow, array, equal_nan=True):
+            return narrow
+    return array

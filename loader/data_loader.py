@@ -1,0 +1,176 @@
+import copy
+import math
+import os
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from runflat import options
+from runflat.books import Stats
+from runflat.epoch import Epoch
+from runflat.errors import SampleError
+from runflat.failure import FATAL_KINDS, Failure
+from runflat.flight import Flight
+from runflat.job import Job, Task
+from runflat.output import OUTPUTS, converter
+from runflat.plan import EpochCounter, Plan
+from runflat.quarantine import Quarantine
+from runflat.records import RecordWriter
+from runflat.staff import Staff, default_workers
+from runflat.transforms import Decode
+from runflat.transforms.arguments import one_of
+from runflat.transforms.check import check_chain
+from runflat.transforms.compose import Step, as_steps
+from runflat.transforms.jpeg import CleanFiles
+from runflat.workers import DEFAULT_START_METHOD, START_METHODS, Segment
+
+_MAX_CLEAN_FILES = 1 << 22
+
+
+class DataLoader:
+    """Batches of transformed samples, made in worker processes. Each pass over it is the next epoch.
+
+    A sample that raises, crashes, hangs or does not fit its batch goes to `quarantine`, and the epoch goes on.
+    The same seed gives the same bytes at any number of workers. docs/loader.md describes each argument.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int = 1,
+        *,
+        transform: Step | Iterable[Step] | None = None,
+        batch_transform: Step | Iterable[Step] | None = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        ragged: str | Iterable[Hashable] = (),
+        with_info: bool = False,
+        shuffle: bool = False,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Iterable[Any]] | None = None,
+        drop_last: bool = False,
+        seed: int | None = None,
+        num_workers: int | None = None,
+        on_error: str | None = None,
+        max_failures: float = 0.05,
+        sample_timeout: float | None = 60,
+        quarantine_dir: str | os.PathLike[str] | None = None,
+        output: str = "numpy",
+        prefetch: int | None = None,
+        ordered: bool = True,
+        worker_init_fn: Callable[[int], object] | None = None,
+        start_method: str | None = None,
+    ) -> None:
+        self.dataset = options.dataset(dataset)
+        self.batch_size = options.integer("batch_size", batch_size, 1)
+        self.transform = transform
+        self.batch_transform = batch_transform
+        self.collate_fn = options.function("collate_fn", collate_fn)
+        self.ragged = (ragged,) if isinstance(ragged, str) else tuple(ragged or ())
+        self.with_info = with_info
+        self.shuffle = shuffle
+        self.sampler = sampler
+        self.batch_sampler = batch_sampler
+        self.drop_last = drop_last
+        self.seed = options.integer("seed", np.random.randint(1 << 31) if seed is None else seed, 0)
+        self.num_workers = options.integer("num_workers", default_workers() if num_workers is None else num_workers, 0)
+        on_error = on_error or ("replace" if drop_last or getattr(batch_sampler, "drop_last", False) else "skip")
+        self.on_error = one_of("on_error", on_error, ("skip", "replace", "raise"))
+        self.max_failures = options.budget(max_failures)
+        self.sample_timeout = options.seconds("sample_timeout", sample_timeout)
+        self.output = one_of("output", output, OUTPUTS)
+        self.prefetch = None if prefetch is None else options.integer("prefetch", prefetch, 1)
+        self.ordered = ordered
+        self.worker_init_fn = options.function("worker_init_fn", worker_init_fn)
+        self.start_method = one_of("start_method", start_method or DEFAULT_START_METHOD, START_METHODS)
+        options.exclusive("sampler", sampler, shuffle=shuffle)
+        options.exclusive("collate_fn", collate_fn, ragged=self.ragged)
+        options.exclusive(
+            "batch_sampler",
+            batch_sampler,
+            batch_size=batch_size != 1,
+            shuffle=shuffle,
+            sampler=sampler is not None,
+            drop_last=drop_last,
+        )
+        self._clean_files: Segment | None = None
+        self._job()  # to refuse a bad chain now
+        converter(output)
+
+        self.quarantine = Quarantine(None if quarantine_dir is None else RecordWriter(quarantine_dir))
+        self._epochs = EpochCounter()
+        self._stats = Stats()
+        self._staff = Staff()
+        weakref.finalize(self, self._staff.close)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Start the next epoch, with the dataset and steps as they are now."""
+        plan, flight = self._plan(), self._flight(self._staff, self._job(), self.num_workers)
+        epoch = Epoch(self, self._epochs.start(plan), plan, flight)
+        self._stats = epoch.stats
+        return epoch
+
+    def __len__(self) -> int:
+        """The batches in an epoch. With `on_error="skip"`, one that loses all its samples is not yielded."""
+        return len(self._plan())
+
+    def set_epoch(self, epoch: int) -> None:
+        """Number the next pass, and tell the sampler if it has a `set_epoch` too."""
+        self._epochs.set(options.integer("epoch", epoch, 0), self._plan())
+
+    def stats(self) -> Stats:
+        """The account of the current or last epoch, as of now."""
+        return copy.deepcopy(self._stats)
+
+    def replay(self, failure: Failure) -> Any:
+        """Run a failed sample again with the same random draws, and return it if it passes now.
+
+        It runs in this process and raises the original exception, so a debugger works. A crash or hang runs in
+        a child. That, a None and a mismatch raise SampleError.
+        """
+        staff = Staff()
+        flight = self._flight(staff, replace(self._job(), fill_gaps=False), int(failure.kind in FATAL_KINDS))
+        try:
+            barred = frozenset(self.quarantine.bars)
+            flight.add(Task(failure.epoch, failure.seed, [failure.index], (), barred, failure, {failure.seed}))
+            result = flight.take(ordered=True)
+        finally:
+            staff.close()
+        if result.failures:
+            raise SampleError(result.failures[0])
+        return result.batch
+
+    def close(self) -> None:
+        """Stop the workers and free their memory. Batches stay intact, and a new pass starts new workers."""
+        self._staff.close()
+        self._clean_files = None
+
+    def __enter__(self) -> "DataLoader":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _plan(self) -> Plan:
+        return Plan(self.dataset, self.batch_size, self.shuffle, self.sampler, self.batch_sampler, self.drop_last)
+
+    def _job(self) -> Job:
+        steps, batch_steps = as_steps(self.transform), as_steps(self.batch_transform)
+        check_chain(steps, getattr(self.dataset, "sample_facts", {}), batch_steps)
+        if not self._clean_files and any(isinstance(part, Decode) for step in steps for part in step.parts):
+            self._clean_files = Segment(CleanFiles.BYTES_PER_FILE * (min(len(self.dataset), _MAX_CLEAN_FILES) + 64))
+        return Job(
+            self.dataset,
+            steps,
+            batch_steps,
+            self.collate_fn,
+            self.ragged,
+            self.on_error == "replace",
+            self.worker_init_fn,
+            self._clean_files,
+        )
+
+    def _flight(self, staff: Staff, job: Job, workers: int) -> Flight:
+        return staff.flight(job, workers, self.sample_timeout or math.inf, self.start_method)

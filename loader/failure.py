@@ -1,0 +1,76 @@
+"""The record of one failed sample."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+FATAL_KINDS = ("crash", "timeout")  # those that cost a worker
+
+
+class Step(NamedTuple):
+    """Position 0 is the dataset. The transforms count from 1, then come the batch steps and the collation."""
+
+    position: int
+    repr: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a sample was quarantined. It is plain data, and `str` of it reads well."""
+
+    index: Any
+    key: str | None  # the file or record, where it is known
+    epoch: int
+    seed: int  # the sample's own
+    step: Step
+    chain_length: int
+    inputs: dict[str, dict[str, Any]] = field(default_factory=dict)  # for each field: type, dtype, shape, range
+    kind: str = "error"  # read, decode, annotation, error, none, mismatch, crash or timeout
+    error_type: str | None = None
+    message: str = ""
+    traceback: str = ""
+    hint: str | None = None
+    count: int = 1  # the epochs in which it failed
+
+    @property
+    def cause(self) -> tuple[str, int, str | None]:
+        """Equal for failures that probably have one remedy."""
+        return self.kind, self.step.position, self.error_type
+
+    @property
+    def sample(self) -> str:
+        return printable(f"{self.index!r}" + (f" ({self.key})" if self.key else ""))
+
+    @property
+    def place(self) -> str:
+        position, name = self.step
+        return f"step {position} of {self.chain_length}, {name}" if 0 < position <= self.chain_length else name
+
+    def __str__(self) -> str:
+        lines = [f"{self.place}: {self.error_type or self.kind}: {self.message}"]
+        if self.inputs:
+            lines.append("it got " + "; ".join(f"{name}: {in_words(facts)}" for name, facts in self.inputs.items()))
+        if self.hint:
+            lines.append(f"hint: {self.hint}")
+        return "\n  ".join([f"sample {self.sample}, epoch {self.epoch}", *map(printable, lines)])
+
+    def in_full(self) -> str:
+        return "\n".join([str(self), *map(printable, self.traceback.splitlines())])
+
+
+def in_words(facts: dict[str, Any]) -> str:
+    words = f"{facts['dtype']} {tuple(facts['shape'])}" if "dtype" in facts else str(facts["type"])
+    if "range" in facts:
+        low, high = facts["range"]
+        words += f", {low:.3g} to {high:.3g}"
+    return words + (" and NaN or infinity" if facts.get("finite") is False else "")
+
+
+def printable(text: str) -> str:
+    """Escapes what could upset a terminal or a log file: control characters, and the undecodable bytes of a name."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def identity(index: Any) -> Hashable:
+    """A sampler may give any key, a list included."""
+    return index if type(index) in (int, str) else repr(index)

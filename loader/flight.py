@@ -1,0 +1,76 @@
+"""The tasks that are with the workers."""
+
+from typing import Any
+
+from runflat.errors import BatchError
+from runflat.job import Job, Result, Task
+from runflat.recovery import note_death
+from runflat.workers import Death, InlinePool, Pool, Reply, Snapshot, Ticket
+
+
+class Flight:
+    """Sees each task through to a result, by running it again as often as its worker dies."""
+
+    def __init__(self, pool: Pool | InlinePool, snapshot: Snapshot, job: Job, *, owns_pool: bool = False) -> None:
+        self.pool = pool
+        self.job = job
+        self.largest_reply = 0
+        self._snapshot: Snapshot | None = snapshot
+        self._owns_pool = owns_pool
+        self._tasks: list[Task] = []  # oldest first
+        self._tickets: list[Ticket] = []
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def add(self, task: Task) -> None:
+        self._tickets.append(self._submit(task, urgent=False))
+        self._tasks.append(task)
+
+    def take(self, *, ordered: bool) -> Result:
+        """Wait for the oldest task, or if not `ordered` for any."""
+        while True:
+            place = self._ready(ordered)
+            # Even with a result at hand, give the pool its turn: it has no thread of its own.
+            running = [ticket for ticket in self._tickets if not isinstance(ticket.outcome, Reply)]
+            for ticket in self.pool.wait(running, block=place is None):
+                if isinstance(ticket.outcome, Death):
+                    died = self._tickets.index(ticket)
+                    note_death(self.job, self._tasks[died], ticket.outcome)
+                    self._again(died)
+            if (place := self._ready(ordered)) is not None and (result := self._open(place)):
+                del self._tasks[place], self._tickets[place]
+                if result.error:
+                    raise result.error
+                return result
+
+    def cancel(self) -> None:
+        self.pool.cancel(self._tickets)
+        self._tasks, self._tickets, self._snapshot = [], [], None
+        if self._owns_pool:
+            self.pool.close()
+
+    def _ready(self, ordered: bool) -> int | None:
+        candidates = self._tickets[:1] if ordered else self._tickets
+        return next((place for place, ticket in enumerate(candidates) if isinstance(ticket.outcome, Reply)), None)
+
+    def _open(self, place: int) -> Result | None:
+        reply: Any = self._tickets[place].outcome
+        task = self._tasks[place]
+        self.largest_reply = max(self.largest_reply, reply.size)
+        try:
+            result: Result = reply.open()
+        except Exception as error:  # something in it could be pickled, but not unpickled
+            if task.probe:
+                raise BatchError(f"The batch of samples {task.references} cannot be unpickled: {error!r}") from error
+            task.probe = True
+            self._again(place)
+            return None
+        return result
+
+    def _again(self, place: int) -> None:
+        self._tickets[place] = self._submit(self._tasks[place], urgent=True)
+
+    def _submit(self, task: Task, *, urgent: bool) -> Ticket:
+        assert self._snapshot
+        return self.pool.submit(self._snapshot, task, urgent=urgent)

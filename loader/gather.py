@@ -1,0 +1,70 @@
+"""The rows of one batch: the planned samples that pass, and stand-ins for the rest."""
+
+from collections.abc import Hashable
+
+from runflat.failure import Failure, identity
+from runflat.job import Result
+from runflat.sample import Outcome, Row, SampleRunner
+from runflat.seeding import derive
+
+_MAX_DRAWS = 64  # for one stand-in
+
+
+class Gatherer:
+    """Remembers each sample's outcome, so that gathering again costs only what has changed."""
+
+    def __init__(self, samples: SampleRunner) -> None:
+        self._samples = samples
+        self._task = samples.task
+        self._outcomes: dict[int, Outcome] = {}  # by seed
+
+    def gather(self) -> tuple[list[Row], Result]:
+        """The rows, and the account of those that are missing."""
+        task, result = self._task, Result(seconds=self._samples.seconds)
+        places: list[Outcome] = []
+        unfit = set(task.barred)
+        for seed, reference in enumerate(task.references, task.seed):
+            if task.barred and identity(reference) in task.barred:
+                result.barred.append(identity(reference))
+                outcome = None
+            elif type(outcome := self._outcome(reference, seed)) is not Row:
+                unfit.add(identity(reference))
+                if isinstance(outcome, Failure):
+                    result.failures.append(outcome)
+                else:
+                    result.filtered += 1
+            places.append(outcome)
+
+        rows = []
+        filling = self._samples.job.fill_gaps
+        for seed, outcome in enumerate(places, task.seed):
+            if filling and type(outcome) is not Row:
+                outcome = self._stand_in(seed, unfit, result)
+                filling = outcome is not None
+            if type(outcome) is Row:
+                rows.append(outcome)
+                result.indices.append(outcome.reference)
+                result.stand_ins.append(outcome.seed != seed)
+        return rows, result
+
+    def exclude(self, failures: dict[int, Failure]) -> None:
+        if self._samples.job.batch_steps or self._samples.job.collate_fn:  # which may have changed rows in place
+            self._outcomes = {seed: each for seed, each in self._outcomes.items() if type(each) is not Row}
+        self._outcomes |= failures
+
+    def _stand_in(self, gap: int, unfit: set[Hashable], result: Result) -> Row | None:
+        for draw in range(_MAX_DRAWS):
+            seed = derive(gap, draw)
+            reference = self._task.spares[seed % len(self._task.spares)]
+            if identity(reference) not in unfit:
+                if isinstance(outcome := self._outcome(reference, seed), Row):
+                    return outcome
+                unfit.add(identity(reference))
+                if outcome:
+                    result.other_failures.append(outcome)
+        return None
+
+    def _outcome(self, reference: object, seed: int) -> Outcome:
+        if seed not in self._outcomes:
+            self._outcomes[seed] = self._samples.run(reference, seed)
+        return self._outcomes[seed]

@@ -1,0 +1,47 @@
+"""Checks of DataLoader's arguments."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+
+def integer(name: str, value: Any, least: int) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or value < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def seconds(name: str, value: Any) -> float | None:
+    if value is not None and not (isinstance(value, numbers.Real) and float(value) > 0):
+        raise ValueError(f"{name} must be a number of seconds above 0, or None for no limit, not {value!r}.")
+    return None if value is None else float(value)
+
+
+def budget(value: Any) -> float:
+    if isinstance(value, numbers.Integral):
+        return integer("max_failures", value, 0)
+    if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
+        raise ValueError(f"max_failures must be a share from 0.0 to 1.0, or an integer count, not {value!r}.")
+    return float(value)
+
+
+def function(name: str, value: Any) -> Any:
+    if value is not None and not callable(value):
+        raise TypeError(f"{name} must be callable, not {value!r}.")
+    return value
+
+
+def exclusive(name: str, value: Any, **others: Any) -> None:
+    """Refuse arguments that `name` would leave with nothing to do."""
+    given: Sequence[str] = [other for other, is_given in others.items() if is_given]
+    if value is not None and given:
+        raise ValueError(f"{name} takes over the job of {' and '.join(given)}. Leave one of them out.")
+
+
+def dataset(value: Any) -> Any:
+    if isinstance(value, (str, bytes)) or not (hasattr(value, "__len__") and hasattr(value, "__getitem__")):
+        raise TypeError(
+            f"dataset must have __len__ and __getitem__, which {type(value).__name__} does not offer for samples. "
+            "For a folder of images, use runflat.sources.ImageFolder(path)."
+        )
+    return value

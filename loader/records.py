@@ -1,0 +1,81 @@
+"""Failures on disk, as JSON Lines. Each loader appends to a file of its own, so any number can share a folder."""
+
+import dataclasses
+import json
+import logging
+import os
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+from typing import Any
+
+from runflat.failure import Failure, Step, identity
+
+FORMAT_VERSION = 1
+logger = logging.getLogger("runflat")
+
+
+class RecordWriter:
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._folder = Path(folder).absolute()
+        self._path: Path | None = None
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            if not os.access(self._folder, os.W_OK):
+                raise PermissionError("it is not writable")
+        except OSError as error:
+            raise ValueError(f"Cannot use {folder} as quarantine_dir: {error}. Name a folder to write in.") from error
+
+    def write(self, failure: Failure) -> None:
+        record = {"version": FORMAT_VERSION, **vars(failure), "step": failure.step._asdict()}
+        line = json.dumps(record, default=repr, skipkeys=True) + "\n"  # in ASCII, which keeps any file name
+        self._path = (
+            self._path or self._folder / f"failures-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:12]}.jsonl"
+        )
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with self._path.open("a") as file:
+                file.write(line)
+        except OSError as error:  # a full disk is no reason to stop training
+            logger.error("runflat: cannot write to %s: %s. The failure is in loader.quarantine.", self._path, error)
+            self._path = None  # it may end in half a line
+
+
+def read_quarantine(folder: str | os.PathLike[str]) -> list[Failure]:
+    """The failures that all loaders wrote to a `quarantine_dir`: one for each sample and cause, the latest."""
+    if not Path(folder).is_dir():
+        raise FileNotFoundError(f"{folder} is not a folder. Give the loader's quarantine_dir.")
+    latest: dict[Hashable, Failure] = {}
+    epochs: defaultdict[Hashable, set[int]] = defaultdict(set)
+    for path in sorted(Path(folder).glob("failures-*.jsonl")):
+        for failure in _read(path):
+            same = identity(failure.index), failure.key, failure.cause
+            epochs[same].add(failure.epoch)
+            if same not in latest or failure.epoch >= latest[same].epoch:
+                latest[same] = failure
+    return [dataclasses.replace(failure, count=len(epochs[same])) for same, failure in latest.items()]
+
+
+def _read(path: Path) -> Iterator[Failure]:
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if not line.strip():
+                continue
+            try:
+                record = json.loads(line)
+                if (version := record.pop("version")) == FORMAT_VERSION:
+                    yield _failure(record)
+            except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+                if line.endswith(b"\n"):  # if not, its writer was killed, or is still writing
+                    logger.warning("runflat: line %d of %s is not a quarantine record, and is left out.", number, path)
+                continue
+            if version != FORMAT_VERSION:
+                raise ValueError(f"{path} has records of version {version}. Upgrade runflat to read them.")
+
+
+def _failure(record: dict[str, Any]) -> Failure:
+    index = tuple(record["index"]) if isinstance(record["index"], list) else record["index"]
+    record.update(index=index, step=Step(**record["step"]))
+    return Failure(**record)

@@ -1,0 +1,53 @@
+"""What to do with a task whose worker died."""
+
+import contextlib
+import pickle
+from dataclasses import replace
+
+from runflat.errors import BatchError
+from runflat.failure import Failure
+from runflat.job import WHOLE_BATCH, Job, Task
+from runflat.workers import Death
+
+_HINTS = {
+    "timeout": "if the sample is only slow, raise sample_timeout.",
+    "SIGKILL": "the system kills a process this way when memory runs out.",
+}
+
+
+def note_death(job: Job, task: Task, death: Death) -> None:
+    """Ready the task for another try. A sample is blamed on its second death, as the first may be the machine's."""
+    seed = death.position.item
+    if seed == WHOLE_BATCH:
+        task.batch_deaths += 1
+        task.probe = task.batch_deaths >= 2
+        if task.batch_deaths >= (8 if death.cause == "SIGKILL" else 4):
+            raise BatchError(
+                f"{job.step(max(death.position.step, len(job.steps) + 1)).repr} ended its worker {task.batch_deaths} "
+                f"times ({death.cause}) on the batch of samples {task.references}, and not because of some of them "
+                f"alone:\n{death.stack}"
+            )
+    elif seed not in task.suspects:
+        task.suspects.add(seed)
+    else:
+        kind = "timeout" if death.timed_out else "crash"
+        task.lost[seed] = replace(
+            _draft(job, task, death),
+            kind=kind,
+            message=f"{death.cause}, twice" if death.timed_out else f"the worker died twice with {death.cause}",
+            traceback=f"{death.cause}\n{death.stack}".strip(),
+            hint=_HINTS.get(kind) or _HINTS.get(death.cause),
+        )
+        task.batch_deaths = min(task.batch_deaths, 2)
+
+
+def _draft(job: Job, task: Task, death: Death) -> Failure:
+    """The worker's note; or if it died before leaving one, what is known here."""
+    seed = death.position.item
+    with contextlib.suppress(EOFError):
+        draft: Failure = pickle.loads(death.position.note)
+        if draft.seed == seed:
+            return draft
+    place = seed - task.seed
+    index = task.references[place] if 0 <= place < len(task.references) else None
+    return Failure(index, None, task.epoch, seed, job.step(death.position.step), len(job.steps))

@@ -1,0 +1,163 @@
+"""One sample, from the dataset through its steps."""
+
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from time import monotonic
+from typing import Any
+
+from runflat import diagnose
+from runflat.errors import Skip
+from runflat.failure import Failure
+from runflat.job import Job, Task
+from runflat.seeding import Generators
+from runflat.structure import Path
+from runflat.transforms import ChainError, Decode, DecodeError
+from runflat.transforms.compose import UserStep
+from runflat.transforms.context import Context
+from runflat.transforms.fields import map_fields
+from runflat.transforms.jpeg import CleanFiles
+from runflat.transforms.pending import Pending
+from runflat.workers import Progress, WorkerError
+
+_SMALL_SOURCE = 1 << 16
+# These end the pass, whichever sample meets them.
+NOT_THE_SAMPLES_FAULT = (KeyboardInterrupt, ChainError, WorkerError)
+
+
+@dataclass(slots=True)
+class Row:
+    """A sample that passed its steps."""
+
+    reference: Any
+    seed: int
+    sample: Any
+    path: str | None = None
+    none_makers: dict[Path, int] | None = None
+
+
+Outcome = Row | Failure | None  # None if a step filtered it
+
+
+class SampleRunner:
+    def __init__(self, job: Job, *, in_caller: bool) -> None:
+        self.job = job
+        self.generators = Generators(job.parts(), restore=in_caller)
+        self.context = Context(clean_files=CleanFiles(job.clean_files.mapping()) if job.clean_files else None)
+        self._in_caller = in_caller
+        self._has_user_steps = any(_runs_user_code(step) for step in job.steps)
+        decoders = (at for at, step in enumerate(job.steps, 1) if any(isinstance(p, Decode) for p in step.parts))
+        self._decode_position = next(decoders, None)
+        self._chain = self._with_pixel_work()
+
+    def begin(self, task: Task, progress: Progress) -> None:
+        self.task = task
+        self.progress = progress
+        self.context.epoch = task.epoch
+        self.seconds = [0.0] * (self.job.resample_position + 1)
+
+    def run(self, reference: Any, seed: int) -> Outcome:
+        if seed in self.task.lost:
+            return self.task.lost[seed]
+        outcome = self._attempt(reference, seed)
+        if type(outcome) is Failure and outcome.kind == "read":  # the cause may have been the disk or the network
+            return self._attempt(reference, seed)
+        return outcome
+
+    def seed(self, seed: int) -> None:
+        self.generators.seed(seed)
+        self.context.reset(seed)
+
+    def draft(self, row: Row, position: int, got: Any) -> Failure:
+        """A record with all but the cause."""
+        key = diagnose.key_of(self.job.dataset, row.reference, row.path or row.sample)
+        inputs = diagnose.describe(got) if position else {}
+        return Failure(
+            row.reference, key, self.task.epoch, row.seed, self.job.step(position), len(self.job.steps), inputs
+        )
+
+    def leave_note(self, row: Row, position: int, got: Any) -> None:
+        """On a sample's second try, say all that is known before each step, since a crash leaves no chance after."""
+        self.progress.note(pickle.dumps(self.draft(row, position, got)))
+
+    def failure(self, row: Row, position: int, history: diagnose.History, error: BaseException) -> Failure:
+        if self.task.replay and self._in_caller and row.seed == self.task.seed:
+            raise error  # for the debugger
+        if isinstance(error, DecodeError) and self._decode_position:  # it may surface long after its step
+            position = min(position, self._decode_position)
+        return diagnose.with_error(self.draft(row, position, history.get(position)), error, self.job, history)
+
+    def _attempt(self, reference: Any, seed: int) -> Outcome:
+        progress, seconds = self.progress, self.seconds
+        row, position, suspect = Row(reference, seed, None), 0, seed in self.task.suspects
+        history: diagnose.History = {}
+        started = progress.begin(seed, 0)
+        self.seed(seed)
+        try:
+            if suspect:
+                self.leave_note(row, 0, None)
+            sample = self.job.dataset[reference]
+            if self._chain:
+                row.path = diagnose.path_in(sample)
+            for next_position, run in self._chain:
+                if sample is None:
+                    break
+                now = monotonic()
+                seconds[position] += now - started
+                started, position = now, next_position
+                got = history.setdefault(position, sample)
+                if suspect:
+                    self.leave_note(row, position, got)
+                progress.step(position)
+                sample = run(sample, self.context)
+        except Skip:
+            return None
+        except NOT_THE_SAMPLES_FAULT:
+            raise
+        except BaseException as error:
+            return self.failure(row, position, history, error)
+        finally:
+            seconds[position] += monotonic() - started
+
+        if sample is None:
+            hint = "return the sample; or to leave it out on purpose, raise runflat.Skip."
+            draft = self.draft(row, position, history.get(position))
+            return replace(draft, kind="none", message="it returned None", hint=hint)
+        row.sample = sample
+        if self._has_user_steps:
+            end = self.job.resample_position
+            history[end] = sample
+            row.none_makers = diagnose.none_makers(history, end)
+        return row
+
+    def _with_pixel_work(self) -> list[tuple[int, Callable[[Any, Context], Any]]]:
+        """The steps by position, with the work that built-in steps put off as steps of its own.
+
+        So that work has its own clock and blame, and a batch waits as small images that can no longer fail.
+        """
+        pixel_work: list[tuple[int, Callable[[Any, Context], Any]]] = [(self.job.resample_position, _settle)]
+        if self._decode_position:
+            pixel_work.insert(0, (self._decode_position, _decode))
+        chain, pending = [], False
+        for position, step in enumerate(self.job.steps, 1):
+            if pending and isinstance(step, UserStep):
+                chain += pixel_work
+            chain.append((position, step.run))
+            pending = not isinstance(step, UserStep)
+        return chain + pixel_work if pending else chain
+
+
+def _runs_user_code(step: Any) -> bool:
+    return any(isinstance(part, UserStep) for part in step.parts)
+
+
+def _decode(sample: Any, context: Context) -> Any:
+    return map_fields(lambda value: value.decoded() if type(value) is Pending else value, sample)
+
+
+def _settle(sample: Any, context: Context) -> Any:
+    return map_fields(lambda value: value.settled() if _worth_settling(value) else value, sample)
+
+
+def _worth_settling(value: Any) -> bool:
+    return type(value) is Pending and (value.box is not None or getattr(value.source, "nbytes", 1e9) > _SMALL_SOURCE)

@@ -1,0 +1,130 @@
+"""Seeds, and the generators that users' code draws from."""
+
+import contextlib
+import hashlib
+import pickle
+import random
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from runflat.workers import reachable
+
+_MASK = (1 << 64) - 1
+_TRIAL_SAMPLES = 32
+
+
+def epoch_seed(*parts: int) -> int:
+    """Below 2**51, so that with a slot added it is still exact as a float and in JSON."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "little") >> 13
+
+
+def derive(seed: int, number: int) -> int:
+    """An unrelated seed, by SplitMix64's mixing."""
+    value = (seed * 0x9E3779B97F4A7C15 + (number + 1) * 0xD1B54A32D192ED03) & _MASK
+    value = ((value ^ (value >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
+    value = ((value ^ (value >> 27)) * 0x94D049BB133111EB) & _MASK
+    return (value ^ (value >> 31)) >> 12
+
+
+class _Stream(NamedTuple):
+    salt: int
+    seed: Callable[[int], object]
+    state: Callable[[], Any]  # comparable with ==
+    restore: Callable[[Any], object]
+
+
+class Generators:
+    """Seeds the global generators, and those that the dataset and steps own, before each sample.
+
+    Seeding takes longer than a small sample does, so a generator that the first samples leave alone is put to
+    rest. If a later task draws from it after all, `watching` says so, and the task runs again with it seeded.
+    """
+
+    def __init__(self, roots: dict[str, Any], *, restore: bool) -> None:
+        self._roots = roots
+        self._restore = restore
+        self._find()
+
+    def _find(self) -> None:
+        self._had_torch = "torch" in sys.modules
+        roots = {"random": random.seed.__self__, "numpy": np.random.random_sample.__self__}  # type: ignore[attr-defined]
+        if self._had_torch:
+            roots["torch"] = sys.modules["torch"].default_generator
+        self._all = [stream for path, value in reachable(roots | self._roots) if (stream := _stream(path, value))]
+        self._seeded = list(self._all)
+        self._on_trial = list(self._all)
+        self._trial_states: list[Any] = []
+        self._trials_left = _TRIAL_SAMPLES
+
+    def seed(self, seed: int) -> None:
+        if self._on_trial:
+            self._judge()
+        for stream in self._seeded:
+            stream.seed(derive(seed, stream.salt))
+        if self._on_trial:
+            self._trial_states = [stream.state() for stream in self._on_trial]
+
+    def _judge(self) -> None:
+        """Take off trial the generators that were drawn from since they were seeded."""
+        if self._trial_states:
+            pairs = zip(self._on_trial, self._trial_states, strict=True)
+            self._on_trial = [stream for stream, state in pairs if stream.state() == state]
+            self._trial_states = []
+            self._trials_left -= 1
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[list[str]]:
+        """Around a task. Afterwards, the list is not empty if an unseeded generator was drawn from."""
+        if self._trials_left <= 0 and self._on_trial:
+            self._seeded = [stream for stream in self._seeded if stream not in self._on_trial]
+            self._on_trial = []
+        before = [(each, each.state()) for each in self._all if self._restore or each not in self._seeded]
+        missed: list[str] = []
+        try:
+            yield missed
+            self._judge()
+            for stream, state in before:
+                if stream not in self._seeded and stream.state() != state:
+                    self._seeded.append(stream)
+                    missed.append("a generator at rest")
+            if not self._had_torch and "torch" in sys.modules:
+                self._find()
+                missed.append("torch, imported by a step")
+        finally:
+            if self._restore:
+                for stream, state in before:
+                    stream.restore(state)
+
+
+def _stream(path: str, value: Any) -> _Stream | None:
+    salt, kind = zlib.crc32(path.encode(errors="replace")), type(value)
+    if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
+        return _Stream(salt, value.seed, value.getstate, value.setstate)
+    if issubclass(kind, np.random.RandomState):
+        return _Stream(
+            salt,
+            lambda seed: value.seed(seed & 0xFFFFFFFF),
+            lambda: pickle.dumps(value.get_state(legacy=False)),
+            lambda state: value.set_state(pickle.loads(state)),
+        )
+    if issubclass(kind, np.random.Generator):
+        bits = value.bit_generator
+        return _Stream(
+            salt,
+            lambda seed: setattr(bits, "state", type(bits)(seed).state),
+            lambda: pickle.dumps(bits.state),
+            lambda state: setattr(bits, "state", pickle.loads(state)),
+        )
+    torch = sys.modules.get("torch")
+    if torch and issubclass(kind, torch.Generator) and value.device.type == "cpu":
+        return _Stream(
+            salt,
+            value.manual_seed,
+            lambda: value.get_state().numpy().tobytes(),
+            lambda state: value.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8)),
+        )
+    return None

@@ -1,0 +1,50 @@
+"""A loader's workers, from one pass to the next."""
+
+import os
+import weakref
+
+from runflat.flight import Flight
+from runflat.job import Job
+from runflat.workers import InlinePool, Pool, Snapshot, usable_cpus
+
+_MAX_DEFAULT_WORKERS = 16
+_LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "PADDLE_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
+
+
+def default_workers() -> int:
+    """This process's share of the CPUs that it may use."""
+    ranks = next((int(os.environ[name]) for name in _LOCAL_RANKS if os.environ.get(name, "").isdigit()), 1)
+    return max(1, min(usable_cpus() // max(ranks, 1), _MAX_DEFAULT_WORKERS))
+
+
+class Staff:
+    """Keeps a pool and the last snapshot, and starts a new pool when the old one is gone or no longer fits."""
+
+    def __init__(self) -> None:
+        self._pool: Pool | None = None
+        self._settings: tuple[int, float, str] | None = None
+        self._snapshot: Snapshot | None = None
+        self._pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+
+    def flight(self, job: Job, workers: int, timeout: float, start_method: str) -> Flight:
+        if not workers:
+            return Flight(InlinePool(), Snapshot(job), job)
+        settings = workers, timeout, start_method
+        if start_method == "fork":  # the fork is the snapshot, so each pass needs its own
+            return Flight(self._new_pool(settings), Snapshot(job), job, owns_pool=True)
+        self._snapshot = Snapshot.take(job, self._snapshot)
+        if not self._pool or self._pool.closed or settings != self._settings:
+            if self._pool:
+                self._pool.close()
+            self._pool, self._settings = self._new_pool(settings), settings
+        return Flight(self._pool, self._snapshot, job)
+
+    def close(self) -> None:
+        for pool in list(self._pools):
+            pool.close()
+        self._pool = self._snapshot = None
+
+    def _new_pool(self, settings: tuple[int, float, str]) -> Pool:
+        pool = Pool(*settings)
+        self._pools.add(pool)
+        return pool
