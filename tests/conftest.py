@@ -1,0 +1,36 @@
+"""Fixtures for all tests. Each test is also checked for processes that it left behind."""
+
+import gc
+import os
+from pathlib import Path
+
+import psutil
+import pytest
+
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def no_leftover_processes():
+    before = set(psutil.Process().children(recursive=True))
+    yield
+    if set(psutil.Process().children(recursive=True)) - before:
+        gc.collect()  # a loader that was never closed stops its workers when it is collected
+    assert not set(psutil.Process().children(recursive=True)) - before
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public images and annotations that RUNFLAT_DATA names."""
+    if not os.environ.get("RUNFLAT_DATA"):
+        pytest.skip("RUNFLAT_DATA is not set")
+    return Path(os.environ["RUNFLAT_DATA"])
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """CI installs every framework, so there a test that skips for want of one has failed."""
+    report = yield
+    if report.skipped and os.environ.get("RUNFLAT_NO_SKIPS") and "real_data" not in item.fixturenames:
+        report.outcome = "failed"
+    return report
