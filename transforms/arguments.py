@@ -4,6 +4,8 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from runflat.transforms.resample import SUPPORT
 
 Size = int | Sequence[int]
@@ -32,6 +34,18 @@ def probability(p: float) -> float:
     if not 0 <= p <= 1:
         raise ValueError(f"p must be between 0 and 1, not {p!r}.")
     return p
+
+
+def positive_number(name: str, value: int) -> int:
+    if not (isinstance(value, (int, float, np.number)) and value > 0):
+        raise ValueError(f"{name} must be a number above 0, not {value!r}.")
+    return value
+
+
+def colour(fill: Fill) -> Fill:
+    if np.asarray(fill).dtype.kind not in "buif" or np.ndim(fill) > 1:
+        raise ValueError(f"fill must be a number, or one for each channel, not {fill!r}.")
+    return fill
 
 
 def positive_range(name: str, bounds: Sequence[float]) -> tuple[float, float]:

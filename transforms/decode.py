@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from runflat.transforms import formats, jpeg, pixels
-from runflat.transforms.arguments import one_of
+from runflat.transforms.arguments import one_of, positive_number
 from runflat.transforms.base import Transform
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
@@ -23,7 +23,7 @@ class Decode(Transform):
     def __init__(self, mode: str = "RGB", keep_depth: bool = False, max_pixels: int = 200_000_000) -> None:
         self.mode = one_of("mode", mode, ("RGB", "L"))
         self.keep_depth = keep_depth
-        self.max_pixels = max_pixels
+        self.max_pixels = positive_number("max_pixels", max_pixels)
         self.needs = {"stage": "encoded"}
         self.gives = {"stage": "decoded", "layout": "HWC", "range": "plain"} | (
             {} if keep_depth else {"depth": "uint8"}
@@ -31,14 +31,14 @@ class Decode(Transform):
 
     def take(self, image: Any, context: Context) -> Pending:
         if isinstance(image, Image.Image):  # opened by the dataset, as Hugging Face's are
-            return self._upright(formats.from_pillow(image), formats.orientation_of(image))
+            return self._upright(*formats.read_opened(image, self.max_pixels))
         data, name = _bytes_of(image)
         if not data.startswith(jpeg.START):
             return self._upright(*formats.read(data, name, self.keep_depth, self.max_pixels))
         file = jpeg.Jpeg(data, name, len(self.mode), context.clean_files)
         formats.check_size(name, *file.shape[:2], self.max_pixels)
         if file.precision > 8:
-            return self._upright(formats.deep_jpeg(data, name, file.precision), file.orientation)
+            return self._upright(file.decode_deep(), file.orientation)
         return Pending(file)
 
     def _upright(self, stored: NDArray[Any], orientation: int) -> Pending:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFile, UnidentifiedImageError
+from PIL import Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
 from runflat.transforms.errors import DecodeError
 from runflat.transforms.pixels import ORIENTATIONS
@@ -17,12 +18,14 @@ from runflat.transforms.pixels import ORIENTATIONS
 # Not all that Pillow knows: some of the rest, such as EPS, would start another program.
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")
 _TIFF = (b"II*\0", b"MM\0*")
-_WIDTH, _HEIGHT, _ORIENTATION = 256, 257, 274
+_WIDTH, _HEIGHT, _BITS, _ORIENTATION = 256, 257, 258, 274
 
 
 def read(data: bytes, name: str, keep_depth: bool, max_pixels: int) -> tuple[NDArray[Any], int]:
     """The first frame as it is stored, in grey or RGB and at its own depth, and its EXIF orientation."""
     with _decoding(name):
+        if data[8:12] == b"WEBP" and len(data) < 8 + int.from_bytes(data[4:8], "little"):
+            raise DecodeError(f"{name} is cut short: it is smaller than its header says.")
         try:
             image = Image.open(io.BytesIO(data), formats=_FORMATS)
         except UnidentifiedImageError:
@@ -30,14 +33,25 @@ def read(data: bytes, name: str, keep_depth: bool, max_pixels: int) -> tuple[NDA
                 raise DecodeError(f"{name} {_what_else(data)}.") from None
             tags = Image.Exif()  # a TIFF that Pillow has no mode for, such as float RGB
             tags.load(data)
+            if _HEIGHT not in tags or _WIDTH not in tags:  # they often come last in the file
+                raise DecodeError(f"{name} is cut short or damaged: its TIFF tags give no image size.") from None
             check_size(name, tags[_HEIGHT], tags[_WIDTH], max_pixels)
             return _read_deep(data), 1
         check_size(name, image.height, image.width, max_pixels)
         if image.format == "PNG":
             Image.open(io.BytesIO(data)).verify()  # loading skips the checksums
         image.load()
-        if keep_depth and image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA"):
+        if keep_depth and image.mode in ("RGB", "RGBA") and _has_16_bits(image, data):
             return _read_deep(data), orientation_of(image)  # Pillow has only 8 bits for colour
+        return from_pillow(image), orientation_of(image)
+
+
+def read_opened(image: Image.Image, max_pixels: int) -> tuple[NDArray[Any], int]:
+    """As `read`, for an image that Pillow has opened, and may not have loaded yet."""
+    name = os.fsdecode(getattr(image, "filename", "")) or "The image"
+    check_size(name, image.height, image.width, max_pixels)
+    with _decoding(name):
+        image.load()
         return from_pillow(image), orientation_of(image)
 
 
@@ -97,6 +111,12 @@ def orientation_of(image: Image.Image) -> int:
     return orientation_in(image.info["exif"]) if "exif" in image.info else 1  # Pillow turns a TIFF itself
 
 
+def _has_16_bits(image: Image.Image, data: bytes) -> bool:
+    if image.format == "TIFF":
+        return bool(np.max(image.getexif().get(_BITS, 1)) == 16)
+    return image.format == "PNG" and data[24] == 16
+
+
 def _read_deep(data: bytes) -> NDArray[Any]:
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
     image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
@@ -128,8 +148,9 @@ def _what_else(data: bytes) -> str:
 @contextlib.contextmanager
 def _decoding(name: str) -> Iterator[None]:
     """Sets Pillow's global switches, which programs often change, and turns any failure into a DecodeError."""
-    before = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
+    before = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES, PngImagePlugin.MAX_TEXT_CHUNK
     Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = None, False
+    PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # photo editors leave megabytes of XMP
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -140,4 +161,4 @@ def _decoding(name: str) -> Iterator[None]:
         cut = "truncated" in str(error).lower()
         raise DecodeError(f"{name} is {'cut short' if cut else 'damaged'} ({error}).") from error
     finally:
-        Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = before
+        Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES, PngImagePlugin.MAX_TEXT_CHUNK = before

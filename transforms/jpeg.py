@@ -1,6 +1,7 @@
 """JPEG files, decoded late, strictly, and no further than needed."""
 
 import contextlib
+import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ START, END = b"\xff\xd8", b"\xff\xd9"
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _SEQUENTIAL = (0xC0, 0xC1)
 _JFIF, _EXIF, _ADOBE, _SCAN = 0xE0, 0xE1, 0xEE, 0xDA
+_BLOCK = 2048
 
 
 class CleanFiles:
@@ -56,7 +58,7 @@ class Jpeg:
         self._name = name
         self._clean_files = clean_files
         self._parts = _header(data, name)
-        frame = next((part for part in self._parts if part.marker in _FRAMES and part.end - part.start >= 10), None)
+        frame = next((part for part in self._parts if part.marker in _FRAMES and part.end - part.start >= 13), None)
         if frame is None:
             raise DecodeError(f"{name} is a damaged JPEG: its header gives no image size.")
         self._frame = frame
@@ -73,6 +75,24 @@ class Jpeg:
         self.orientation = orientation
         size = (self._width, self._height) if pixels.ORIENTATIONS[orientation][0] else (self._height, self._width)
         self.shape = (*size, self._channels)
+
+    def reduction(self, spare: float) -> int:
+        """The largest reduction that the decoder has, where the picture can spare this factor."""
+        sampling = self._data[self._frame.start + 11]
+        across, down = sampling >> 4, sampling & 15
+        # Colour that is halved both ways is decoded at the reduced size. Any other stays coarser than that, which
+        # shows where the decoder repeats it in place of interpolating: at an eighth, and in 4:1:1.
+        if max(across, down) > 2:
+            spare /= 4
+        elif across != down and spare < 16:
+            spare = min(spare, 4)
+        return next((n for n in (8, 4, 2) if n <= spare), 1)
+
+    def decode_deep(self) -> NDArray[np.uint16]:
+        """A file of more than 8 bits, as it is stored."""
+        if not self._has_end():  # its decoder would fill in the rest without a word
+            raise DecodeError(f"{self._name} is cut short: it has no end marker.")
+        return formats.deep_jpeg(self._data, self._name, self.precision)
 
     def decode(self, reduction: int, rows: int) -> tuple[NDArray[np.uint8], int, int]:
         """The upright image at 1/reduction of its size, down to at least row `rows` of the full size.
@@ -94,9 +114,12 @@ class Jpeg:
         return self._frame.marker in _SEQUENTIAL and one_scan and self.orientation == 1
 
     def _fingerprint(self) -> int:
-        # Of the content, so that a file damaged since is not trusted. A sum takes a tenth of a CRC's time.
-        words = np.frombuffer(self._data, np.uint64, len(self._data) // 8)
-        return hash((int(np.add.reduce(words)), len(self._data))) % (1 << 64) or 1
+        # Of the content, so that a file damaged since is not trusted. Sums take a fraction of a CRC's time,
+        # and one for each block notices blocks that have changed places.
+        blocks = len(self._data) // _BLOCK
+        words = np.frombuffer(self._data, np.uint64, blocks * _BLOCK // 8).reshape(blocks, _BLOCK // 8)
+        sums, rest = np.add.reduce(words, 1).tolist(), zlib.crc32(self._data[blocks * _BLOCK :])
+        return hash((*sums, rest, len(self._data))) % (1 << 64) or 1
 
     def _decode_top(self, reduction: int, rows: int) -> NDArray[np.uint8]:
         """Stop early by lowering the height in the header. This cannot see damage, so it is for clean files."""
@@ -122,8 +145,11 @@ class Jpeg:
         for data in self._mended():
             with contextlib.suppress(ValueError):
                 return self._run(data, self._height, reduction)
-        whole = self._data.find(END, self._parts[-1].end) >= 0
-        raise DecodeError(f"{self._name} is {'a damaged JPEG' if whole else 'cut short'} ({error}).") from error
+        problem = "a damaged JPEG" if self._has_end() else "cut short"
+        raise DecodeError(f"{self._name} is {problem} ({error}).") from error
+
+    def _has_end(self) -> bool:
+        return self._data.find(END, self._parts[-1].end) >= 0
 
     def _mended(self) -> Iterator[bytes]:
         """The file with a tidy header, and without zero padding at the end of its data."""

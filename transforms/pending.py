@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from runflat.transforms.resample import SUPPORT, resample
 
 Channels = tuple[float, ...]  # one number for each channel
 _FLOAT32 = np.dtype(np.float32)
+_MIN_REDUCED = 48  # pixels on each side
 _DEPTHS = {np.dtype(name): name for name in ("uint8", "uint16", "float32")}  # dtype.name is slow
 
 
@@ -69,7 +71,7 @@ class Pending:
             raise ValueError(f"The image must be numbers in H x W or H x W x C, not {image.dtype} {image.shape}.")
         if image.ndim == 2:
             return cls(image[:, :, None], flat=True)
-        if image.shape[0] in (1, 3) and image.shape[2] > 4:
+        if image.shape[0] <= 4 < image.shape[2]:
             return cls(image.transpose(1, 2, 0), "CHW")
         return cls(image)
 
@@ -147,6 +149,8 @@ class Pending:
         if not (left or top or right or bottom):
             return self
         colour = self.per_channel("fill", fill)
+        if self.dtype.kind != "f" and not _holds(self.dtype, colour):
+            raise ValueError(f"fill is {fill}, which a {self.depth} image cannot hold. Give it in the image's units.")
         new = self._copy() if self.fill in (None, colour) else self.rendered()
         new.corner = new.corner[0] + top, new.corner[1] + left
         new.height += top + bottom
@@ -183,9 +187,11 @@ class Pending:
             new.source = self.source.decode(1, self.window[3])[0]
             return new
         left, top, right, bottom = self.box
-        # While twice the output remains, the result stays within 0.6 levels of a full decode's.
-        spare = min((right - left) / self.size[1], (bottom - top) / self.size[0]) / 2
-        reduction = 1 if self.interpolation == "nearest" else next(n for n in (8, 4, 2, 1) if n <= max(spare, 1))
+        # While twice the output remains, the result stays within 0.6 levels of a full decode's. Not so for a tiny
+        # output, which is mostly edge: there a reduced pixel holds some of what lies outside.
+        rows, columns = max(2 * self.size[0], _MIN_REDUCED), max(2 * self.size[1], _MIN_REDUCED)
+        spare = min((right - left) / columns, (bottom - top) / rows)
+        reduction = 1 if self.interpolation == "nearest" else self.source.reduction(spare)
         new.source, x, y = self.source.decode(reduction, self._reach()[3])
         new.box = (left + x) / reduction, (top + y) / reduction, (right + x) / reduction, (bottom + y) / reduction
         left, top, right, bottom = self.window
@@ -266,3 +272,9 @@ class Pending:
         new.fill, new.levels = self.fill, self.levels
         new.layout, new.flat = self.layout, self.flat
         return new
+
+
+@lru_cache(maxsize=64)
+def _holds(dtype: np.dtype[Any], colour: Channels) -> bool:
+    with np.errstate(invalid="ignore"):
+        return np.array_equal(np.array(colour).astype(dtype), colour)
