@@ -7,7 +7,7 @@ from typing import Any
 
 from runflat.transforms.check import Facts, Review, in_words
 from runflat.transforms.context import Context
-from runflat.transforms.fields import Fields, render
+from runflat.transforms.fields import Fields, as_item, render
 from runflat.transforms.pending import Pending
 
 ANY_IMAGE: Facts = {"stage": "decoded"}
@@ -47,7 +47,7 @@ class Transform:
                     f"{self.name} takes a tuple only as (image, label). Give a dict with the keys image, mask, boxes "
                     "and so on, so that they move together, or pick one item with OnField."
                 )
-            return getattr(sample, "_make", type(sample))([self.run(image, context), *rest])
+            return getattr(sample, "_make", type(sample))([as_item(self.run(image, context), sample), *rest])
         return self.run({"image": sample}, context)["image"]
 
     def run_batch(self, samples: list[Any], context: Context) -> list[Any]:

@@ -9,7 +9,7 @@ from runflat.transforms.base import Transform
 from runflat.transforms.check import Review, check_chain
 from runflat.transforms.context import Context
 from runflat.transforms.errors import ChainError
-from runflat.transforms.fields import for_user, render
+from runflat.transforms.fields import as_item, for_user
 from runflat.transforms.pending import Pending
 
 Step = Callable[[Any], Any]
@@ -49,6 +49,13 @@ class Compose(Transform):
         for step in as_steps(self.transforms):
             step.review(review)
 
+    @property
+    def parts(self) -> list[Transform]:
+        return [self, *(part for step in as_steps(self.transforms) for part in step.parts)]
+
+    def __repr__(self) -> str:
+        return f"{self.name}(transforms={as_steps(self.transforms)})"
+
 
 class OnField(Transform):
     """Apply a step to one field of a dict or one item of a tuple, and to nothing else."""
@@ -62,8 +69,7 @@ class OnField(Transform):
         value = sample[self.key]
         for step in as_steps(self.fn):
             value = step.run(value, context)
-        if isinstance(value, (dict, tuple, list)):  # pending images are only looked for at the top level
-            value = render(value)
+        value = as_item(value, sample)
         if isinstance(sample, Mapping):
             return {**sample, self.key: value}
         items: Any = list(sample)
@@ -101,17 +107,23 @@ class UserStep(Transform):
         self._wrapper = next((_WRAPPERS[library] for library in libraries if library in _WRAPPERS), None)
 
     def run(self, sample: Any, context: Context) -> Any:
-        if self._wrapper and isinstance(sample, Mapping) and isinstance(sample.get("image"), (np.ndarray, Pending)):
-            raise ChainError(f"{self.name} {self._needs_wrapper()}")
+        if self._wrapper:
+            self._refuse_bare(sample)
         return self.function(for_user(sample))
 
     def run_batch(self, samples: list[Any], context: Context) -> Any:
+        if self._wrapper and samples:
+            self._refuse_bare(samples[0])
         return self.function([for_user(sample) for sample in samples])
 
     def review(self, review: Review) -> None:
         if self._wrapper and review.holds("container", "dict"):
             review.complain(self, self._needs_wrapper())
         review.forget()
+
+    def _refuse_bare(self, sample: Any) -> None:
+        if isinstance(sample, Mapping) and isinstance(sample.get("image"), (np.ndarray, Pending)):
+            raise ChainError(f"{self.name} {self._needs_wrapper()}")
 
     def _needs_wrapper(self) -> str:
         return (

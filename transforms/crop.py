@@ -2,7 +2,7 @@ import math
 from collections.abc import Sequence
 
 from runflat.transforms import geometry
-from runflat.transforms.arguments import Fill, Size, filter_name, margins, one_of, positive_range, size_pair
+from runflat.transforms.arguments import Fill, Size, colour, filter_name, margins, one_of, positive_range, size_pair
 from runflat.transforms.base import Transform
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
@@ -37,7 +37,7 @@ class RandomCrop(Transform):
         self.size = size_pair(size)
         self.padding = None if padding is None else margins(padding)
         self.pad_if_needed = pad_if_needed
-        self.fill = fill
+        self.fill = colour(fill)
         self.padding_mode = one_of("padding_mode", padding_mode, geometry.PADDING_MODES)
 
     def apply(self, fields: Fields, context: Context) -> None:

@@ -1,7 +1,7 @@
 """The top level of a sample: a dict, a short tuple or list, or one bare value."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,12 @@ def map_fields(function: Callable[[Any], Any], sample: Any) -> Any:
 def render(sample: Any) -> Any:
     """The sample with an ordinary array for each pending image."""
     return map_fields(lambda value: value.array() if type(value) is Pending else value, sample)
+
+
+def as_item(value: Any, container: Sized) -> Any:
+    """A step's result, fit to go into a sample. It may stay pending only where `map_fields` will find it."""
+    found = type(value) is Pending and (isinstance(container, Mapping) or len(container) <= _MAX_FIELDS)
+    return value if found else render(value)
 
 
 def for_user(sample: Any) -> Any:

@@ -21,6 +21,9 @@ class Normalize(Transform):
     def __init__(self, mean: float | Sequence[float], std: float | Sequence[float]) -> None:
         self.mean: Channels = tuple(np.ravel(mean).astype(float).tolist())
         self.std: Channels = tuple(np.ravel(std).astype(float).tolist())
+        counts = {len(self.mean), len(self.std)}
+        if 0 in counts or len(counts - {1}) > 1:
+            raise ValueError(f"mean and std must have one value, or one for each channel, not {mean} and {std}.")
         if not all(0 < value <= 2 for value in self.std) or not all(-1 <= value <= 1 for value in self.mean):
             raise ValueError(
                 f"mean and std must be on the 0 to 1 scale, with std above 0, not {mean} and {std}. "
@@ -54,7 +57,7 @@ def _levels(mean: Channels, std: Channels, white: int) -> tuple[Channels, Channe
 def _check_scale(image: Pending) -> None:
     if image.dtype.kind != "f":
         raise TypeError(f"Normalize needs uint8, uint16 or floats, but the image is {image.depth}. Convert it first.")
-    if (highest := image.hwc().max()) > _FAR_ABOVE_ONE:
+    if (highest := np.fmax.reduce(image.hwc(), None)) > _FAR_ABOVE_ONE:  # max would give NaN for one NaN
         raise ValueError(
             f"Normalize takes floats on the 0 to 1 scale, but the image reaches {highest:g}. "
             "Divide it by 255, or leave it as uint8."

@@ -1,5 +1,7 @@
 from collections.abc import Sequence
 
+import numpy as np
+
 from runflat.transforms import geometry
 from runflat.transforms.arguments import Size, filter_name, size_pair
 from runflat.transforms.base import Transform
@@ -15,6 +17,8 @@ class Resize(Transform):
         self.size = pair if isinstance(size, Sequence) and len(size) == 2 else pair[0]
         self.interpolation = filter_name(interpolation)
         self.max_size = max_size
+        if max_size is not None and not isinstance(max_size, (int, np.integer)):
+            raise ValueError(f"max_size must be an integer, not {max_size!r}.")
         if max_size is not None and not (isinstance(self.size, int) and max_size >= self.size):
             raise ValueError(f"max_size needs a single size that is no larger, but it is {max_size} and size {size}.")
 
