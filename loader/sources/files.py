@@ -1,7 +1,11 @@
 """Finding image files."""
 
+import errno
+import logging
 import os
 from collections.abc import Iterator
+
+logger = logging.getLogger("runflat")
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".bmp", ".gif"),
@@ -25,6 +29,8 @@ def list_folder(folder: str, above: frozenset[str] = frozenset()) -> tuple[list[
             if not _is_folder(entry):
                 if entry.name.lower().endswith(IMAGE_SUFFIXES):
                     images.append(entry.name)
+                elif _is_broken_link(entry):  # perhaps to a class on a disk that is not mounted
+                    logger.warning("runflat: %r is a broken link, and is left out.", entry.path)
             elif not (entry.is_symlink() and _leads_back(entry.path, inside)):
                 folders.append(entry.name)
     return sorted(images), sorted(folders)
@@ -53,6 +59,15 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return entry.is_dir()
     except OSError:  # a link to itself
         return False
+
+
+def _is_broken_link(entry: os.DirEntry[str]) -> bool:
+    try:
+        if entry.is_symlink():
+            entry.stat()
+    except OSError as error:
+        return error.errno != errno.ELOOP
+    return False
 
 
 def _leads_back(link: str, inside: frozenset[str]) -> bool:

@@ -1,6 +1,6 @@
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ class ImageFolder:
     sample_facts = {"container": "dict", "stage": "encoded"}  # noqa: RUF012
 
     def __init__(self, root: str | os.PathLike[str], classes: Sequence[str] | None = None) -> None:
+        if classes is not None and (isinstance(classes, (str, set, Mapping)) or len(set(classes)) < len(classes)):
+            raise ValueError(f"classes must be a list of different names, in the order of their numbers: {classes!r}.")
         self.root = existing_folder(root)
         loose, folders = list_folder(self.root)
         above = frozenset([os.path.realpath(self.root)])
