@@ -7,7 +7,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from runflat import DataLoader
+
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+pytest.register_assert_rewrite("epochs", "trainers")
 
 
 @pytest.fixture(autouse=True)
@@ -17,6 +20,30 @@ def no_leftover_processes():
     if set(psutil.Process().children(recursive=True)) - before:
         gc.collect()  # a loader that was never closed stops its workers when it is collected
     assert not set(psutil.Process().children(recursive=True)) - before
+
+
+@pytest.fixture
+def make_loader(no_leftover_processes):
+    """DataLoader with a seed, and without workers unless the test asks for some. It is closed afterwards."""
+    loaders = []
+
+    def make(*arguments, **options):
+        loaders.append(DataLoader(*arguments, **{"seed": 0, "num_workers": 0} | options))
+        return loaders[-1]
+
+    yield make
+    for loader in loaders:
+        loader.close()
+
+
+@pytest.fixture(params=[0, 2], ids=["inline", "workers"])
+def num_workers(request):
+    return request.param
+
+
+@pytest.fixture(params=["forkserver", "spawn", "fork"])
+def start_method(request):
+    return request.param
 
 
 @pytest.fixture(scope="session")
