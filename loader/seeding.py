@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from runflat.workers import reachable
+from runflat.workers import global_generators, reachable
 
 _MASK = (1 << 64) - 1
 _TRIAL_SAMPLES = 32
@@ -47,18 +47,21 @@ class Generators:
     def __init__(self, roots: dict[str, Any], *, restore: bool) -> None:
         self._roots = roots
         self._restore = restore
+        self._is_first_task = True
+        self._all: list[_Stream] = []
         self._find()
 
-    def _find(self) -> None:
+    def _find(self) -> bool:
+        """Returns whether there are new generators, in which case the trial starts again."""
         self._had_torch = "torch" in sys.modules
-        roots = {"random": random.seed.__self__, "numpy": np.random.random_sample.__self__}  # type: ignore[attr-defined]
-        if self._had_torch:
-            roots["torch"] = sys.modules["torch"].default_generator
-        self._all = [stream for path, value in reachable(roots | self._roots) if (stream := _stream(path, value))]
-        self._seeded = list(self._all)
-        self._on_trial = list(self._all)
+        reached = reachable(global_generators() | self._roots)
+        found = [stream for path, value in reached if (stream := _stream(path, value))]
+        if {stream.salt for stream in found} <= {stream.salt for stream in self._all}:
+            return False
+        self._all, self._seeded, self._on_trial = found, list(found), list(found)
         self._trial_states: list[Any] = []
         self._trials_left = _TRIAL_SAMPLES
+        return True
 
     def seed(self, seed: int) -> None:
         if self._on_trial:
@@ -91,9 +94,9 @@ class Generators:
                 if stream not in self._seeded and stream.state() != state:
                     self._seeded.append(stream)
                     missed.append("a generator at rest")
-            if not self._had_torch and "torch" in sys.modules:
-                self._find()
-                missed.append("torch, imported by a step")
+            if (self._is_first_task or (not self._had_torch and "torch" in sys.modules)) and self._find():
+                missed.append("a generator that a step made or imported on first use")
+            self._is_first_task = False
         finally:
             if self._restore:
                 for stream, state in before:

@@ -2,6 +2,7 @@
 
 from runflat.workers.errors import WorkerError
 from runflat.workers.inline import InlinePool
+from runflat.workers.pickling import global_generators
 from runflat.workers.pool import Pool
 from runflat.workers.progress import Progress
 from runflat.workers.reach import reachable
@@ -26,6 +27,7 @@ __all__ = [
     "Ticket",
     "WorkerError",
     "available_memory",
+    "global_generators",
     "reachable",
     "usable_cpus",
 ]

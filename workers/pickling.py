@@ -3,6 +3,7 @@
 import io
 import marshal
 import pickle
+import random
 import sys
 import types
 import weakref
@@ -28,8 +29,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if kind is np.ndarray:
-            return NotImplemented
+        if kind is np.ndarray:  # a read-only one would arrive read-only
+            return NotImplemented if value.flags.writeable else value.copy().__reduce_ex__(5)
         if kind is types.CodeType:  # cloudpickle would drop the file name, which tracebacks need
             return marshal.loads, (marshal.dumps(value, 2),)  # later versions give other bytes each time
         if id(value) in trainer_ids:
@@ -46,6 +47,12 @@ def dumps(value: Any, in_band: Callable[[pickle.PickleBuffer], bool] | None = No
     pickler = Pickler(in_band)
     pickler.dump(value)
     return pickler.stream.getvalue()
+
+
+def global_generators() -> dict[str, Any]:
+    """The generators behind `random`, `numpy.random` and, once it is imported, torch."""
+    found = {"random": random.seed.__self__, "numpy": np.random.random_sample.__self__}  # type: ignore[attr-defined]
+    return found | ({"torch": sys.modules["torch"].default_generator} if "torch" in sys.modules else {})
 
 
 def share_classes_with_forks() -> None:

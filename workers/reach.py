@@ -40,6 +40,12 @@ def _children(value: Any) -> Iterator[tuple[str, Any]]:
             yield from (("", base) for base in value.__bases__)
     elif issubclass(kind, types.MethodType):
         yield from (("", value.__self__), ("", value.__func__))
+    elif issubclass(kind, types.BuiltinMethodType):
+        yield "", value.__self__
+    elif issubclass(kind, property):
+        yield "", value.fget
+    elif issubclass(kind, functools.cached_property):
+        yield "", value.func
     elif issubclass(kind, (staticmethod, classmethod)):
         yield "", value.__func__
     elif issubclass(kind, functools.partial):

@@ -1,5 +1,6 @@
 """A job frozen in shared memory, for workers to load and for restarted workers to load again."""
 
+import importlib
 import io
 import itertools
 import mmap
@@ -28,16 +29,17 @@ class Header(NamedTuple):
     """What the first bytes of a snapshot say."""
 
     path: list[str]
+    arguments: list[str]
     directory: str
     modules: list[str]
     sizes: list[int]  # of the pickle, then of each buffer
 
     @classmethod
     def enter(cls, fd: int) -> tuple["Header", int]:
-        """Take on the trainer's import path and directory. Returns the header and where it ends."""
+        """Take on the trainer's import path, arguments and directory. Returns the header and where it ends."""
         size = int.from_bytes(os.pread(fd, 8, 0), "little")
         header: Header = pickle.loads(os.pread(fd, size, 8))
-        sys.path[:] = header.path
+        sys.path[:], sys.argv[:] = header.path, header.arguments  # some modules parse arguments on import
         os.chdir(header.directory)
         return header, 8 + size
 
@@ -61,7 +63,8 @@ class Snapshot:
         except Exception as error:
             raise WorkerError(_unsendable(job, pickler.last, error)) from error
         parts = [pickler.stream.getbuffer(), *pickler.buffers]
-        header = pickle.dumps(Header(sys.path, os.getcwd(), sorted(pickler.modules), [len(part) for part in parts]))
+        sizes = [len(part) for part in parts]
+        header = pickle.dumps(Header(sys.path, sys.argv, os.getcwd(), sorted(pickler.modules), sizes))
         parts.insert(0, memoryview(len(header).to_bytes(8, "little") + header))
         *offsets, size = itertools.accumulate((aligned(len(part)) for part in parts), initial=0)
 
@@ -108,11 +111,14 @@ class _JobPickler(pickling.Pickler):
         self.segments: list[Segment] = []
         self.copied_classes: dict[int, type] = {}
         self.last: Any = None
+        self._generators = {id(generator): name for name, generator in pickling.global_generators().items()}
 
     def reducer_override(self, value: Any) -> Any:
         self.last = value
         if isinstance(value, np.ndarray):
             return _reduce_array(value)
+        if id(value) in self._generators:  # `from random import random` must not bring a copy along
+            return _global_generator, (self._generators[id(value)],)
         if isinstance(value, Segment):
             self.segments.append(value)
             return _attached_segment, (len(self.segments) - 1,)
@@ -145,6 +151,11 @@ def _reduce_array(array: NDArray[Any]) -> Any:
 
 def _mapped_array(kind: Any, path: str, mode: Any, offset: int, shape: Any, dtype: Any, strides: Any) -> Any:
     return np.ndarray(shape, dtype, np.memmap(path, mode=mode), offset, strides).view(kind)
+
+
+def _global_generator(name: str) -> Any:
+    importlib.import_module(name)
+    return pickling.global_generators()[name]
 
 
 def _attached_segment(position: int) -> Segment:
