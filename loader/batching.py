@@ -4,7 +4,7 @@ from dataclasses import replace
 from time import monotonic
 from typing import Any
 
-from runflat import diagnose
+from runflat import diagnose, forms
 from runflat.collate import Collator
 from runflat.errors import BatchError
 from runflat.failure import Failure
@@ -12,6 +12,7 @@ from runflat.forms import Mismatch
 from runflat.job import WHOLE_BATCH
 from runflat.sample import Row, SampleRunner
 from runflat.seeding import derive
+from runflat.structure import field_at
 from runflat.transforms.fields import render
 from runflat.workers import Outbox
 
@@ -69,6 +70,8 @@ class Batcher:
     def mismatches(self, rows: list[Row], mismatch: Mismatch) -> dict[int, Failure]:
         """The failures by seed."""
         failures = {}
+        if self._job.batch_steps:
+            mismatch = self._before_batch_steps(rows, mismatch)
         for number, row in enumerate(rows):
             if message := mismatch.messages.get(number):
                 failure = self._samples.draft(row, self._job.collate_position, row.sample)
@@ -79,6 +82,17 @@ class Batcher:
                     failure = replace(failure, hint="if it is meant to differ, resize or pad it, or use ragged=.")
                 failures[row.seed] = replace(failure, kind=mismatch.kind, message=message)
         return failures
+
+    def _before_batch_steps(self, rows: list[Row], mismatch: Mismatch) -> Mismatch:
+        """A batch step may have sorted the samples, so prefer the rows in which the field was odd already."""
+        judge = forms.judge_nones if mismatch.kind == "none" else forms.judge
+        try:
+            judge([field_at(row.sample, mismatch.path) for row in rows], mismatch.path, self.first_samples)
+        except Mismatch as earlier:
+            return earlier if len(earlier.messages) == len(mismatch.messages) else mismatch
+        except BatchError:  # they all differed, and the step was there to pad them
+            pass
+        return mismatch
 
     def _step(self, samples: list[Any]) -> list[Any]:
         step = self._job.batch_steps[self.position - len(self._job.steps) - 1]

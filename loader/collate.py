@@ -1,6 +1,5 @@
 """The default collation: a list of samples to one batch of the same structure."""
 
-import numbers
 import sys
 from collections.abc import Callable, Collection, Hashable
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runflat import forms
-from runflat.structure import Path, children, field_name, rebuilt
+from runflat.structure import Path, children, field_name, map_leaves, rebuilt
 from runflat.transforms.pending import Pending
 from runflat.workers import Outbox
 
@@ -39,10 +38,10 @@ class Collator:
             forms.judge(values, path, self._first_samples)
 
         first = values[0]
-        if kinds <= {np.ndarray, Pending}:
-            return self._stack(values, kinds)
         if forms.is_number(first):
             return _numbers(values, kinds)
+        if kinds <= {np.ndarray, Pending}:
+            return self._stack(values, kinds)
         if forms.is_tensor(first):  # of a dtype that numpy lacks
             return sys.modules["torch"].stack(values)
         if (parts := children(first)) is None:
@@ -64,6 +63,9 @@ class Collator:
         """A copy, since the batch must not share memory with the dataset."""
         if isinstance(value, (list, tuple)) and value and all(map(forms.is_number, value)):
             return _numbers(list(value), set(map(type, value)))
+        return map_leaves(self._copy, value)
+
+    def _copy(self, value: Any) -> Any:
         return self._stack([value], {type(value)})[0] if type(value) in (np.ndarray, Pending) else value
 
     def _stack(self, values: list[Any], kinds: set[type]) -> NDArray[Any]:
@@ -97,8 +99,12 @@ def _numbers(values: list[Any], kinds: set[type]) -> Any:
     array = np.array(values)
     if array.dtype.kind in "iub" or kinds == {float}:
         return array
-    pairs = zip(array.tolist(), values, strict=True)
-    if array.dtype.kind == "O" or any(isinstance(b, numbers.Integral) and a != int(b) for a, b in pairs):
+    if kinds == {np.ndarray} and all(value.dtype == array.dtype for value in values):
+        return array
+    given = (value.item() if hasattr(value, "item") else value for value in values)
+    if array.dtype.kind == "O" or any(
+        isinstance(b, int) and a != b for a, b in zip(array.tolist(), given, strict=True)
+    ):
         return values
     # A Python 0 among float32 values does not make the batch float64.
     if typed := [value.dtype for value in values if hasattr(value, "dtype") and value.dtype.kind == "f"]:

@@ -21,7 +21,8 @@ History = dict[int, Any]  # what each step got, by its position
 NONE_HINT = "cv2.imread gives None for a file that it cannot read; Decode says why."
 _MAX_FIELDS, _MAX_MESSAGE, _MAX_TRACEBACK = 24, 2000, 8000
 _PILLOW_REFUSALS = ("cannot identify image file", "image file is truncated", "broken data stream")
-_TRIPPED_ON_NONE = ("NoneType", "empty()", "dtype('O')", "'object'", "|O")
+_NAMES_NONE = ("NoneType", "empty()")  # OpenCV takes None for an empty image
+_TRIPPED_ON_NONE = (*_NAMES_NONE, "dtype('O')", "'object'", "|O")
 
 
 def key_of(dataset: Any, index: Any, sample: Any) -> str | None:
@@ -29,7 +30,9 @@ def key_of(dataset: Any, index: Any, sample: Any) -> str | None:
     with contextlib.suppress(Exception):
         return str(dataset.key(index))
     with contextlib.suppress(Exception):
-        return os.fsdecode(dataset.samples[index][0])  # torchvision's folders
+        entry = dataset.samples[index]  # as in torchvision's folders
+        if path := path_in(entry[0] if isinstance(entry, (tuple, list)) else entry):
+            return path
     return path_in(sample)
 
 
@@ -58,9 +61,9 @@ def with_error(failure: Failure, error: BaseException, job: Job, history: Histor
     if failure.key is None and isinstance(error, OSError) and isinstance(error.filename, (str, os.PathLike)):
         failure = replace(failure, key=os.fsdecode(error.filename))
     position = failure.step.position
-    if failure.kind != "error" or position not in history:
+    if failure.kind != "error":
         return failure
-    nones = none_makers(history, position)
+    nones = none_makers(history, position) if position in history else {}
     if nones and any(sign in message for sign in _TRIPPED_ON_NONE):
         path, maker = max(nones.items(), key=lambda item: (item[0] == ("image",), item[1]))
         return replace(
@@ -71,7 +74,9 @@ def with_error(failure: Failure, error: BaseException, job: Job, history: Histor
             hint=f"{_label(job, maker)} made {field_name(path)} None, and {_label(job, position)} tripped over it. "
             + NONE_HINT,
         )
-    return replace(failure, hint=_hint(error, message, job, history, position))
+    if any(sign in message for sign in _NAMES_NONE):  # made within this step, so there is no telling which value
+        return replace(failure, hint=f"an earlier line may have given None. {NONE_HINT}")
+    return replace(failure, hint=_hint(error, message, job, history, position)) if position in history else failure
 
 
 def none_makers(history: History, position: int) -> dict[Path, int]:

@@ -13,6 +13,7 @@ from runflat.structure import Path, children, field_at, field_name
 from runflat.transforms.pending import Pending
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
+_TEXT = {"S": "bytes", "U": "str"}  # of any length
 _TINY_BATCH = 3  # too few samples to say what most are like
 
 
@@ -31,7 +32,7 @@ class _Form(NamedTuple):
     dtype: Any = None
 
     def __str__(self) -> str:
-        return self.what if self.shape is None else f"{self.dtype or 'an array'} {self.shape}"
+        return self.what if self.shape is None else f"{'an array' if self.dtype is None else self.dtype} {self.shape}"
 
     def holds(self, other: "_Form") -> bool:
         """Whether the other is this, or the same kind of number in fewer bits."""
@@ -39,7 +40,7 @@ class _Form(NamedTuple):
             return False
         if isinstance(self.dtype, np.dtype) and isinstance(other.dtype, np.dtype):
             # Not uint8 among uint16: such pixels are on another scale.
-            widens = self.dtype.kind == other.dtype.kind != "u" and self.dtype.itemsize > other.dtype.itemsize
+            widens = self.dtype.kind == other.dtype.kind in "ifc" and self.dtype.itemsize > other.dtype.itemsize
             return widens or self.dtype == other.dtype
         return str(self.dtype) == str(other.dtype)
 
@@ -106,8 +107,8 @@ def _form(value: Any) -> _Form:
     if is_number(value):
         return _Form("a number")
     if type(value) in (np.ndarray, Pending):
-        free = 0 in value.shape or value.dtype.kind in "SU"  # empty, or text of any length
-        return _Form("an array", value.shape, None if free else value.dtype.newbyteorder("="))
+        dtype = _TEXT.get(value.dtype.kind) or value.dtype.newbyteorder("=")
+        return _Form("an array", value.shape, None if 0 in value.shape else dtype)
     if is_tensor(value):
         return _Form("an array", tuple(value.shape), value.dtype)
     if (parts := children(value)) is None:

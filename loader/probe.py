@@ -54,7 +54,8 @@ class Probe:
         """With no batch-mate that passes, ask samples from elsewhere in the dataset."""
         size, barred = len(self._samples.job.dataset), self._samples.task.barred
         others = [index for index in dict.fromkeys((0, size // 2, size - 1)) if index not in barred]
-        return any(self._afresh(index, derive(1, index)) is None for index in others)
+        outcomes = (self._samples.run(index, derive(1, index)) for index in others)
+        return any(isinstance(outcome, Row) and self.alone(outcome) is None for outcome in outcomes)
 
     def _always_dies(self, example: Failure) -> BatchError:
         return BatchError(
