@@ -68,11 +68,11 @@ class DataLoader:
         self.transform = transform
         self.batch_transform = batch_transform
         self.collate_fn = options.function("collate_fn", collate_fn)
-        self.ragged = (ragged,) if isinstance(ragged, str) else tuple(ragged or ())
+        self.ragged = (ragged,) if isinstance(ragged, str) else tuple(options.iterable("ragged", ragged) or ())
         self.with_info = with_info
         self.shuffle = shuffle
-        self.sampler = sampler
-        self.batch_sampler = batch_sampler
+        self.sampler = options.iterable("sampler", sampler)
+        self.batch_sampler = options.iterable("batch_sampler", batch_sampler)
         self.drop_last = drop_last
         self.seed = options.integer("seed", np.random.randint(1 << 31) if seed is None else seed, 0)
         self.num_workers = options.integer("num_workers", default_workers() if num_workers is None else num_workers, 0)

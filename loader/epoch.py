@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _MAX_PREFETCH_BYTES = 4 << 30
 _AMPLE_PREFETCH_BYTES = 16 << 20
+_RANK_NAMES = ("rank", "local_rank")  # in the samplers of torch, and of Paddle
 
 
 class BatchInfo(NamedTuple):
@@ -47,6 +48,7 @@ class Epoch(Iterator[Any]):
         self._memory = min(_MAX_PREFETCH_BYTES, available_memory() // 4)
         # Not a method, which would make a cycle and keep an abandoned pass alive.
         self._tasks = _tasks(plan, loader.seed, self.stats, frozenset(self._bars), flight.job.fill_gaps)
+        self._submitted = 0  # samples
         self._end = weakref.finalize(self, _end, flight, self._books, os.getpid())
         self._fill()
 
@@ -74,6 +76,7 @@ class Epoch(Iterator[Any]):
             if result.indices:
                 batch = self._convert(result.batch)
                 return (batch, BatchInfo(result.indices, result.stand_ins)) if self._loader.with_info else batch
+        self.stats.dropped = self.stats.planned - self._submitted
         self._loader._epochs.finish(self._plan)
         self._books.close(len(self._plan.dataset))
         raise StopIteration
@@ -82,6 +85,7 @@ class Epoch(Iterator[Any]):
         depth = self._depth()
         while len(self._flight) < depth and (task := next(self._tasks, None)):
             self._flight.add(task)
+            self._submitted += len(task.references)
 
     def _depth(self) -> int:
         """Two batches for each worker; more if they are small, and fewer if memory is short."""
@@ -96,14 +100,13 @@ class Epoch(Iterator[Any]):
 
 def _tasks(plan: Plan, seed: int, stats: Stats, barred: frozenset[Any], fill_gaps: bool) -> Iterator[Task]:
     # A sampler that shards gives every rank the same slots, so the rank must tell their draws apart.
-    rank = next((sampler.rank for sampler in plan.samplers() if isinstance(getattr(sampler, "rank", None), int)), 0)
+    ranks = (getattr(sampler, name, None) for sampler in plan.samplers() for name in _RANK_NAMES)
+    rank = next((rank for rank in ranks if isinstance(rank, int)), 0)
     first_seed = epoch_seed(seed, stats.epoch, rank)
     slot = 0
     for references, spares, dropped in plan.batches(derive(first_seed, -3)):
         stats.planned = max(stats.planned, slot + len(references))
-        if dropped:
-            stats.dropped += len(references)
-        else:
+        if not dropped:
             yield Task(stats.epoch, first_seed + slot, references, spares if fill_gaps else (), barred)
         slot += len(references)
     stats.planned = slot

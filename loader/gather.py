@@ -1,6 +1,7 @@
 """The rows of one batch: the planned samples that pass, and stand-ins for the rest."""
 
 from collections.abc import Hashable
+from itertools import cycle, islice
 
 from runflat.failure import Failure, identity
 from runflat.job import Result
@@ -45,6 +46,11 @@ class Gatherer:
                 rows.append(outcome)
                 result.indices.append(outcome.reference)
                 result.stand_ins.append(outcome.seed != seed)
+        if self._samples.job.fill_gaps:  # where good samples are too rare to draw, the batch is still to be full
+            for row in islice(cycle(list(rows)), len(places) - len(rows)):
+                rows.append(row)
+                result.indices.append(row.reference)
+                result.stand_ins.append(True)
         return rows, result
 
     def exclude(self, failures: dict[int, Failure]) -> None:

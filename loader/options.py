@@ -31,6 +31,12 @@ def function(name: str, value: Any) -> Any:
     return value
 
 
+def iterable(name: str, value: Any) -> Any:
+    if value is not None and not (hasattr(value, "__iter__") or hasattr(value, "__getitem__")):
+        raise TypeError(f"{name} must be a list or another iterable, not {value!r}.")
+    return value
+
+
 def exclusive(name: str, value: Any, **others: Any) -> None:
     """Refuse arguments that `name` would leave with nothing to do."""
     given: Sequence[str] = [other for other, is_given in others.items() if is_given]
