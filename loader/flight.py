@@ -30,10 +30,10 @@ class Flight:
     def take(self, *, ordered: bool) -> Result:
         """Wait for the oldest task, or if not `ordered` for any."""
         while True:
-            place = self._ready(ordered)
-            # Even with a result at hand, give the pool its turn: it has no thread of its own.
+            # Listed before looking for a result, since a pass in another thread may bring one in at any moment.
             running = [ticket for ticket in self._tickets if not isinstance(ticket.outcome, Reply)]
-            for ticket in self.pool.wait(running, block=place is None):
+            # Even with a result at hand, give the pool its turn: it has no thread of its own.
+            for ticket in self.pool.wait(running, block=self._ready(ordered) is None):
                 if isinstance(ticket.outcome, Death):
                     died = self._tickets.index(ticket)
                     note_death(self.job, self._tasks[died], ticket.outcome)
@@ -49,6 +49,10 @@ class Flight:
         self._tasks, self._tickets, self._snapshot = [], [], None
         if self._owns_pool:
             self.pool.close()
+
+    def release(self) -> None:
+        """Free the memory of a flight whose pool is closed. The tasks stay, so that `take` raises."""
+        self._tickets, self._snapshot = [], None
 
     def _ready(self, ordered: bool) -> int | None:
         candidates = self._tickets[:1] if ordered else self._tickets

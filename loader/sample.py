@@ -1,10 +1,11 @@
 """One sample, from the dataset through its steps."""
 
-import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from time import monotonic
 from typing import Any
+
+import cloudpickle
 
 from runflat import diagnose
 from runflat.errors import Skip
@@ -78,7 +79,7 @@ class SampleRunner:
 
     def leave_note(self, row: Row, position: int, got: Any) -> None:
         """On a sample's second try, say all that is known before each step, since a crash leaves no chance after."""
-        self.progress.note(pickle.dumps(self.draft(row, position, got)))
+        self.progress.note(cloudpickle.dumps(self.draft(row, position, got)))  # the index may be of any class
 
     def failure(self, row: Row, position: int, history: diagnose.History, error: BaseException) -> Failure:
         if self.task.replay and self._in_caller and row.seed == self.task.seed:

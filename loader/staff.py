@@ -24,27 +24,29 @@ class Staff:
         self._pool: Pool | None = None
         self._settings: tuple[int, float, str] | None = None
         self._snapshot: Snapshot | None = None
-        self._pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+        self._flights: weakref.WeakSet[Flight] = weakref.WeakSet()
 
     def flight(self, job: Job, workers: int, timeout: float, start_method: str) -> Flight:
         if not workers:
             return Flight(InlinePool(), Snapshot(job), job)
         settings = workers, timeout, start_method
         if start_method == "fork":  # the fork is the snapshot, so each pass needs its own
-            return Flight(self._new_pool(settings), Snapshot(job), job, owns_pool=True)
+            return self._keep(Flight(Pool(*settings), Snapshot(job), job, owns_pool=True))
         self._snapshot = Snapshot.take(job, self._snapshot)
         if not self._pool or self._pool.closed or settings != self._settings:
             if self._pool:
                 self._pool.close()
-            self._pool, self._settings = self._new_pool(settings), settings
-        return Flight(self._pool, self._snapshot, job)
+            self._pool, self._settings = Pool(*settings), settings
+        return self._keep(Flight(self._pool, self._snapshot, job))
 
     def close(self) -> None:
-        for pool in list(self._pools):
-            pool.close()
+        if self._pool:
+            self._pool.close()
+        for flight in list(self._flights):
+            flight.pool.close()
+            flight.release()
         self._pool = self._snapshot = None
 
-    def _new_pool(self, settings: tuple[int, float, str]) -> Pool:
-        pool = Pool(*settings)
-        self._pools.add(pool)
-        return pool
+    def _keep(self, flight: Flight) -> Flight:
+        self._flights.add(flight)
+        return flight

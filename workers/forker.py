@@ -28,6 +28,7 @@ def serve(method: str, control_fd: int, lifeline: int, sentinel: int, inherited:
     try:
         system.kill_group_when_closed(lifeline)
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])  # the trainer's thread may have blocked SIGCHLD
         _Forker(method, Channel(control_fd), sentinel, inherited).run(lifeline)
     except BaseException:
         sys.excepthook(*sys.exc_info())

@@ -101,9 +101,10 @@ class Pool:
 
     @contextlib.contextmanager
     def _working(self) -> Iterator[None]:
-        if self.closed:
-            raise WorkerError("The workers of this pass were stopped. Start a new pass.")
-        with self._lock:
+        # In a fork the lock may be held for ever; and another thread may close the pool while this one waits for it.
+        with contextlib.nullcontext() if self.closed else self._lock:
+            if self.closed:
+                raise WorkerError("The workers of this pass were stopped. Start a new pass.")
             try:
                 yield
             except BaseException as error:
@@ -163,7 +164,7 @@ class Pool:
             if message[0] == "fault":
                 raise WorkerError(message[1])
             _, number, start, end = message
-            ticket = seat.tickets.pop(number)
+            ticket = seat.finish(number)
             assert ticket.lease
             ticket.outcome, ticket.lease = self._slabs.reply(ticket.lease, start, end), None
             self._idle_deaths[seat.number] = 0
@@ -211,15 +212,19 @@ class Pool:
 
     def _vacate(self, seat: Seat) -> None:
         del self._seats[seat.serial]
-        self._selector.unregister(seat.channel)
+        self._unregister(seat.channel)
         seat.close()
         self._requeue(seat.tickets.values())
+
+    def _unregister(self, source: Any) -> None:
+        with contextlib.suppress(KeyError):  # Ctrl-C came before it was registered
+            self._selector.unregister(source)
 
     def _stop(self) -> None:
         template, self._template = self._template, None
         if template:
-            self._selector.unregister(template.control)
-            self._selector.unregister(template.sentinel)
+            self._unregister(template.control)
+            self._unregister(template.sentinel)
             template.stop(gently=any(seat.started for seat in self._seats.values()))
         for seat in list(self._seats.values()):
             self._vacate(seat)

@@ -35,6 +35,7 @@ class Seat:
         self._progress.enter(STARTING)
         self._process: psutil.Process | None = None
         self._busy_since = 0.0
+        self._loaded = 0  # the snapshot of the last task that the worker finished
         self._stuck_at: Position | None = None
         self._kill_at = math.inf
         template.send(("start", self.serial, number), [self._queue.fileno(), self._progress.fd])
@@ -56,10 +57,18 @@ class Seat:
         if not self.tickets:
             self._busy_since = monotonic()
         self.tickets[ticket.number] = ticket
+        # Only if the worker may need them: Linux caps the descriptors in transit over all of a user's processes.
+        has_snapshot = all(each.snapshot.number == self._loaded for each in self.tickets.values())
         self.channel.send(
             (ticket.number, ticket.snapshot.number, slab.number, len(ticket.request)),
-            [slab.fd, *(segment.fd for segment in ticket.snapshot.segments)],
+            [slab.fd] if has_snapshot else [slab.fd, *(segment.fd for segment in ticket.snapshot.segments)],
         )
+
+    def finish(self, number: int) -> Ticket:
+        self._busy_since = monotonic()  # the reply may be an old one, and the next task only just sent
+        ticket = self.tickets.pop(number)
+        self._loaded = ticket.snapshot.number
+        return ticket
 
     def take_back(self) -> Ticket | None:
         """The oldest task that the worker has not begun. The kernel gives it to the worker or to us, never both."""

@@ -43,10 +43,7 @@ class Segment:
                 raise MemoryError("not enough free memory")
             system.grow(self.fd, current, size)
         except (OSError, MemoryError) as error:
-            raise WorkerError(
-                f"Cannot get {size / 1e6:,.1f} MB of shared memory ({error}); {available_memory() / 1e6:,.1f} MB "
-                "of memory is free. Lower batch_size, prefetch or num_workers, or raise the limit."
-            ) from error
+            raise _shortage(size, error) from error
 
     def shrink(self, size: int) -> None:
         """Give back all but `size` bytes. No process may be using the rest."""
@@ -56,7 +53,10 @@ class Segment:
     def mapping(self, size: int = 1) -> mmap.mmap:
         """A mapping of at least `size` bytes. Earlier mappings stay valid after growth."""
         if self._map is None or len(self._map) < size:
-            self._map = system.map_shared(self.fd, self.size)
+            try:
+                self._map = system.map_shared(self.fd, self.size)
+            except OSError as error:
+                raise _shortage(self.size, error) from error
         return self._map
 
     def write(self, data: bytes | memoryview, offset: int) -> None:
@@ -64,3 +64,10 @@ class Segment:
         while rest:
             written = os.pwrite(self.fd, rest, offset)
             rest, offset = rest[written:], offset + written
+
+
+def _shortage(size: int, error: Exception) -> WorkerError:
+    return WorkerError(
+        f"Cannot get {size / 1e6:,.1f} MB of shared memory ({error}); {available_memory() / 1e6:,.1f} MB "
+        "of memory is free. Lower batch_size, prefetch or num_workers, or raise the limit."
+    )

@@ -85,6 +85,7 @@ class Slabs:
     def close(self) -> None:
         self.forfeit_lent()
         self._free.clear()
+        self._free = deque()  # so that slabs which come back later are freed too
 
 
 class Outbox:

@@ -35,8 +35,10 @@ class Template:
         fds = (far_control.fileno(), far_lifeline, far_sentinel)
         try:
             self._pid, self._reap = _fork_trainer(fds, job) if method == "fork" else _start_clean(fds, method)
-        except OSError as error:
-            self._close_ends()
+        except BaseException as error:
+            self._close_ends()  # after Ctrl-C there may be a template, which this ends
+            if not isinstance(error, OSError):
+                raise
             raise WorkerError(f"Cannot start the workers: {error}. Pass num_workers=0 to run without.") from error
         finally:
             far_control.close()

@@ -20,7 +20,7 @@ _MAX_MAPPED_SLABS = 32
 
 def serve(number: int, channel_fd: int, progress_fd: int, inherited: Job | None = None) -> None:
     channel, progress = Channel(channel_fd), Progress(progress_fd)
-    faulthandler.enable(progress.fd, all_threads=False)
+    _dump_stack_on_crash(progress)
     faulthandler.register(system.DUMP_SIGNAL, progress.fd, all_threads=False, chain=True)  # dump, then die
     # Writing a core file would hold up the restart.
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
@@ -52,6 +52,7 @@ def _run_tasks(number: int, channel: Channel, progress: Progress, inherited: Job
             _use_one_thread()
             handlers[snapshot_number] = job.start(number)
             del job
+            _dump_stack_on_crash(progress)
         progress.enter(ticket)
         for fd in snapshot_fds:
             os.close(fd)
@@ -70,6 +71,11 @@ def _run_tasks(number: int, channel: Channel, progress: Progress, inherited: Job
         if os.getpid() != pid:  # the task forked, and the child came back here too
             return
         channel.send(("done", ticket, *outbox.packed))
+
+
+def _dump_stack_on_crash(progress: Progress) -> None:
+    faulthandler.disable()  # or it would not take the signals back from a library that set its own, as Paddle does
+    faulthandler.enable(progress.fd, all_threads=False)
 
 
 def _use_one_thread() -> None:
