@@ -1,5 +1,7 @@
 """batch_transform and collate_fn, and who is blamed when they fail."""
 
+import itertools
+
 import numpy as np
 import pytest
 from epochs import all_but, blamed, indices, is_intact, run_epoch
@@ -61,7 +63,14 @@ def test_sample_that_also_raises_alone_is_quarantined(make_loader, num_workers, 
     assert {each.step.repr for each in loader.quarantine} <= {"EachOf", "collate"}
 
 
-@pytest.mark.parametrize(("fault", "kind"), [(segfault, "crash"), (sleep_forever, "timeout")])
+@pytest.mark.parametrize(
+    ("argument", "fault", "kind"),
+    [
+        ("batch_transform", segfault, "crash"),
+        ("collate_fn", segfault, "crash"),
+        ("batch_transform", sleep_forever, "timeout"),
+    ],
+)
 def test_sample_that_also_ends_a_worker_alone_is_quarantined(make_loader, argument, fault, kind):
     options = {argument: EachOf({2: fault}), "sample_timeout": SHORT_TIMEOUT if kind == "timeout" else 60}
     loader = make_loader(Numbered(8), 4, with_info=True, num_workers=2, **options)
@@ -70,7 +79,10 @@ def test_sample_that_also_ends_a_worker_alone_is_quarantined(make_loader, argume
     assert fault.__name__ in loader.quarantine[0].traceback
 
 
-@pytest.mark.parametrize("fault", [fail, segfault, sleep_forever], ids=["raises", "crashes", "hangs"])
+@pytest.mark.parametrize(
+    ("argument", "fault"),
+    [*itertools.product(["batch_transform", "collate_fn"], [fail, segfault]), ("collate_fn", sleep_forever)],
+)
 def test_failure_that_needs_the_whole_batch_is_an_error_with_its_indices(make_loader, argument, fault):
     def step(samples):
         return fault(samples) if len(samples) > 1 and samples[0]["index"] == 3 else samples

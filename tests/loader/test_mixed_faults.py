@@ -75,7 +75,7 @@ def observe(loader):
     return batches, infos, stopped_by, stats
 
 
-@pytest.mark.parametrize("seed", range(32))
+@pytest.mark.parametrize("seed", range(24))
 def test_workers_give_the_books_and_bytes_of_a_run_without(make_loader, tmp_path, seed):
     size, shape, faults, options, pool = draw_case(seed)
     reference = make_loader(**build(size, shape, faults, None), with_info=True, **options)

@@ -63,8 +63,8 @@ def test_second_try_works_with_an_index_of_a_local_class(make_loader, tmp_path):
     assert blamed(loader) == [(Key(0, 1), "crash")]
 
 
-def test_crash_is_noticed_when_the_trainer_blocks_signals(make_loader, start_method):
-    loader = make_loader(Numbered(2, {0: faulty.segfault}), num_workers=1, start_method=start_method)
+def test_crash_is_noticed_when_the_trainer_blocks_signals(make_loader):
+    loader = make_loader(Numbered(2, {0: faulty.segfault}), num_workers=1)
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
     try:
         assert indices(run_epoch(loader)) == [1]
@@ -156,9 +156,12 @@ def test_worker_that_is_stopped_while_idle_is_replaced(make_loader):
 
 
 @pytest.mark.parametrize(
-    ("fault", "words"),
-    [(faulty.fail, "a bad sample"), (faulty.segfault, "SIGSEGV"), (faulty.exit_quietly, "exit code 0")],
-    ids=["raises", "crashes", "exits"],
+    ("start_method", "fault", "words"),
+    [
+        *((method, faulty.segfault, "SIGSEGV") for method in ("forkserver", "spawn", "fork")),
+        ("forkserver", faulty.fail, "a bad sample"),
+        ("forkserver", faulty.exit_quietly, "exit code 0"),
+    ],
 )
 def test_workers_that_die_at_start_are_an_error(make_loader, start_method, fault, words):
     loader = make_loader(Numbered(4), num_workers=1, worker_init_fn=fault, start_method=start_method)

@@ -42,8 +42,9 @@ def test_killed_trainer_takes_idle_busy_and_hung_workers_along(start_method, tmp
 def test_ctrl_c_interrupts_the_trainer_alone(start_method, tmp_path):
     code = """
         import sys
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
         gate = Gate(sys.argv[2])
-        loader = DataLoader(Numbered(8, {3: gate}), 2, num_workers=2, start_method=sys.argv[1])
+        loader = DataLoader(Numbered(8, {1: gate, 3: gate}), 2, num_workers=2, start_method=sys.argv[1])
         try:
             list(loader)
         except KeyboardInterrupt:
@@ -53,15 +54,14 @@ def test_ctrl_c_interrupts_the_trainer_alone(start_method, tmp_path):
     """
     gate = Gate(tmp_path / "gate")
     with trainer(code, start_method, gate.path) as process:
-        gate.wait_for(1)
+        gate.wait_for(2)
         os.killpg(process.pid, signal.SIGINT)
         assert finish(process) == (f"interrupted\n{all_but(8)} 0\n", "")
 
 
 def test_ctrl_c_at_any_moment_leaves_a_loader_that_works():
     _, errors = run_trainer("""
-        import gc, sys, psutil
-        from runflat.workers import pool, template
+        import sys, psutil
 
         def interrupt_at(count):
             def trace(frame, event, argument):
