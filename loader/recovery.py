@@ -4,6 +4,7 @@ import contextlib
 import pickle
 from dataclasses import replace
 
+from runflat.books import logger
 from runflat.errors import BatchError
 from runflat.failure import Failure
 from runflat.job import WHOLE_BATCH, Job, Task
@@ -29,6 +30,9 @@ def note_death(job: Job, task: Task, death: Death) -> None:
             )
     elif seed not in task.suspects:
         task.suspects.add(seed)
+        if death.timed_out:  # now, since the batch and its records may be many timeouts away
+            draft = _draft(job, task, death)
+            logger.warning("runflat: sample %s, %s: %s. Trying it once more.", draft.sample, draft.place, death.cause)
     else:
         kind = "timeout" if death.timed_out else "crash"
         task.lost[seed] = replace(
