@@ -14,7 +14,7 @@ from runflat import forms
 from runflat.failure import Failure
 from runflat.job import Job
 from runflat.structure import Path, field_at, field_name, leaves
-from runflat.transforms import DecodeError
+from runflat.transforms import AnnotationError, DecodeError
 from runflat.transforms.pending import Pending
 
 History = dict[int, Any]  # what each step got, by its position
@@ -102,6 +102,8 @@ def traceback_of(error: BaseException) -> str:
 def _kind(error: BaseException, message: str) -> str:
     if isinstance(error, DecodeError):
         return "decode"
+    if isinstance(error, AnnotationError):
+        return "annotation"
     if isinstance(error, OSError):
         return "decode" if message.startswith(_PILLOW_REFUSALS) else "read"
     return "error"

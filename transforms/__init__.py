@@ -4,12 +4,13 @@ from runflat.transforms.base import Transform
 from runflat.transforms.compose import Compose, OnField
 from runflat.transforms.crop import CenterCrop, RandomCrop, RandomResizedCrop
 from runflat.transforms.decode import Decode
-from runflat.transforms.errors import ChainError, DecodeError
+from runflat.transforms.errors import AnnotationError, ChainError, DecodeError
 from runflat.transforms.flip import RandomHorizontalFlip, RandomVerticalFlip
 from runflat.transforms.normalize import Normalize, ToCHW
 from runflat.transforms.resize import Resize
 
 __all__ = [
+    "AnnotationError",
     "CenterCrop",
     "ChainError",
     "Compose",

@@ -20,7 +20,7 @@ class Decode(Transform):
     Raises OSError for a file that cannot be read, and DecodeError for one that is not a whole image.
     """
 
-    def __init__(self, mode: str = "RGB", keep_depth: bool = False, max_pixels: int = 200_000_000) -> None:
+    def __init__(self, mode: str = "RGB", keep_depth: bool = False, max_pixels: int = formats.MAX_PIXELS) -> None:
         self.mode = one_of("mode", mode, ("RGB", "L"))
         self.keep_depth = keep_depth
         self.max_pixels = positive_number("max_pixels", max_pixels)
@@ -46,6 +46,14 @@ class Decode(Transform):
 
     def apply(self, fields: Fields, context: Context) -> None:
         """`take` has done it all."""
+
+
+def upright_size(path: str) -> tuple[int, int]:
+    """The height and width that `Decode` will give, from the file's header."""
+    data, name = _bytes_of(path)
+    if data.startswith(jpeg.START):
+        return jpeg.Jpeg(data, name, 3, None).shape[:2]
+    return formats.upright_size(data, name)
 
 
 def _bytes_of(image: Any) -> tuple[bytes, str]:

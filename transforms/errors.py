@@ -4,3 +4,7 @@ class DecodeError(ValueError):
 
 class ChainError(ValueError):
     """The steps cannot work as they are arranged, whatever the sample."""
+
+
+class AnnotationError(ValueError):
+    """A sample's labels are broken, or do not belong to its image."""

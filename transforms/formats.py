@@ -17,6 +17,7 @@ from runflat.transforms.pixels import ORIENTATIONS
 
 # Not all that Pillow knows: some of the rest, such as EPS, would start another program.
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")
+MAX_PIXELS = 200_000_000
 _TIFF = (b"II*\0", b"MM\0*")
 _WIDTH, _HEIGHT, _BITS, _ORIENTATION = 256, 257, 258, 274
 
@@ -44,6 +45,20 @@ def read(data: bytes, name: str, keep_depth: bool, max_pixels: int) -> tuple[NDA
         if keep_depth and image.mode in ("RGB", "RGBA") and _has_16_bits(image, data):
             return _read_deep(data), orientation_of(image)  # Pillow has only 8 bits for colour
         return from_pillow(image), orientation_of(image)
+
+
+def upright_size(data: bytes, name: str) -> tuple[int, int]:
+    with _decoding(name):
+        try:
+            image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        except UnidentifiedImageError:
+            image = None
+    if image is None or (image.format == "PNG" and b"eXIf" in data):  # the header may not tell all
+        stored, orientation = read(data, name, False, MAX_PIXELS)
+        height, width = stored.shape[:2]
+    else:
+        height, width, orientation = image.height, image.width, orientation_of(image)
+    return (width, height) if ORIENTATIONS[orientation][0] else (height, width)
 
 
 def read_opened(image: Image.Image, max_pixels: int) -> tuple[NDArray[Any], int]:
