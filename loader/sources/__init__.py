@@ -1,5 +1,26 @@
 """Datasets for the layouts that people keep on disk. Each gives dicts, and leaves decoding to `Decode`."""
 
+from runflat.sources.arrays import Arrays
+from runflat.sources.coco import COCO
+from runflat.sources.combine import Concat, Subset, split
 from runflat.sources.image_folder import ImageFolder
+from runflat.sources.list_file import ListFile
+from runflat.sources.manifests import CSV, JSONLines
+from runflat.sources.mask_folder import MaskFolder
+from runflat.sources.voc import VOC
+from runflat.sources.yolo import YOLO
 
-__all__ = ["ImageFolder"]
+__all__ = [
+    "COCO",
+    "CSV",
+    "VOC",
+    "YOLO",
+    "Arrays",
+    "Concat",
+    "ImageFolder",
+    "JSONLines",
+    "ListFile",
+    "MaskFolder",
+    "Subset",
+    "split",
+]

@@ -1,0 +1,105 @@
+"""From the labels in a file to class numbers."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from runflat.sources.base import Draft
+from runflat.sources.objects import LEFT_OUT
+from runflat.sources.text import is_blank, is_number, shown, whole_number
+
+# Without names, a larger number is more likely an id or a typing error than one of so many classes.
+MAX_UNNAMED_CLASSES = 100_000
+
+
+def checked_classes(classes: Sequence[str] | None) -> list[str] | None:
+    if classes is None:
+        return None
+    if isinstance(classes, (str, set, Mapping)) or len(set(classes)) < len(classes):
+        raise ValueError(f"classes must be a list of different names, in the order of their numbers: {classes!r}.")
+    return [str(name) for name in classes]
+
+
+def numbers_in(classes: Sequence[str], names: Iterable[str]) -> list[int]:
+    numbers = {name: number for number, name in enumerate(classes)}
+    return [numbers.get(name, LEFT_OUT) for name in names]
+
+
+def distinct(names: Iterable[tuple[Any, str]]) -> list[str]:
+    """From ids and names. A name that comes again gets its id, so that the list can be passed on as `classes`."""
+    found: dict[str, None] = {}
+    for class_id, name in names:
+        found[f"{name} ({class_id})" if name in found else name] = None
+    return list(found)
+
+
+def class_number(label: Any, limit: int) -> int:
+    if not 0 <= (value := whole_number(label)) < limit:
+        raise ValueError(f"class {value} is not between 0 and {limit - 1}")
+    return value
+
+
+def read_labels(
+    draft: Draft,
+    labels: Sequence[str],
+    owners: Sequence[int],
+    place: Callable[[int], str],
+    classes: list[str] | None,
+    leave_out: bool = False,
+) -> tuple[list[str], list[int]]:
+    """The classes, and a number for each label. Labels are names or numbers; one that is neither fails its owner.
+
+    The majority decides between the two, so that one bad line cannot renumber the rest. With `leave_out`, a name
+    that is not in `classes` is no failure.
+    """
+    given = set(classes or ())
+    tally = Counter(label for label, owner in zip(labels, owners, strict=True) if owner not in draft.errors)
+    tally = Counter({label: count for label, count in tally.items() if label in given or not is_blank(label)})
+
+    def mostly(test: Callable[[str], bool]) -> bool:
+        return 2 * sum(count for label, count in tally.items() if test(label)) >= tally.total() > 0
+
+    numbered = mostly(is_number) and not mostly(given.__contains__)
+    if classes is None and not numbered and mostly(_is_several_values):
+        raise ValueError(
+            f"The labels of {draft.origin}, such as {shown(next(filter(_is_several_values, tally)))}, seem to be "
+            "several values each. Keep one label for each, or pass classes= if these are the names."
+        )
+    causes = {}
+    if numbered:
+        limit = max(MAX_UNNAMED_CLASSES, len(labels)) if classes is None else len(classes)
+        numbers = {}
+        for label in tally:
+            try:
+                numbers[label] = class_number(label, limit)
+            except ValueError as error:
+                causes[label] = f"the labels are class numbers, but {error}"
+        classes = classes or [str(number) for number in range(max(numbers.values(), default=-1) + 1)]
+    else:
+        classes = found_classes(draft, tally) if classes is None else classes
+        numbers = dict(zip(tally, numbers_in(classes, tally), strict=True))
+        if not leave_out:
+            causes = {label: f"{shown(label)} is not in classes" for label in tally if label not in given and given}
+
+    for row, label in enumerate(labels):
+        if label in causes:
+            draft.fail(owners[row], place(row), causes[label], "Correct it, or name all classes with classes=.")
+        elif label not in numbers:
+            draft.fail(owners[row], place(row), f"the label is missing ({label!r})", "Add one, or remove the line.")
+    return classes, [numbers.get(label, 0) for label in labels]
+
+
+def found_classes(draft: Draft, names: Iterable[str]) -> list[str]:
+    """The names in sorted order. Those that differ only in case may be meant to, so they are only reported."""
+    classes = sorted(set(names))
+    first: dict[str, str] = {}
+    for name in classes:
+        if (twin := first.setdefault(name.casefold(), name)) != name:
+            draft.problems.append(f"{draft.origin} has both {twin!r} and {name!r}, which count as two classes.")
+    return classes
+
+
+def _is_several_values(label: str) -> bool:
+    parts = re.split(r"[\s,;|]+", label.strip("[]()"))
+    return label.startswith("[") or (len(parts) > 1 and any(map(is_number, parts)))

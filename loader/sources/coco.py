@@ -1,0 +1,199 @@
+"""COCO's JSON files: boxes, masks and keypoints."""
+
+import gc
+import itertools
+import json
+from array import array
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from runflat.sources.base import Draft, FileSource
+from runflat.sources.classes import checked_classes, distinct, numbers_in
+from runflat.sources.coco_shapes import Segmentations, draw_masks, keypoint_pairs, pack_keypoints
+from runflat.sources.files import PathLike, existing_file, existing_folder, progress
+from runflat.sources.objects import LEFT_OUT, Objects, corners
+from runflat.sources.text import as_path, flag, image_size, number, shown, whole_number
+from runflat.transforms.decode import upright_size
+from runflat.transforms.errors import AnnotationError
+
+Record = dict[str, Any]
+
+
+class COCO(FileSource):
+    """A folder of images and a COCO file. Samples have `boxes`, `labels`, `iscrowd` and `image_id`.
+
+    They have `keypoints` if the file does, and `masks` on request. `crowd=False` leaves crowds out.
+    Labels count from 0 in the order of the category ids, or of `classes`; `category_ids` maps them back.
+    """
+
+    def __init__(
+        self,
+        images: PathLike,
+        annotations: PathLike,
+        classes: Sequence[str] | None = None,
+        masks: bool = False,
+        crowd: bool = True,
+    ) -> None:
+        draft = Draft(existing_file(annotations), existing_folder(images))
+        collecting = gc.isenabled()
+        gc.disable()  # it would search millions of new objects again and again, and none is in a cycle
+        try:
+            self._index(draft, checked_classes(classes), Segmentations() if masks else None, crowd)
+        finally:
+            if collecting:
+                gc.enable()
+
+    def _index(self, draft: Draft, classes: list[str] | None, shapes: Segmentations | None, crowd: bool) -> None:
+        content = _load(draft.origin, shapes)
+        categories = _categories(draft.origin, content.get("categories", []))
+        names = distinct((key, str(category.get("name", key)).strip()) for key, category in categories.items())
+        classes = names if classes is None else classes
+        label_of = dict(zip(categories, numbers_in(classes, names), strict=True))
+        id_of = {name: category["id"] for name, category in zip(names, categories.values(), strict=True)}
+        self.category_ids: list[Any] = [id_of.get(name) for name in classes]
+
+        sample_of, sizes = _read_images(draft, content["images"])
+        draft.look_for_images("Pass the folder that its file names start from.")
+        records, owners, boxes, labels, crowds = [], [], [], [], []
+        for record in progress(content.get("annotations", []), "annotations"):
+            owner = sample_of.get(_key(record.get("image_id"))) if isinstance(record, dict) else None
+            if owner is None:
+                draft.problems.append(_stray(draft.origin, record))
+                continue
+            try:
+                label, box, is_crowd = _read_object(record, label_of)
+            except ValueError as error:
+                draft.fail(owner, _place(draft.origin, record), error)
+                continue
+            if is_crowd and not crowd:
+                draft.counts["crowds"] += 1
+                continue
+            records.append(record)
+            owners.append(owner)
+            boxes.append(box)
+            labels.append(label)
+            crowds.append(is_crowd)
+        if content.get("annotations") and len(draft.problems) == len(content["annotations"]):
+            raise AnnotationError(f"No annotation belongs to any of the images. The first: {draft.problems[0]}")
+        if not content.get("annotations"):
+            draft.problems.append(f'{draft.origin} has no "annotations", so every image is background.')
+
+        def place(row: int) -> str:
+            return _place(draft.origin, records[row])
+
+        further = {"iscrowd": np.array(crowds, bool)}
+        wanted = [category for key, category in categories.items() if label_of[key] != LEFT_OUT]
+        point_names = {label_of[_key(category["id"])]: category.get("keypoints") or [] for category in wanted}
+        if any(point_names.values()) or any(record.get("keypoints") for record in records):
+            further["keypoints"] = pack_keypoints(draft, records, owners, labels, point_names, place)
+            self.keypoint_pairs = keypoint_pairs(point_names.values())
+        if shapes is not None:
+            further["masks"] = shapes.spans(draft, records, owners, labels, place)
+        objects = Objects(draft, sizes, owners, corners(boxes, "xywh"), labels, place, further)
+        objects.refuse_relative(draft.origin)
+        self._shapes = None if shapes is None else np.frombuffer(shapes.data, np.uint8)
+        ids = [image.get("id") if isinstance(image, dict) else None for image in content["images"]]
+        if any(isinstance(image_id, str) for image_id in ids):  # a batch cannot mix numbers and text
+            ids = [str(image_id) for image_id in ids]
+        super().__init__(draft, classes, objects=objects, extras={"image_id": ids})
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        sample = super().__getitem__(index)
+        if self._shapes is not None:
+            size = sample["annotated_size"] if any(sample["annotated_size"]) else upright_size(sample["path"])
+            sample["masks"] = draw_masks(self._shapes, sample["masks"], size, self._origin)
+        return sample
+
+
+def _load(path: str, shapes: Segmentations | None) -> Record:
+    ticks = iter(progress(itertools.count(), "records"))
+
+    def shrink(record: Record) -> Record:
+        """Lists of numbers are most of the file. Freed as they are parsed, they never fill the memory."""
+        next(ticks)
+        if "image_id" in record:
+            segmentation = record.pop("segmentation", None)
+            if segmentation and shapes is not None:
+                record["segmentation"] = shapes.add(record.get("id"), segmentation)
+            if "keypoints" in record:
+                with suppress(TypeError, OverflowError):  # reported with its sample
+                    record["keypoints"] = array("f", record["keypoints"])
+        return record
+
+    with open(path, "rb") as file:
+        try:
+            content = json.loads(file.read(), object_hook=shrink)
+        except ValueError as error:
+            raise ValueError(f"{path} is not valid JSON: {error}. Export it again, as UTF-8.") from None
+    if not isinstance(content, dict) or "images" not in content:
+        raise ValueError(f'{path} is not a COCO dataset: it has no "images". Pass a file such as instances_val.json.')
+    for part in ("images", "annotations", "categories"):
+        if not isinstance(content.get(part, []), list):
+            raise ValueError(f'{path}: "{part}" must be a list, not {shown(content[part])}. Export it again.')
+    return content
+
+
+def _key(record_id: Any) -> int | str:
+    """Tools write the same id as 7, 7.0 and "7". But "007" may well be another."""
+    if type(record_id) is int:
+        return record_id
+    with suppress(ValueError):
+        if isinstance(record_id, float) or str(whole_number(record_id)) == record_id:
+            return whole_number(record_id)
+    return str(record_id)
+
+
+def _categories(path: str, records: list[Any]) -> dict[int | str, Record]:
+    """By id, in the order of the ids, so that the order in the file does not matter."""
+    found: dict[int | str, Record] = {}
+    for record in records:
+        if not isinstance(record, dict) or "id" not in record:
+            raise ValueError(f"{path} has a category without an id: {shown(record)}. Give it one.")
+        if found.setdefault(_key(record["id"]), record).get("name") != record.get("name"):
+            raise ValueError(f"{path} has two categories with the id {record['id']!r}. Give each its own.")
+    return {key: found[key] for key in sorted(found, key=lambda key: (isinstance(key, str), key))}
+
+
+def _read_images(draft: Draft, records: list[Any]) -> tuple[dict[int | str, int], list[tuple[int, int]]]:
+    sample_of: dict[int | str, int] = {}
+    sizes = []
+    for sample, record in enumerate(records):
+        image = record if isinstance(record, dict) else {}
+        name = image.get("file_name")
+        place = f"{draft.origin}, image {image['id']!r}" if "id" in image else f"{draft.origin}, images[{sample}]"
+        draft.add(as_path(name) if name and isinstance(name, str) else place)
+        sizes.append(image_size(image.get("height"), image.get("width")))
+        if not (name and isinstance(name, str)):
+            draft.fail(sample, place, "it has no file_name")
+        if image.get("id") is None:
+            draft.fail(sample, place, "it has no id")
+        elif (first := sample_of.setdefault(_key(image["id"]), sample)) != sample:
+            cause = f"{draft.images[first]} and {draft.images[sample]} share this id"
+            draft.fail(sample, place, cause, "Give each image one entry, with an id of its own.")
+            if draft.images[first] != draft.images[sample]:  # the annotations may be of either
+                draft.errors.setdefault(first, draft.errors[sample])
+    return sample_of, sizes
+
+
+def _read_object(record: Record, label_of: dict[int | str, int]) -> tuple[int, list[float], bool]:
+    label = label_of.get(_key(record.get("category_id")))
+    if label is None:
+        raise ValueError(f'its category {record.get("category_id")!r} is not in "categories"')
+    box = record.get("bbox")
+    if not isinstance(box, list) or len(box) != 4:
+        raise ValueError(f"its bbox must be x, y, width and height, not {shown(box)}")
+    is_crowd = record.get("iscrowd", 0)
+    return label, [x if type(x) is float else number(x) for x in box], is_crowd != 0 and flag(is_crowd)
+
+
+def _place(path: str, record: Record) -> str:
+    return f"{path}, annotation {record.get('id')!r} of image {record['image_id']!r}"
+
+
+def _stray(path: str, record: Any) -> str:
+    if not isinstance(record, dict) or "image_id" not in record:
+        return f"{path}: the annotation {shown(record)} has no image_id, and is left out."
+    return f'{_place(path, record)}: that image is not in "images", so the annotation is left out.'

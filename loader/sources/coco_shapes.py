@@ -1,0 +1,140 @@
+"""The masks and keypoints of a COCO file."""
+
+import pickle
+import re
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import length_hint
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from runflat.sources.base import Draft
+from runflat.sources.objects import LEFT_OUT
+from runflat.transforms.boxes import unsound, why_unsound
+from runflat.transforms.errors import AnnotationError
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W_A-Za-z]+")
+_OTHER_SIDE = {"left": "right", "l": "r"}
+
+
+class Segmentations:
+    """Polygons and RLEs as they were written, end to end in one buffer. They are drawn only when they are needed."""
+
+    def __init__(self) -> None:
+        self.data = bytearray()
+
+    def add(self, annotation_id: Any, segmentation: Any) -> tuple[int, int]:
+        start = len(self.data)
+        self.data += pickle.dumps((annotation_id, segmentation))
+        return start, len(self.data)
+
+    def spans(
+        self,
+        draft: Draft,
+        records: Sequence[dict[str, Any]],
+        owners: Sequence[int],
+        labels: Sequence[int],
+        place: Callable[[int], str],
+    ) -> NDArray[np.int64]:
+        """Where in the buffer each annotation's segmentation lies."""
+        if records and not self.data:
+            raise ValueError(f"{draft.origin} has no segmentations. Leave out masks=True.")
+        for row, record in enumerate(records):
+            if "segmentation" not in record and labels[row] != LEFT_OUT:
+                draft.fail(owners[row], place(row), "it has no segmentation", "Add one, or leave out masks=True.")
+        return np.array([record.get("segmentation", (0, 0)) for record in records], np.int64).reshape(-1, 2)
+
+
+def draw_masks(data: NDArray[np.uint8], spans: NDArray[np.int64], size: Sequence[int], path: str) -> NDArray[Any]:
+    masks = np.zeros((len(spans), *size), np.uint8)
+    for mask, (start, end) in zip(masks, spans.tolist(), strict=True):
+        annotation_id, segmentation = pickle.loads(data[start:end].tobytes())
+        try:
+            cv2.transpose(_decode(segmentation, *size).T, mask)  # it comes column by column
+        except (ValueError, TypeError, OverflowError) as error:
+            raise AnnotationError(
+                f"{path}, annotation {annotation_id!r}: its mask cannot be drawn: {error}. Correct or remove it."
+            ) from None
+    return masks
+
+
+def _decode(segmentation: Any, height: int, width: int) -> NDArray[np.uint8]:
+    """pycocotools trusts its input: it can crash on a bad polygon, and fills a short RLE with stale memory."""
+    from pycocotools import mask as codec
+
+    if isinstance(segmentation, dict):
+        size, counts = segmentation.get("size"), segmentation.get("counts")
+        if size != [height, width]:
+            raise ValueError(f"its height and width are {size}, but the image's are {[height, width]}")
+        if not isinstance(counts, str) and (sum(counts or ()) != height * width or min(counts or ()) < 0):
+            raise ValueError("its counts do not add up to the image's area")
+        rle = segmentation if isinstance(counts, str) else codec.frPyObjects(segmentation, height, width)
+    elif polygons := _polygons(segmentation, height, width):
+        rle = codec.merge(codec.frPyObjects(polygons, height, width))
+    else:
+        return np.zeros((height, width), np.uint8, "F")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # about its own use of numpy
+        mask: NDArray[np.uint8] = codec.decode(rle)
+    if rle is segmentation and codec.area(rle) != np.count_nonzero(mask):
+        raise ValueError("its counts do not add up to the image's area")
+    return mask
+
+
+def _polygons(segmentation: Any, height: int, width: int) -> list[list[float]]:
+    polygons = []
+    for polygon in segmentation if isinstance(segmentation[0], list) else [segmentation]:
+        if np.size(polygon) % 2:
+            raise ValueError("a polygon has an odd number of coordinates")
+        points = np.array(polygon, np.float64).reshape(-1, 2)
+        if len(points) >= 3:  # fewer enclose nothing, and pycocotools would take two for a box
+            hull = np.concatenate([points.min(0), points.max(0)])
+            if unsound(hull[None], height, width)[0]:
+                raise ValueError(f"around a polygon, {why_unsound(hull, height, width)}")
+            polygons.append(points.ravel().tolist())
+    return polygons
+
+
+def pack_keypoints(
+    draft: Draft,
+    records: Sequence[dict[str, Any]],
+    owners: Sequence[int],
+    labels: Sequence[int],
+    names: Mapping[int, Sequence[str]],
+    place: Callable[[int], str],
+) -> NDArray[np.float32]:
+    """N x K x 3, where K is the most that any class has. What an object lacks is zero, which means not labelled."""
+    rows = [row for row, record in enumerate(records) if record.get("keypoints") and labels[row] != LEFT_OUT]
+    lengths = Counter((labels[row], length_hint(records[row]["keypoints"]) // 3) for row in rows)
+    usual = {label: count for (label, count), _ in reversed(lengths.most_common())}
+    expected = {label: len(names[label]) or usual.get(label, 0) for label in names}
+    packed = np.zeros((len(records), max(expected.values(), default=0), 3), np.float32)
+    for row in rows:
+        count = expected[labels[row]]
+        try:
+            packed[row, :count] = np.asarray(records[row]["keypoints"], np.float32).reshape(count, 3)
+        except (ValueError, TypeError, OverflowError):
+            draft.fail(owners[row], place(row), f"its keypoints must be x, y and visibility for {count} points")
+    packed[(packed[..., 2] == 0) & ~np.isfinite(packed).all(2)] = 0
+    for row in np.flatnonzero(~np.isfinite(packed).all((1, 2))).tolist():
+        draft.fail(owners[row], place(row), "its keypoints are not all finite numbers")
+    return packed
+
+
+def keypoint_pairs(name_lists: Iterable[Sequence[str]]) -> list[tuple[int, int]] | None:
+    """The (left, right) pairs that a flip swaps. None if the points have no names, or the classes disagree."""
+    found = {_pairs(names) for names in name_lists if names}
+    return list(found.pop()) if len(found) == 1 else None
+
+
+def _pairs(names: Sequence[str]) -> tuple[tuple[int, int], ...]:
+    worded = [tuple(word.lower() for word in _WORD.findall(str(name))) for name in names]
+    positions = {words: position for position, words in enumerate(worded)}
+    mirrored = [tuple(_OTHER_SIDE.get(word, word) for word in words) for words in worded]
+    return tuple(
+        (left, positions[twin]) for left, twin in enumerate(mirrored) if twin != worded[left] and twin in positions
+    )

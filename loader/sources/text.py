@@ -1,0 +1,89 @@
+"""Text as people and spreadsheets save it: lines, numbers, flags and paths."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+_THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+_FLAGS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}
+_NOTHING = frozenset(["", "nan", "na", "n/a", "#n/a", "null"])
+# No one saves lists in these, yet plain text with much punctuation can pass for them.
+_UNLIKELY = ["cp037", "cp273", "cp424", "cp500", "cp875", "cp1026", "cp1140", "utf_7", "hz"]
+
+
+def read_text(path: str) -> str:
+    """With every line ending in a line feed. Raises ValueError for a file that is not text."""
+    from charset_normalizer import from_bytes
+
+    with open(path, "rb") as file:
+        match = from_bytes(file.read(), cp_exclusion=_UNLIKELY).best()
+    if match is None:
+        raise ValueError(f"{path} is not text. Save it as UTF-8 text.")
+    # Files that were joined have byte order marks in the middle, and DOS ends a file with Ctrl-Z.
+    return str(match).replace("\ufeff", "").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_lines(path: str) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, stripped, with their numbers."""
+    lines = enumerate(map(str.strip, read_text(path).split("\n")), 1)
+    return ((line_number, line) for line_number, line in lines if line.strip(",; \t"))
+
+
+def number(value: Any) -> float:
+    """From a number, or from text with a decimal point or comma."""
+    if isinstance(value, str) and "," in value and _THOUSANDS_OR_DECIMALS.fullmatch(value.strip()):
+        raise ValueError(f"the comma in {value!r} may mark thousands or decimals")
+    try:
+        return float(value.replace(",", ".") if isinstance(value, str) else value)
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError(f"{shown(value)} is not a number") from None
+
+
+def is_number(value: Any) -> bool:
+    try:
+        number(value)
+    except ValueError:
+        return False
+    return True
+
+
+def whole_number(value: Any) -> int:
+    if isinstance(value, int) or (isinstance(value, str) and value.isdecimal()):
+        return int(value)  # a long id does not survive as a float
+    if not number(value).is_integer():
+        raise ValueError(f"{shown(value)} is not a whole number")
+    return int(number(value))
+
+
+def flag(value: Any) -> bool:
+    """A flag that is not given is false."""
+    word = str(value).strip().lower()
+    if word in _FLAGS:
+        return _FLAGS[word]
+    if is_blank(value) or word in ("unspecified", "none"):
+        return False
+    raise ValueError(f"{shown(value)} is neither 0 nor 1")
+
+
+def is_blank(value: Any) -> bool:
+    """Whether this is nothing, or what a spreadsheet or a data frame writes for nothing."""
+    return value is None or (isinstance(value, (str, float)) and str(value).strip().lower() in _NOTHING)
+
+
+def image_size(height: Any, width: Any) -> tuple[int, int]:
+    """(0, 0) unless both are known. Tools write 0, nothing or a word when they could not read the image."""
+    try:
+        size = round(number(height)), round(number(width))
+    except (ValueError, OverflowError):
+        return 0, 0
+    return size if 0 < min(size) <= max(size) < 2**31 else (0, 0)
+
+
+def as_path(text: str) -> str:
+    """A path that may have been written on Windows."""
+    return text.strip().replace("\\", "/").removeprefix("./")
+
+
+def shown(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= 80 else text[:77] + "..."
