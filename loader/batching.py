@@ -13,7 +13,9 @@ from runflat.job import WHOLE_BATCH
 from runflat.sample import Row, SampleRunner
 from runflat.seeding import derive
 from runflat.structure import field_at
+from runflat.transforms import PadBoxes
 from runflat.transforms.fields import render
+from runflat.transforms.objects import PER_OBJECT
 from runflat.workers import Outbox
 
 _FIRST_SAMPLES, _FIRST_TRIES = 5, 32
@@ -25,6 +27,7 @@ class Batcher:
         self._job = samples.job
         self._first: tuple[int, list[Any]] | None = None  # an epoch, and the dataset's first samples in it
         self._item = WHOLE_BATCH
+        self._pads_boxes = any(isinstance(part, PadBoxes) for step in samples.job.batch_steps for part in step.parts)
         self.position = 0  # of the step that is running, or that raised
 
     def batch(self, rows: list[Row], outbox: Outbox, *, alone: bool = False) -> Any:
@@ -34,6 +37,7 @@ class Batcher:
         outbox.clear()
         if job.batch_steps or job.collate_fn:
             runner.seed(derive(runner.task.seed, -2))
+            runner.context.moved = True  # for all that is known
         value: Any = [row.sample for row in rows]
         for position in range(len(job.steps) + 1, job.collate_position + 1):
             if self._item in runner.task.suspects:
@@ -47,8 +51,10 @@ class Batcher:
     def collate(self, samples: list[Any], outbox: Outbox, row_count: int) -> Any:
         if self._job.collate_fn:
             return self._job.collate_fn([render(sample) for sample in samples])
+        padded = self._pads_boxes and "num_boxes" in samples[0]
+        per_object = () if padded else (*PER_OBJECT, *self._samples.context.per_object)
         try:
-            return Collator(self._job.ragged, outbox, self.first_samples).collate(samples)
+            return Collator(self._job.ragged, per_object, outbox, self.first_samples).collate(samples)
         except Mismatch as mismatch:
             if len(samples) == row_count:
                 raise

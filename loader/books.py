@@ -26,6 +26,7 @@ class Stats:
     filtered: int = 0
     dropped: int = 0
     stand_ins: int = 0
+    dropped_boxes: int = 0  # that steps cropped away, or found to have no area
     restarts: int = 0
     step_seconds: dict[str, float] = field(default_factory=dict)  # summed over the workers
     wait_seconds: float = 0.0  # that the training loop spent waiting for batches
@@ -63,6 +64,7 @@ class Books:
             self._check_budget(stats.delivered + delivered + stats.quarantined + stats.filtered, _MIN_MIDWAY)
         stats.delivered += delivered
         stats.stand_ins += stand_ins
+        stats.dropped_boxes += result.dropped_boxes
 
     def close(self, dataset_size: int) -> None:
         stats = self.stats

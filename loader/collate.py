@@ -12,16 +12,21 @@ from runflat.structure import Path, children, field_name, map_leaves, rebuilt
 from runflat.transforms.pending import Pending
 from runflat.workers import Outbox
 
-# These have a row for each object in an image, so their lengths differ from sample to sample.
-PER_OBJECT = ("boxes", "labels", "masks", "keypoints")
 _NATIVE = {dict, tuple, list, int, float, bool, str, Pending, np.ndarray, type(None)}
 
 
 class Collator:
     """Raises `forms.Mismatch` for samples that do not fit their batch, and BatchError if most do not."""
 
-    def __init__(self, ragged: Collection[Hashable], outbox: Outbox, first_samples: Callable[[], list[Any]]) -> None:
+    def __init__(
+        self,
+        ragged: Collection[Hashable],
+        per_object: Collection[Hashable],
+        outbox: Outbox,
+        first_samples: Callable[[], list[Any]],
+    ) -> None:
         self._ragged = ragged
+        self._per_object = per_object
         self._outbox = outbox
         self._first_samples = first_samples
 
@@ -57,7 +62,7 @@ class Collator:
         if path and (path[-1] in self._ragged or field_name(path) in self._ragged):
             return True
         # "labels" is also a common name for one class number, which is stacked.
-        return bool(path) and path[-1] in PER_OBJECT and not any(map(forms.is_number, values))
+        return bool(path) and path[-1] in self._per_object and not any(map(forms.is_number, values))
 
     def _alone(self, value: Any) -> Any:
         """A copy, since the batch must not share memory with the dataset."""

@@ -134,7 +134,8 @@ class DataLoader:
         flight = self._flight(staff, replace(self._job(), fill_gaps=False), int(failure.kind in FATAL_KINDS))
         try:
             barred = frozenset(self.quarantine.bars)
-            flight.add(Task(failure.epoch, failure.seed, [failure.index], (), barred, failure, {failure.seed}))
+            spares = range(len(self.dataset))
+            flight.add(Task(failure.epoch, failure.seed, [failure.index], spares, barred, failure, {failure.seed}))
             result = flight.take(ordered=True)
         finally:
             staff.close()
@@ -158,7 +159,10 @@ class DataLoader:
 
     def _job(self) -> Job:
         steps, batch_steps = as_steps(self.transform), as_steps(self.batch_transform)
-        check_chain(steps, getattr(self.dataset, "sample_facts", {}), batch_steps)
+        facts = dict(getattr(self.dataset, "sample_facts", {}))
+        if getattr(self.dataset, "keypoint_pairs", None) is not None:
+            facts["keypoint_pairs"] = "present"
+        check_chain(steps, facts, batch_steps)
         if not self._clean_files and any(isinstance(part, Decode) for step in steps for part in step.parts):
             self._clean_files = Segment(CleanFiles.BYTES_PER_FILE * (min(len(self.dataset), _MAX_CLEAN_FILES) + 64))
         return Job(

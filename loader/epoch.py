@@ -47,7 +47,7 @@ class Epoch(Iterator[Any]):
         self._restarts_before = flight.pool.restarts
         self._memory = min(_MAX_PREFETCH_BYTES, available_memory() // 4)
         # Not a method, which would make a cycle and keep an abandoned pass alive.
-        self._tasks = _tasks(plan, loader.seed, self.stats, frozenset(self._bars), flight.job.fill_gaps)
+        self._tasks = _tasks(plan, loader.seed, self.stats, frozenset(self._bars), flight.job.draws_others)
         self._submitted = 0  # samples
         self._end = weakref.finalize(self, _end, flight, self._books, os.getpid())
         self._fill()
@@ -98,7 +98,7 @@ class Epoch(Iterator[Any]):
         return max(1, min(wanted, self._memory // size))
 
 
-def _tasks(plan: Plan, seed: int, stats: Stats, barred: frozenset[Any], fill_gaps: bool) -> Iterator[Task]:
+def _tasks(plan: Plan, seed: int, stats: Stats, barred: frozenset[Any], draws_others: bool) -> Iterator[Task]:
     # A sampler that shards gives every rank the same slots, so the rank must tell their draws apart.
     ranks = (getattr(sampler, name, None) for sampler in plan.samplers() for name in _RANK_NAMES)
     rank = next((rank for rank in ranks if isinstance(rank, int)), 0)
@@ -107,7 +107,7 @@ def _tasks(plan: Plan, seed: int, stats: Stats, barred: frozenset[Any], fill_gap
     for references, spares, dropped in plan.batches(derive(first_seed, -3)):
         stats.planned = max(stats.planned, slot + len(references))
         if not dropped:
-            yield Task(stats.epoch, first_seed + slot, references, spares if fill_gaps else (), barred)
+            yield Task(stats.epoch, first_seed + slot, references, spares if draws_others else (), barred)
         slot += len(references)
     stats.planned = slot
 

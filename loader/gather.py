@@ -5,10 +5,8 @@ from itertools import cycle, islice
 
 from runflat.failure import Failure, identity
 from runflat.job import Result
-from runflat.sample import Outcome, Row, SampleRunner
+from runflat.sample import MAX_DRAWS, Outcome, Row, SampleRunner
 from runflat.seeding import derive
-
-_MAX_DRAWS = 64  # for one stand-in
 
 
 class Gatherer:
@@ -51,6 +49,8 @@ class Gatherer:
                 rows.append(row)
                 result.indices.append(row.reference)
                 result.stand_ins.append(True)
+        result.dropped_boxes = sum(row.dropped_boxes for row in rows) if self._samples.job.steps else 0
+        result.other_failures += self._samples.bad_partners.values()
         return rows, result
 
     def exclude(self, failures: dict[int, Failure]) -> None:
@@ -59,7 +59,7 @@ class Gatherer:
         self._outcomes |= failures
 
     def _stand_in(self, gap: int, unfit: set[Hashable], result: Result) -> Row | None:
-        for draw in range(_MAX_DRAWS):
+        for draw in range(MAX_DRAWS):
             seed = derive(gap, draw)
             reference = self._task.spares[seed % len(self._task.spares)]
             if identity(reference) not in unfit:

@@ -37,6 +37,11 @@ class Job:
         return parts
 
     @property
+    def draws_others(self) -> bool:
+        """Whether a task may need samples besides its own, as stand-ins or as partners."""
+        return self.fill_gaps or any(part.draws_partners for step in self.steps for part in step.parts)
+
+    @property
     def collate_position(self) -> int:
         return len(self.steps) + len(self.batch_steps) + 1
 
@@ -60,7 +65,7 @@ class Task:
     epoch: int
     seed: int
     references: list[Any]
-    spares: Sequence[Any] = ()  # what stand-ins are drawn from
+    spares: Sequence[Any] = ()  # what stand-ins and partners are drawn from
     barred: frozenset[Hashable] = frozenset()
     replay: Failure | None = None
     # What earlier tries of this task have shown:
@@ -76,8 +81,9 @@ class Result:
     indices: list[Any] = field(default_factory=list)
     stand_ins: list[bool] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)  # of planned samples
-    other_failures: list[Failure] = field(default_factory=list)  # of stand-ins, which are outside the books
+    other_failures: list[Failure] = field(default_factory=list)  # of stand-ins and partners
     barred: list[Hashable] = field(default_factory=list)
     filtered: int = 0
+    dropped_boxes: int = 0
     seconds: list[float] = field(default_factory=list)  # by step position
     error: Exception | None = None  # for the loader to raise

@@ -1,7 +1,9 @@
 """One sample, from the dataset through its steps."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -9,9 +11,9 @@ import cloudpickle
 
 from runflat import diagnose
 from runflat.errors import Skip
-from runflat.failure import Failure
+from runflat.failure import Failure, identity
 from runflat.job import Job, Task
-from runflat.seeding import Generators
+from runflat.seeding import Generators, derive
 from runflat.structure import Path
 from runflat.transforms import ChainError, Decode, DecodeError
 from runflat.transforms.compose import UserStep
@@ -21,6 +23,7 @@ from runflat.transforms.jpeg import CleanFiles
 from runflat.transforms.pending import Pending
 from runflat.workers import Progress, WorkerError
 
+MAX_DRAWS = 64  # for one stand-in or partner
 _SMALL_SOURCE = 1 << 16
 # These end the pass, whichever sample meets them.
 NOT_THE_SAMPLES_FAULT = (KeyboardInterrupt, ChainError, WorkerError)
@@ -35,6 +38,7 @@ class Row:
     sample: Any
     path: str | None = None
     none_makers: dict[Path, int] | None = None
+    dropped_boxes: int = 0
 
 
 Outcome = Row | Failure | None  # None if a step filtered it
@@ -44,25 +48,33 @@ class SampleRunner:
     def __init__(self, job: Job, *, in_caller: bool) -> None:
         self.job = job
         self.generators = Generators(job.parts(), restore=in_caller)
-        self.context = Context(clean_files=CleanFiles(job.clean_files.mapping()) if job.clean_files else None)
+        clean_files = CleanFiles(job.clean_files.mapping()) if job.clean_files else None
+        per_object = [name for step in job.steps + job.batch_steps for part in step.parts for name in part.per_object]
+        # Contexts and chains go by how many steps a sample gets. A partner gets those before the one that drew it.
+        self._contexts = [Context(job.dataset, per_object, clean_files) for _ in range(len(job.steps) + 1)]
         self._in_caller = in_caller
         self._has_user_steps = any(_runs_user_code(step) for step in job.steps)
         decoders = (at for at, step in enumerate(job.steps, 1) if any(isinstance(p, Decode) for p in step.parts))
         self._decode_position = next(decoders, None)
-        self._chain = self._with_pixel_work()
+        self._chains = [self._with_pixel_work(count) for count in range(len(job.steps) + 1)]
+        self._all = len(job.steps)
+        self.context = self._contexts[self._all]
 
     def begin(self, task: Task, progress: Progress) -> None:
         self.task = task
         self.progress = progress
-        self.context.epoch = task.epoch
+        for context in self._contexts:
+            context.epoch = task.epoch
+        self.bad_partners: dict[int, Failure] = {}  # by seed
         self.seconds = [0.0] * (self.job.resample_position + 1)
 
-    def run(self, reference: Any, seed: int) -> Outcome:
+    def run(self, reference: Any, seed: int, step_count: int | None = None) -> Outcome:
         if seed in self.task.lost:
             return self.task.lost[seed]
-        outcome = self._attempt(reference, seed)
+        count = self._all if step_count is None else step_count
+        outcome = self._attempt(reference, seed, count)
         if type(outcome) is Failure and outcome.kind == "read":  # the cause may have been the disk or the network
-            return self._attempt(reference, seed)
+            return self._attempt(reference, seed, count)
         return outcome
 
     def seed(self, seed: int) -> None:
@@ -88,19 +100,22 @@ class SampleRunner:
             position = min(position, self._decode_position)
         return diagnose.with_error(self.draft(row, position, history.get(position)), error, self.job, history)
 
-    def _attempt(self, reference: Any, seed: int) -> Outcome:
+    def _attempt(self, reference: Any, seed: int, step_count: int) -> Outcome:
         progress, seconds = self.progress, self.seconds
+        chain, context = self._chains[step_count], self._contexts[step_count]
         row, position, suspect = Row(reference, seed, None), 0, seed in self.task.suspects
         history: diagnose.History = {}
         started = progress.begin(seed, 0)
-        self.seed(seed)
+        self.generators.seed(seed)
         try:
             if suspect:
                 self.leave_note(row, 0, None)
             sample = self.job.dataset[reference]
-            if self._chain:
+            if self._all:
                 row.path = diagnose.path_in(sample)
-            for next_position, run in self._chain:
+                context.reset(seed)
+                context.partner = partial(self._partner, row, history, itertools.count())
+            for next_position, run in chain:
                 if sample is None:
                     break
                 now = monotonic()
@@ -110,7 +125,7 @@ class SampleRunner:
                 if suspect:
                     self.leave_note(row, position, got)
                 progress.step(position)
-                sample = run(sample, self.context)
+                sample = run(sample, context)
         except Skip:
             return None
         except NOT_THE_SAMPLES_FAULT:
@@ -124,23 +139,50 @@ class SampleRunner:
             hint = "return the sample; or to leave it out on purpose, raise runflat.Skip."
             draft = self.draft(row, position, history.get(position))
             return replace(draft, kind="none", message="it returned None", hint=hint)
-        row.sample = sample
+        row.sample, row.dropped_boxes = sample, context.dropped_boxes
         if self._has_user_steps:
             end = self.job.resample_position
             history[end] = sample
             row.none_makers = diagnose.none_makers(history, end)
         return row
 
-    def _with_pixel_work(self) -> list[tuple[int, Callable[[Any, Context], Any]]]:
+    def _partner(self, row: Row, history: diagnose.History, draws: Iterator[int], prepare: Callable[[Any], Any]) -> Any:
+        """Another sample, through the steps so far. One that fails is booked under its own index."""
+        position, task = max(at for at in history if at <= self._all), self.task
+        began = monotonic()
+        for draw in itertools.islice(draws, MAX_DRAWS):
+            seed = derive(derive(row.seed, -10), draw)
+            reference = task.spares[seed % len(task.spares)]
+            outcome = None if identity(reference) in task.barred else self.run(reference, seed, position - 1)
+            if isinstance(outcome, Row):
+                try:
+                    partner = prepare(outcome.sample)
+                    break
+                except NOT_THE_SAMPLES_FAULT:
+                    raise
+                except Exception as error:
+                    outcome = self.failure(outcome, position, {position: outcome.sample}, error)
+            if outcome:
+                self.bad_partners[seed] = outcome
+        else:
+            raise RuntimeError(f"No partner passed the earlier steps in {MAX_DRAWS} draws.")
+        # Back to the sample itself: its blame, its clock, and draws that owe nothing to the partner's.
+        if row.seed in task.suspects:
+            self.leave_note(row, position, history[position])
+        self.seconds[position] -= self.progress.begin(row.seed, position) - began
+        self.generators.seed(derive(seed, -1))
+        return partner
+
+    def _with_pixel_work(self, step_count: int) -> list[tuple[int, Callable[[Any, Context], Any]]]:
         """The steps by position, with the work that built-in steps put off as steps of its own.
 
         So that work has its own clock and blame, and a batch waits as small images that can no longer fail.
         """
         pixel_work: list[tuple[int, Callable[[Any, Context], Any]]] = [(self.job.resample_position, _settle)]
-        if self._decode_position:
+        if self._decode_position and self._decode_position <= step_count:
             pixel_work.insert(0, (self._decode_position, _decode))
         chain, pending = [], False
-        for position, step in enumerate(self.job.steps, 1):
+        for position, step in enumerate(self.job.steps[:step_count], 1):
             if pending and isinstance(step, UserStep):
                 chain += pixel_work
             chain.append((position, step.run))

@@ -1,28 +1,67 @@
 """Transforms: functions of a sample and a random generator. They work in a loader, or alone."""
 
+from runflat.transforms.affine import RandomAffine, RandomRotation
 from runflat.transforms.base import Transform
+from runflat.transforms.batch import PadBatch, PadBoxes, RandomBatchResize
+from runflat.transforms.choice import InEpochs, RandomApply, RandomChoice
+from runflat.transforms.colour import ColorJitter, RandomGrayscale, RandomPhotometricDistort
 from runflat.transforms.compose import Compose, OnField
-from runflat.transforms.crop import CenterCrop, RandomCrop, RandomResizedCrop
+from runflat.transforms.crop import CenterCrop, RandomCrop, RandomIoUCrop, RandomResizedCrop
 from runflat.transforms.decode import Decode
 from runflat.transforms.errors import AnnotationError, ChainError, DecodeError
 from runflat.transforms.flip import RandomHorizontalFlip, RandomVerticalFlip
+from runflat.transforms.labels import ConvertBoxes, PerObject, TrackOriginal, to_original
+from runflat.transforms.mix import CutMix, MixUp, Mosaic
 from runflat.transforms.normalize import Normalize, ToCHW
-from runflat.transforms.resize import Resize
+from runflat.transforms.obscure import GaussianBlur, RandomErasing
+from runflat.transforms.pad import Letterbox, Pad, RandomZoomOut
+from runflat.transforms.policies import RandAugment, TrivialAugmentWide
+from runflat.transforms.resize import RandomShortestSize, Resize
+from runflat.transforms.wrappers import Albumentations, Torchvision
 
 __all__ = [
+    "Albumentations",
     "AnnotationError",
     "CenterCrop",
     "ChainError",
+    "ColorJitter",
     "Compose",
+    "ConvertBoxes",
+    "CutMix",
     "Decode",
     "DecodeError",
+    "GaussianBlur",
+    "InEpochs",
+    "Letterbox",
+    "MixUp",
+    "Mosaic",
     "Normalize",
     "OnField",
+    "Pad",
+    "PadBatch",
+    "PadBoxes",
+    "PerObject",
+    "RandAugment",
+    "RandomAffine",
+    "RandomApply",
+    "RandomBatchResize",
+    "RandomChoice",
     "RandomCrop",
+    "RandomErasing",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomIoUCrop",
+    "RandomPhotometricDistort",
     "RandomResizedCrop",
+    "RandomRotation",
+    "RandomShortestSize",
     "RandomVerticalFlip",
+    "RandomZoomOut",
     "Resize",
     "ToCHW",
+    "Torchvision",
+    "TrackOriginal",
     "Transform",
+    "TrivialAugmentWide",
+    "to_original",
 ]

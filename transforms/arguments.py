@@ -2,13 +2,14 @@
 
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from runflat.transforms.resample import SUPPORT
 
 Size = int | Sequence[int]
+Number = TypeVar("Number", int, float)
 Fill = float | Sequence[float]
 
 
@@ -36,7 +37,7 @@ def probability(p: float) -> float:
     return p
 
 
-def positive_number(name: str, value: int) -> int:
+def positive_number(name: str, value: Number) -> Number:
     if not (isinstance(value, (int, float, np.number)) and value > 0):
         raise ValueError(f"{name} must be a number above 0, not {value!r}.")
     return value
@@ -52,6 +53,34 @@ def positive_range(name: str, bounds: Sequence[float]) -> tuple[float, float]:
     if not (isinstance(bounds, Sequence) and len(bounds) == 2 and 0 < bounds[0] <= bounds[1]):
         raise ValueError(f"{name} must be (low, high) with 0 < low <= high, not {bounds!r}.")
     return bounds[0], bounds[1]
+
+
+def signed_range(name: str, bounds: float | Sequence[float]) -> tuple[float, float]:
+    """(low, high); or one number, which stands for as much either way."""
+    return range_around(name, bounds, 0, -np.inf, np.inf) or (0, 0)
+
+
+def range_around(name: str, amount: Any, middle: float, least: float, most: float) -> tuple[float, float] | None:
+    """(low, high), or one number for a distance from the middle. None where it would change nothing."""
+    if amount is None:
+        return None
+    bounds = tuple(amount) if np.ndim(amount) else (max(middle - amount, least), middle + amount)
+    if len(bounds) != 2 or not least <= bounds[0] <= bounds[1] <= most:
+        raise ValueError(
+            f"{name} must be a number of at least 0, or (low, high), within {least} to {most}: {amount!r}."
+        )
+    return None if bounds == (middle, middle) else (bounds[0], bounds[1])
+
+
+def index_pairs(pairs: Sequence[Sequence[int]] | None) -> list[tuple[int, int]] | None:
+    if pairs is None:
+        return None
+    indices = np.ravel(pairs)
+    if len(pairs) and (
+        np.shape(pairs)[1:] != (2,) or indices.dtype.kind not in "iu" or len(set(indices)) < len(indices)
+    ):
+        raise ValueError(f"keypoint_pairs must be (left, right) pairs of different indices, not {pairs!r}.")
+    return [(int(left), int(right)) for left, right in pairs]
 
 
 def one_of(name: str, value: Any, choices: Sequence[str]) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from runflat.transforms.check import Facts, Review, in_words
 from runflat.transforms.context import Context
+from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields, as_item, render
 from runflat.transforms.pending import Pending
 
@@ -18,49 +19,86 @@ NOTHING: Facts = {}
 class Transform:
     """A step that leaves the image pending, so that a chain of them touches the pixels once.
 
-    A subclass declares what it `needs` and `gives`, and writes `apply`.
+    A subclass declares what it needs, refuses and gives, and writes `apply`.
     """
 
     needs = HWC_IMAGE
+    label_needs = NOTHING
+    refuses: dict[str, str] = {}  # noqa: RUF012, fields that it cannot keep right, each with the reason and the way out
     gives = NOTHING
+    draws_partners = False
+    on_batches = False
+    per_object: tuple[str, ...] = ()
 
-    def __call__(self, sample: Any) -> Any:
-        """Transform a dict with an "image", or a bare image. Random draws come from numpy's global generator."""
-        return render(self.run(sample, Context()))
+    def __call__(self, sample: Any, *partners: Any) -> Any:
+        """Transform a dict with an "image", or a bare image. Random draws come from numpy's global generator.
+
+        A step that mixes samples takes its partners as further arguments.
+        """
+        parts = self.parts
+        context = Context(per_object=[name for part in parts for name in part.per_object], partners=partners)
+        if any(part.on_batches for part in parts):
+            return [render(each) for each in self.run_batch(list(sample), context)]
+        return render(self.run(sample, context))
 
     def run(self, sample: Any, context: Context) -> Any:
         """Transform a sample without changing it. The result's image may be pending."""
-        if type(sample) is dict or isinstance(sample, Mapping):
-            fields = dict(sample)
-            if "image" not in fields:
-                raise KeyError(
-                    f'{self.name} works on the field "image", but the sample has {list(fields)}. '
-                    f"Rename the field, or use OnField(name, {self.name}(...))."
-                )
-            fields["image"] = self.take(fields["image"], context)
-            self.apply(fields, context)
-            return fields
-        if isinstance(sample, (tuple, list)):
-            image, *rest = sample
-            if not all(isinstance(value, (numbers.Number, str)) or getattr(value, "ndim", 1) == 0 for value in rest):
-                raise TypeError(
-                    f"{self.name} takes a tuple only as (image, label). Give a dict with the keys image, mask, boxes "
-                    "and so on, so that they move together, or pick one item with OnField."
-                )
-            return getattr(sample, "_make", type(sample))([as_item(self.run(image, context), sample), *rest])
-        return self.run({"image": sample}, context)["image"]
+        is_dict = type(sample) is dict
+        fields = sample.copy() if is_dict else self.fields_of(sample)
+        self.take(fields, context)
+        self.apply(fields, context)
+        return fields if is_dict else self.in_form_of(sample, fields)
 
     def run_batch(self, samples: list[Any], context: Context) -> list[Any]:
         """What the step does as a batch step."""
-        return [self.run(sample, context) for sample in samples]
+        results = []
+        for sample in samples:
+            context.labels_checked = False
+            results.append(self.run(sample, context))
+        return results
 
-    def take(self, image: Any, context: Context) -> Pending:
-        """The image as a pending one, held to the same needs as the chain check holds it to."""
-        pending: Pending = image if type(image) is Pending else Pending.of(image)
+    def fields_of(self, sample: Any) -> Fields:
+        """A dict of the step's own, from a mapping, an (image, label) tuple or a bare image."""
+        if isinstance(sample, Mapping):
+            return dict(sample)
+        if not isinstance(sample, (tuple, list)):
+            return {"image": sample}
+        image, *rest = sample
+        if not all(map(_is_label, rest)):
+            raise TypeError(
+                f"{self.name} takes a tuple only as (image, label). Give a dict with the keys image, mask, boxes "
+                "and so on, so that they move together, or pick one item with OnField."
+            )
+        return self.fields_of(image) | ({"label": rest[0]} if rest else {})
+
+    def in_form_of(self, sample: Any, fields: Fields) -> Any:
+        if isinstance(sample, Mapping):
+            return fields
+        if not isinstance(sample, (tuple, list)):
+            return fields["image"]
+        label = [fields.pop("label")] if len(sample) > 1 else []
+        image = as_item(self.in_form_of(sample[0], fields), sample)
+        return getattr(sample, "_make", type(sample))([image, *label, *sample[2:]])
+
+    def take(self, fields: Fields, context: Context) -> None:
+        """Make the image a pending one, and hold the sample to the same needs as the chain check does."""
+        image = fields.get("image")
+        if type(image) is not Pending:
+            image = fields["image"] = Pending.of(self.image_of(fields))
         for name, needed in self.needs.items():
-            if (found := getattr(pending, name)) != needed:
+            if (found := getattr(image, name)) != needed:
                 raise TypeError(f"{self.name} needs {in_words(needed)}, but got {in_words(found)}.")
-        return pending
+        for name in self.refuses:
+            if fields.get(name) is not None:
+                raise ChainError(f"{self.name} {self.refuses[name]}")
+
+    def image_of(self, fields: Fields) -> Any:
+        if "image" not in fields:
+            raise KeyError(
+                f'{self.name} works on the field "image", but the sample has {list(fields)}. '
+                f"Rename the field, or use OnField(name, {self.name}(...))."
+            )
+        return fields["image"]
 
     def apply(self, fields: Fields, context: Context) -> None:
         """Replace fields in this dict, which is the step's own. The arrays in it are not."""
@@ -81,6 +119,16 @@ class Transform:
     def __repr__(self) -> str:
         """The call that would build it, without the arguments that have their defaults."""
         parameters = inspect.signature(type(self)).parameters.values()
-        values = [(parameter, getattr(self, parameter.name, parameter.default)) for parameter in parameters]
+        values = [(parameter, self.shown(parameter.name, parameter.default)) for parameter in parameters]
         shown = [f"{each.name}={value!r}" for each, value in values if repr(value) != repr(each.default)]
-        return f"{self.name}({', '.join(shown)})"
+        return " ".join(f"{self.name}({', '.join(shown)})".split())
+
+    def shown(self, argument: str, default: Any) -> Any:
+        return getattr(self, argument, default)
+
+
+def _is_label(value: Any) -> bool:
+    """A number or name, or a share for each class. Any other array may hold coordinates."""
+    if getattr(value, "ndim", None) == 1:
+        return bool(abs(float(value.sum()) - 1) < 1e-3 and value.min() >= 0)
+    return isinstance(value, (numbers.Number, str)) or getattr(value, "ndim", None) == 0

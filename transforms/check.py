@@ -1,7 +1,9 @@
 """The chain check: what each step needs and gives, followed through a chain before any sample is read."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from runflat.transforms.errors import ChainError
 
@@ -11,6 +13,7 @@ if TYPE_CHECKING:
 # Facts about a sample, such as {"layout": "HWC"}. Those about the image are also attributes of a pending image.
 Facts = Mapping[str, str]
 
+_LABELS = ("label", "boxes", "mask", "keypoints")
 _WORDS = {
     "encoded": "a path or bytes",
     "decoded": "a decoded image",
@@ -18,11 +21,15 @@ _WORDS = {
     "normalized": "a normalised image",
     "HWC": "an image with its channels last",
     "CHW": "an image with its channels first",
+    "unmoved": "an image that has not been moved",
+    "moved": "an image that has been moved",
+    "hard": "a class number",
+    "soft": "a share for each class",
 }
 
 
-def in_words(value: str) -> str:
-    return _WORDS.get(value, f"a {value} image")
+def in_words(value: str, name: str = "") -> str:
+    return f"{value} boxes" if name == "boxes" else _WORDS.get(value, f"a {value} image")
 
 
 class _Known(NamedTuple):
@@ -31,10 +38,15 @@ class _Known(NamedTuple):
 
 
 class Review:
-    """What is known at one point in a chain, and the problems so far."""
+    """What is known at one point in a chain, in one epoch, and the problems so far."""
 
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: Facts, epoch: int) -> None:
         self.known = {name: _Known(value, None) for name, value in facts.items()}
+        self.labels = {name for name in _LABELS if name in facts}  # fields that samples are sure to have
+        self.knows_pairs = "keypoint_pairs" in facts
+        self.epoch = epoch
+        self.turning_points: set[int] = set()  # epochs in which the chain changes
+        self.on_batches: bool | None = None  # None outside a loader
         self.problems: list[str] = []
         self.place = ""  # such as "step 2"
 
@@ -42,36 +54,78 @@ class Review:
         return name in self.known and self.known[name].value == value
 
     def follow(self, step: "Transform") -> None:
-        label = f"{self.place}, {step.name}"
-        for name, needed in step.needs.items():
-            found = self.known.setdefault(name, _Known(needed, label))
+        for name, needed in {**step.needs, **step.label_needs}.items():
+            found = self.known.setdefault(name, _Known(needed, f"{self.place}, {step.name}"))
             if found.value != needed:
-                self.complain(step, f"needs {in_words(needed)}, but {_explain(found, step)}")
+                self.complain(step, f"needs {in_words(needed, name)}, but {_explain(name, found, step)}")
                 break  # the step's other needs usually fail for the same reason
-        self.known.update({name: _Known(value, label) for name, value in step.gives.items()})
+        for name in sorted(self.labels & step.refuses.keys()):
+            self.complain(step, step.refuses[name])
+        self.learn(step, step.gives)
+
+    def learn(self, step: "Transform", facts: Facts) -> None:
+        self.known.update({name: _Known(value, f"{self.place}, {step.name}") for name, value in facts.items()})
+
+    def branch(self, step: "Transform", branches: Sequence[Sequence["Transform"]]) -> None:
+        """Follow each way that a sample may go. They must all end in the same form."""
+        before, labels, ends = self.known, self.labels, []
+        for steps in branches:
+            self.known, self.labels = dict(before), set(labels)
+            for inner in steps:
+                inner.review(self)
+            ends.append((self.known, self.labels))
+        self.known = {name: found for known, _ in ends for name, found in known.items()}
+        self.labels = set().union(*(labels for _, labels in ends))
+        differs = False
+        for name in sorted(self.known, key=lambda name: name != "range"):
+            values = sorted({known[name].value for known, _ in ends if name in known})
+            if name == "place":
+                self.learn(step, {name: values[0]})  # "moved", if any branch moves
+            elif len(values) > 1 and not differs:
+                differs = True
+                ways = " and others with ".join(in_words(value, name) for value in values)
+                mend = "Use the inner step's own p=." if name == "label" else f"Take that change out of {step.name}."
+                self.complain(step, f"would leave some samples with {ways}. {mend}")
+            elif any(name in before and name not in known for known, _ in ends):  # a user's function may have run
+                del self.known[name]
+
+    def check_fill(self, step: "Transform", fill: Any) -> None:
+        if fill is not None and self.holds("range", "normalized") and np.abs(fill).max() > 16:
+            maker = self.known["range"].maker
+            self.complain(
+                step, f"fills with {fill}, but after {maker}, the image is not on the 0 to 255 scale. Swap them."
+            )
 
     def complain(self, step: "Transform", problem: str) -> None:
         self.problems.append(f"{self.place}, {step.name}, {problem}")
 
     def forget(self) -> None:
         self.known.clear()
+        self.labels.clear()
 
 
-def check_chain(steps: Sequence["Transform"], facts: Facts, batch_steps: Sequence["Transform"] = ()) -> None:
+def check_chain(steps: Sequence["Transform"], facts: Facts, batch_steps: Sequence["Transform"] | None = None) -> None:
     """Raise a ChainError that lists every problem, given what the dataset is known to give."""
-    review = Review(facts)
-    for word, chain in (("step", steps), ("batch step", batch_steps)):
-        for position, step in enumerate(chain, 1):
-            review.place = f"{word} {position}"
-            step.review(review)
-    if review.problems:
-        raise ChainError("\n  ".join(["These steps cannot work:", *review.problems]))
+    problems: dict[str, None] = {}
+    epochs = [0]
+    for epoch in epochs:
+        review = Review(facts, epoch)
+        for word, chain in (("step", steps), ("batch step", batch_steps or ())):
+            review.on_batches = None if batch_steps is None else chain is not steps
+            for position, step in enumerate(chain, 1):
+                review.place = f"{word} {position}"
+                step.review(review)
+        problems |= dict.fromkeys(review.problems)
+        epochs += sorted(review.turning_points - set(epochs))
+    if problems:
+        raise ChainError("\n  ".join(["These steps cannot work:", *problems]))
 
 
-def _explain(found: _Known, step: "Transform") -> str:
+def _explain(name: str, found: _Known, step: "Transform") -> str:
+    got = in_words(found.value, name)
     if found.maker is None:
-        mend = "Put Decode() before it." if found.value == "encoded" else f"Remove {step.name}, or convert the image."
-        return f"the dataset gives {in_words(found.value)}. {mend}"
+        mend = "Put Decode() before it." if found.value == "encoded" else f"Remove {step.name}, or convert it."
+        return f"the dataset gives {got}. {mend}"
     maker = found.maker.partition(", ")[2]
     mend = "Remove one of them." if maker == step.name else f"Move {maker} after {step.name}."
-    return f"after {found.maker}, it gets {in_words(found.value)}. {mend}"
+    return f"after {found.maker}, it gets {got}. {mend}"

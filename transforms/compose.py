@@ -9,10 +9,14 @@ from runflat.transforms.base import Transform
 from runflat.transforms.check import Review, check_chain
 from runflat.transforms.context import Context
 from runflat.transforms.errors import ChainError
-from runflat.transforms.fields import as_item, for_user
+from runflat.transforms.fields import as_item, for_user, render
+from runflat.transforms.geometry import Geometric
+from runflat.transforms.objects import SPATIAL
 from runflat.transforms.pending import Pending
 
 Step = Callable[[Any], Any]
+_MOVES_ALONE = "would move the image without its labels. Take the step out of OnField."
+_NOT_OF_THE_IMAGE = ["container", "boxes", "label"]
 _WRAPPERS = {"albumentations": "Albumentations", "torchvision": "Torchvision"}
 
 
@@ -33,17 +37,26 @@ def as_steps(steps: Step | Iterable[Step] | None) -> list[Transform]:
     return [step for each in steps for step in as_steps(each)]
 
 
-class Compose(Transform):
-    """Several steps as one. Built-in transforms and users' functions mix."""
+class Group(Transform):
+    """A step made of others."""
 
-    def __init__(self, transforms: Iterable[Step]) -> None:
-        self.transforms = list(transforms)
+    def __init__(self, transforms: Step | Iterable[Step]) -> None:
+        self.transforms = [transforms] if callable(transforms) else list(transforms)
         check_chain(as_steps(self.transforms), {})
 
+    def chosen(self, context: Context) -> Any:
+        """The steps to run this time."""
+        return self.transforms
+
     def run(self, sample: Any, context: Context) -> Any:
-        for step in as_steps(self.transforms):
+        for step in as_steps(self.chosen(context)):
             sample = step.run(sample, context)
         return sample
+
+    def run_batch(self, samples: list[Any], context: Context) -> list[Any]:
+        for step in as_steps(self.chosen(context)):
+            samples = step.run_batch(samples, context)
+        return samples
 
     def review(self, review: Review) -> None:
         for step in as_steps(self.transforms):
@@ -53,8 +66,12 @@ class Compose(Transform):
     def parts(self) -> list[Transform]:
         return [self, *(part for step in as_steps(self.transforms) for part in step.parts)]
 
-    def __repr__(self) -> str:
-        return f"{self.name}(transforms={as_steps(self.transforms)})"
+    def shown(self, argument: str, default: Any) -> Any:
+        return as_steps(self.transforms) if argument == "transforms" else super().shown(argument, default)
+
+
+class Compose(Group):
+    """Several steps as one. Built-in transforms and users' functions mix."""
 
 
 class OnField(Transform):
@@ -67,9 +84,14 @@ class OnField(Transform):
 
     def run(self, sample: Any, context: Context) -> Any:
         value = sample[self.key]
+        if self.key == "image" and not SPATIAL.isdisjoint(sample) and self._moves():
+            raise ChainError(f"{self.name} {_MOVES_ALONE}")
         for step in as_steps(self.fn):
             value = step.run(value, context)
         value = as_item(value, sample)
+        context.labels_checked = False
+        if self.key in SPATIAL:  # labels move at once
+            value = render(value)
         if isinstance(sample, Mapping):
             return {**sample, self.key: value}
         items: Any = list(sample)
@@ -78,13 +100,21 @@ class OnField(Transform):
 
     def review(self, review: Review) -> None:
         if self.key == "image":
-            container = review.known.pop("container", None)
+            if self._moves() and review.labels - {"label"}:
+                review.complain(self, _MOVES_ALONE)
+            labels, review.labels = review.labels, set()
+            rest = {name: review.known.pop(name) for name in _NOT_OF_THE_IMAGE if name in review.known}
             for step in as_steps(self.fn):
                 step.review(review)
-            if container:
-                review.known["container"] = container
+            review.known.update(rest)
+            review.labels = labels
+        elif self.key in ("boxes", "label"):
+            review.known.pop(str(self.key), None)
         elif not isinstance(self.key, str):  # an item of a tuple, which may be the image
             review.forget()
+
+    def _moves(self) -> bool:
+        return any(isinstance(part, Geometric) for part in self.parts)
 
     @property
     def parts(self) -> list[Transform]:
@@ -109,6 +139,7 @@ class UserStep(Transform):
     def run(self, sample: Any, context: Context) -> Any:
         if self._wrapper:
             self._refuse_bare(sample)
+        context.labels_checked = False
         return self.function(for_user(sample))
 
     def run_batch(self, samples: list[Any], context: Context) -> Any:

@@ -1,22 +1,43 @@
 """What a step knows besides its sample."""
 
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
 import numpy as np
 
+from runflat.transforms.errors import ChainError
 from runflat.transforms.jpeg import CleanFiles
+
+# Gives another sample, after passing it through the function. If that raises, the fault is the other sample's.
+Partners = Callable[[Callable[[Any], Any]], Any]
+Item = TypeVar("Item")
 
 
 class Context:
-    """The random draws of one sample or batch, and the epoch.
+    """The random draws of one sample or batch, the epoch, and a way to get a partner.
 
     Until `reset` gives it a seed, it draws from numpy's global generator.
     """
 
-    def __init__(self, epoch: int = 0, clean_files: CleanFiles | None = None) -> None:
-        self.epoch = epoch
+    def __init__(
+        self,
+        dataset: Any = None,
+        per_object: Sequence[str] = (),
+        clean_files: CleanFiles | None = None,
+        partners: Sequence[Any] = (),
+    ) -> None:
+        self.epoch = 0
+        self.per_object = per_object
         self.clean_files = clean_files
+        self.partner = partners_from(iter(partners))
+        self._dataset = dataset
         self._rng: np.random.Generator | None = None
         self._seed: int | None = None
         self._draws: list[float] = []
+        self.dropped_boxes = 0
+        self.labels_checked = False  # until a user's function has had them
+        self.moved = False
 
     def reset(self, seed: int) -> None:
         if self._rng is None:
@@ -24,6 +45,16 @@ class Context:
             self._state = self._rng.bit_generator.state
         self._seed = seed
         self._draws = []
+        self.dropped_boxes = 0
+        self.labels_checked = self.moved = False
+
+    @property
+    def keypoint_pairs(self) -> Sequence[Sequence[int]] | None:
+        return getattr(self._dataset, "keypoint_pairs", None)
+
+    @property
+    def class_count(self) -> int:
+        return len(getattr(self._dataset, "classes", ()))
 
     @property
     def rng(self) -> np.random.Generator:
@@ -46,3 +77,21 @@ class Context:
     def below(self, limit: int) -> int:
         """An integer from 0 to limit - 1."""
         return int(self.random() * limit)
+
+    def shuffled(self, items: Sequence[Item]) -> list[Item]:
+        return sorted(items, key=lambda _: self.random())
+
+    def rectangle(self, area: int, scale: tuple[float, float], ratio: tuple[float, float]) -> tuple[int, int]:
+        """The height and width of a share of the area, with width over height drawn evenly on a log scale."""
+        share = area * self.uniform(*scale)
+        stretch = ratio[0] * (ratio[1] / ratio[0]) ** self.random()
+        return round(math.sqrt(share / stretch)), round(math.sqrt(share * stretch))
+
+
+def partners_from(samples: Iterator[Any]) -> Partners:
+    def partner(prepare: Callable[[Any], Any]) -> Any:
+        for sample in samples:
+            return prepare(sample)
+        raise ChainError("A step that mixes samples needs a loader, or partners of its sample's form as arguments.")
+
+    return partner

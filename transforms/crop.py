@@ -1,29 +1,31 @@
-import math
 from collections.abc import Sequence
 
-from runflat.transforms import geometry
-from runflat.transforms.arguments import Fill, Size, colour, filter_name, margins, one_of, positive_range, size_pair
-from runflat.transforms.base import Transform
+import numpy as np
+
+from runflat.transforms import boxes, geometry, objects
+from runflat.transforms.arguments import Fill, Size, filter_name, margins, positive_number, positive_range, size_pair
 from runflat.transforms.context import Context
+from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields
+from runflat.transforms.pad import Padding
+
+_MAX_ROUNDS = 50
 
 
-class CenterCrop(Transform):
-    """Cut out the middle. A smaller image is padded with 0 first."""
+class CenterCrop(Padding):
+    """Cut out the middle. A smaller image is padded first."""
 
-    def __init__(self, size: Size) -> None:
+    def __init__(self, size: Size, fill: Fill = 0, mask_fill: int = 0) -> None:
+        super().__init__(fill, mask_fill)
         self.size = size_pair(size)
 
     def apply(self, fields: Fields, context: Context) -> None:
-        height, width = self.size
-        rows, columns = max(height - fields["image"].height, 0), max(width - fields["image"].width, 0)
-        if rows or columns:
-            geometry.pad(fields, columns // 2, rows // 2, (columns + 1) // 2, (rows + 1) // 2, 0)
-        image = fields["image"]
-        geometry.crop(fields, round((image.height - height) / 2), round((image.width - width) / 2), height, width)
+        self.pad_around(fields, context, *self.size)
+        image, (height, width) = fields["image"], self.size
+        geometry.crop(fields, context, round((image.height - height) / 2), round((image.width - width) / 2), *self.size)
 
 
-class RandomCrop(Transform):
+class RandomCrop(Padding):
     """Pad if asked, then cut out a random part of the given size."""
 
     def __init__(
@@ -33,17 +35,17 @@ class RandomCrop(Transform):
         pad_if_needed: bool = False,
         fill: Fill = 0,
         padding_mode: str = "constant",
+        mask_fill: int = 0,
     ) -> None:
+        super().__init__(fill, mask_fill, padding_mode)
         self.size = size_pair(size)
         self.padding = None if padding is None else margins(padding)
         self.pad_if_needed = pad_if_needed
-        self.fill = colour(fill)
-        self.padding_mode = one_of("padding_mode", padding_mode, geometry.PADDING_MODES)
 
     def apply(self, fields: Fields, context: Context) -> None:
         height, width = self.size
         if self.padding:
-            geometry.pad(fields, *self.padding, self.fill, self.padding_mode)
+            self.pad(fields, context, *self.padding)
         image = fields["image"]
         if image.height < height or image.width < width:
             if not self.pad_if_needed:
@@ -52,13 +54,13 @@ class RandomCrop(Transform):
                     "Resize it first, or pass pad_if_needed=True."
                 )
             rows, columns = max(height - image.height, 0), max(width - image.width, 0)
-            geometry.pad(fields, columns, rows, columns, rows, self.fill, self.padding_mode)
+            self.pad(fields, context, columns, rows, columns, rows)
             image = fields["image"]
         top, left = context.below(image.height - height + 1), context.below(image.width - width + 1)
-        geometry.crop(fields, top, left, height, width)
+        geometry.crop(fields, context, top, left, height, width)
 
 
-class RandomResizedCrop(Transform):
+class RandomResizedCrop(geometry.Geometric):
     """Cut out a random share of the area (`scale`) with a random width over height (`ratio`), and resize it."""
 
     def __init__(
@@ -75,17 +77,60 @@ class RandomResizedCrop(Transform):
 
     def apply(self, fields: Fields, context: Context) -> None:
         image = fields["image"]
-        geometry.crop(fields, *self._draw(image.height, image.width, context))
-        geometry.resize(fields, *self.size, self.interpolation)
+        geometry.crop(fields, context, *self._draw(image.height, image.width, context))
+        geometry.resize(fields, context, *self.size, self.interpolation)
 
     def _draw(self, rows: int, columns: int, context: Context) -> tuple[int, int, int, int]:
         narrowest, widest = self.ratio
         for _ in range(10):
-            area = rows * columns * context.uniform(*self.scale)
-            ratio = narrowest * (widest / narrowest) ** context.random()
-            height, width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+            height, width = context.rectangle(rows * columns, self.scale, self.ratio)
             if 0 < height <= rows and 0 < width <= columns:
                 return context.below(rows - height + 1), context.below(columns - width + 1), height, width
         # Nothing fitted, so take the most that the ratios allow from the middle.
         height, width = min(rows, round(columns / narrowest) or 1), min(columns, round(rows * widest) or 1)
         return (rows - height) // 2, (columns - width) // 2, height, width
+
+
+class RandomIoUCrop(geometry.Geometric):
+    """SSD's crop: one that overlaps some box by a least IoU, drawn from `sampler_options`, where 1 means no crop.
+
+    Objects whose centres lie outside it are dropped.
+    """
+
+    def __init__(
+        self,
+        min_scale: float = 0.3,
+        max_scale: float = 1.0,
+        min_aspect_ratio: float = 0.5,
+        max_aspect_ratio: float = 2.0,
+        sampler_options: Sequence[float] = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0),
+        trials: int = 40,
+    ) -> None:
+        self.min_scale, self.max_scale = positive_range("The scales", (min_scale, max_scale))
+        ratios = positive_range("The aspect ratios", (min_aspect_ratio, max_aspect_ratio))
+        self.min_aspect_ratio, self.max_aspect_ratio = ratios
+        if max_scale > 1 or not sampler_options:
+            raise ValueError("max_scale must be at most 1, and sampler_options must not be empty.")
+        self.sampler_options = tuple(sampler_options)
+        self.trials = positive_number("trials", trials)
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        if not objects.has(fields, "boxes"):
+            raise ChainError("RandomIoUCrop needs boxes, but the sample has none. Use RandomResizedCrop.")
+        ours, size = fields["boxes"], np.array([fields["image"].width, fields["image"].height])
+        centres = (ours[:, :2] + ours[:, 2:]) / 2
+        for _ in range(_MAX_ROUNDS if len(ours) else 0):
+            least = self.sampler_options[context.below(len(self.sampler_options))]
+            if least >= 1:
+                return
+            scales, places = context.rng.random((2, self.trials, 2))  # all the trials at once
+            sides = np.maximum(size * (self.min_scale + (self.max_scale - self.min_scale) * scales), 1).astype(int)
+            starts = ((size - sides) * places).astype(int)
+            crops, ratios = np.concatenate([starts, starts + sides], 1), sides[:, 0] / sides[:, 1]
+            inside = ((crops[:, None, :2] < centres) & (centres < crops[:, None, 2:])).all(2)
+            fits = (inside & (boxes.overlaps(crops, ours) >= least)).any(1)
+            fits &= (self.min_aspect_ratio <= ratios) & (ratios <= self.max_aspect_ratio)
+            if fits.any():
+                first = fits.argmax()
+                objects.keep(fields, context, inside[first])
+                return geometry.crop(fields, context, *starts[first, ::-1].tolist(), *sides[first, ::-1].tolist())

@@ -2,21 +2,24 @@ import os
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
-from runflat.transforms import formats, jpeg, pixels
+from runflat.transforms import formats, jpeg, objects, pixels
 from runflat.transforms.arguments import one_of, positive_number
 from runflat.transforms.base import Transform
 from runflat.transforms.context import Context
+from runflat.transforms.errors import AnnotationError
 from runflat.transforms.fields import Fields
 from runflat.transforms.pending import Pending
+
+_ENCODED = (str, bytes, os.PathLike)
 
 
 class Decode(Transform):
     """Turn a path or bytes into an upright H x W x 3 RGB uint8 image. The content decides the format, not the name.
 
     `mode="L"` gives one grey channel. `keep_depth` leaves deeper files as uint16 or float32.
+    A `mask` that is a path or bytes is read too, as class ids.
     Raises OSError for a file that cannot be read, and DecodeError for one that is not a whole image.
     """
 
@@ -29,23 +32,45 @@ class Decode(Transform):
             {} if keep_depth else {"depth": "uint8"}
         )
 
-    def take(self, image: Any, context: Context) -> Pending:
-        if isinstance(image, Image.Image):  # opened by the dataset, as Hugging Face's are
-            return self._upright(*formats.read_opened(image, self.max_pixels))
-        data, name = _bytes_of(image)
-        if not data.startswith(jpeg.START):
-            return self._upright(*formats.read(data, name, self.keep_depth, self.max_pixels))
-        file = jpeg.Jpeg(data, name, len(self.mode), context.clean_files)
-        formats.check_size(name, *file.shape[:2], self.max_pixels)
-        if file.precision > 8:
-            return self._upright(file.decode_deep(), file.orientation)
-        return Pending(file)
-
-    def _upright(self, stored: NDArray[Any], orientation: int) -> Pending:
-        return Pending(pixels.upright(formats.convert(stored, len(self.mode), self.keep_depth), orientation))
+    def take(self, fields: Fields, context: Context) -> None:
+        annotated = fields.pop("annotated_size", None)
+        if isinstance(fields.get("mask"), _ENCODED):
+            fields["mask"] = formats.read_mask(*_bytes_of(fields["mask"]), self.max_pixels)
+        size = tuple(annotated) if annotated is not None and all(annotated) else None
+        if size is None and isinstance(fields.get("mask"), np.ndarray) and fields["mask"].ndim == 2:
+            size = fields["mask"].shape
+        image = fields["image"] = self._decode(self.image_of(fields), size, context)
+        if annotated is not None and all(annotated) and size != (image.height, image.width):
+            raise AnnotationError(
+                f"The annotation is for an image of {annotated[1]} x {annotated[0]}, but the image is "
+                f"{image.width} x {image.height}. If it was resized, resize the annotation too."
+            )
+        if annotated is not None or (size and "boxes" not in fields):  # other boxes may still have to be converted
+            objects.check(fields, context)
 
     def apply(self, fields: Fields, context: Context) -> None:
         """`take` has done it all."""
+
+    def _decode(self, image: Any, labelled_size: tuple[int, ...] | None, context: Context) -> Pending:
+        if isinstance(image, Image.Image):  # opened by the dataset, as Hugging Face's are
+            stored, orientation = formats.read_opened(image, self.max_pixels)
+        elif not (file := _bytes_of(image))[0].startswith(jpeg.START):
+            stored, orientation = formats.read(*file, self.keep_depth, self.max_pixels)
+        else:
+            header = jpeg.Jpeg(*file, len(self.mode), context.clean_files)
+            formats.check_size(file[1], *header.shape[:2], self.max_pixels)
+            if header.precision <= 8:
+                header.orient(_as_labelled(header.orientation, header.stored_size, labelled_size))
+                return Pending(header)
+            stored, orientation = header.decode_deep(), header.orientation
+        orientation = _as_labelled(orientation, stored.shape[:2], labelled_size)
+        return Pending(pixels.upright(formats.convert(stored, len(self.mode), self.keep_depth), orientation))
+
+
+def _as_labelled(orientation: int, stored_size: tuple[int, ...], labelled_size: tuple[int, ...] | None) -> int:
+    """Many labelling tools ignore EXIF. Where the sizes show that this one did, so must we."""
+    ignored = labelled_size == stored_size != stored_size[::-1] and pixels.ORIENTATIONS[orientation][0]
+    return 1 if ignored else orientation
 
 
 def upright_size(path: str) -> tuple[int, int]:

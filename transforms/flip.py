@@ -1,28 +1,37 @@
-from runflat.transforms import geometry
-from runflat.transforms.arguments import probability
-from runflat.transforms.base import Transform
+from runflat.transforms import geometry, objects
+from runflat.transforms.arguments import index_pairs, probability
+from runflat.transforms.check import Review
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
 
 
-class _RandomFlip(Transform):
+class _RandomFlip(geometry.Geometric):
     horizontal: bool
 
-    def __init__(self, p: float = 0.5) -> None:
+    def __init__(self, p: float = 0.5, keypoint_pairs: geometry.Pairs | None = None) -> None:
         self.p = probability(p)
+        self.keypoint_pairs = index_pairs(keypoint_pairs)
 
     def apply(self, fields: Fields, context: Context) -> None:
         if context.random() < self.p:
-            geometry.flip(fields, self.horizontal)
+            geometry.flip(fields, context, self.horizontal)
+            if objects.has(fields, "keypoints"):
+                pairs = context.keypoint_pairs if self.keypoint_pairs is None else self.keypoint_pairs
+                geometry.swap_sides(fields, self.name, pairs)
+
+    def review(self, review: Review) -> None:
+        if "keypoints" in review.labels and not review.knows_pairs and self.keypoint_pairs is None:
+            review.complain(self, geometry.UNKNOWN_PAIRS)
+        super().review(review)
 
 
 class RandomHorizontalFlip(_RandomFlip):
-    """Swap left and right, with probability `p`."""
+    """Swap left and right, with probability `p`. `keypoint_pairs` defaults to the dataset's."""
 
     horizontal = True
 
 
 class RandomVerticalFlip(_RandomFlip):
-    """Swap top and bottom, with probability `p`."""
+    """Swap top and bottom, with probability `p`. That too is a mirroring, so `keypoint_pairs` are swapped."""
 
     horizontal = False

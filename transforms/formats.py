@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
-from runflat.transforms.errors import DecodeError
-from runflat.transforms.pixels import ORIENTATIONS
+from runflat.transforms.errors import AnnotationError, DecodeError
+from runflat.transforms.pixels import ORIENTATIONS, upright
 
 # Not all that Pillow knows: some of the rest, such as EPS, would start another program.
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")
@@ -45,6 +45,25 @@ def read(data: bytes, name: str, keep_depth: bool, max_pixels: int) -> tuple[NDA
         if keep_depth and image.mode in ("RGB", "RGBA") and _has_16_bits(image, data):
             return _read_deep(data), orientation_of(image)  # Pillow has only 8 bits for colour
         return from_pillow(image), orientation_of(image)
+
+
+def read_mask(data: bytes, name: str, max_pixels: int) -> NDArray[Any]:
+    """Class ids as H x W: a palette's indices, and not its colours. They are uint8, or int32 from a deeper file."""
+    with _decoding(name):
+        try:
+            image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        except UnidentifiedImageError:
+            raise DecodeError(f"{name} {_what_else(data)}.") from None
+        check_size(name, image.height, image.width, max_pixels)
+        ids, orientation = np.asarray(image), orientation_of(image)
+    if image.format == "JPEG":
+        raise AnnotationError(f"The mask {name} is a JPEG, whose compression changes class ids. Save it as PNG.")
+    if image.mode in ("RGB", "RGBA") and (ids[..., 1:3] != ids[..., :1]).any():
+        raise AnnotationError(f"The mask {name} holds colours, not class ids. Save it as a grey or palette PNG.")
+    ids = np.atleast_3d(ids)[..., :1]
+    dtype = np.float32 if ids.dtype.kind == "f" else np.uint8 if ids.itemsize == 1 else np.int32
+    ids = ids != 0 if image.mode == "1" else ids  # Pillow's True is 255 underneath
+    return upright(ids.astype(dtype), orientation)[..., 0]
 
 
 def upright_size(data: bytes, name: str) -> tuple[int, int]:

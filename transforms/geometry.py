@@ -1,28 +1,149 @@
-"""The moves that geometric transforms are made of. Each takes a whole sample, so that labels can follow the image."""
+"""The moves that geometric transforms are made of. Each moves the labels at once, and the pixels later if it can."""
 
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 
+from runflat.transforms import objects, pixels
 from runflat.transforms.arguments import Fill
+from runflat.transforms.base import HWC_IMAGE, Transform
+from runflat.transforms.context import Context
+from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields
+from runflat.transforms.objects import SPATIAL, Matrix
+from runflat.transforms.resample import nearest_indices
 
+Pairs = Sequence[Sequence[int]]
 PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
+WARP_FILTERS = {"nearest": cv2.INTER_NEAREST, "bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
+MIRRORED_OBJECTS = 'would mirror objects into the padding, where they have no labels. Use padding_mode="constant".'
+UNKNOWN_PAIRS = (
+    "mirrors keypoints, so it must swap the left and right ones. "
+    "Pass keypoint_pairs=[(left, right), ...], or keypoint_pairs=[] if there are none."
+)
 
 
-def crop(fields: Fields, top: int, left: int, height: int, width: int) -> None:
+class Geometric(Transform):
+    """A step that moves pixels, and with them boxes, masks, keypoints and the map to the original."""
+
+    needs = HWC_IMAGE
+    label_needs = {"boxes": "xyxy"}  # noqa: RUF012
+    gives = {"place": "moved"}  # noqa: RUF012
+
+    def take(self, fields: Fields, context: Context) -> None:
+        super().take(fields, context)
+        if not context.labels_checked and not SPATIAL.isdisjoint(fields):
+            objects.check(fields, context)
+
+
+def scale_and_shift(across: float = 1, down: float = 1, x: float = 0, y: float = 0) -> Matrix:
+    return np.array([[across, 0, x], [0, down, y], [0, 0, 1]], np.float64)
+
+
+def crop(fields: Fields, context: Context, top: int, left: int, height: int, width: int) -> None:
+    if labelled := not SPATIAL.isdisjoint(fields):
+        objects.change_masks(fields, lambda mask, _: mask[..., top : top + height, left : left + width])
     fields["image"] = fields["image"].crop(top, left, height, width)
+    if labelled:
+        objects.move(fields, context, scale_and_shift(x=-left, y=-top))
 
 
-def resize(fields: Fields, height: int, width: int, interpolation: str) -> None:
-    fields["image"] = fields["image"].resize(height, width, interpolation)
+def resize(fields: Fields, context: Context, height: int, width: int, interpolation: str) -> None:
+    old = fields["image"]
+    if labelled := not SPATIAL.isdisjoint(fields):
+        objects.change_masks(fields, lambda mask, _: _resize_mask(mask, height, width))
+    fields["image"] = old.resize(height, width, interpolation)
+    if labelled:
+        objects.move(fields, context, scale_and_shift(width / old.width, height / old.height))
 
 
-def flip(fields: Fields, horizontal: bool) -> None:
-    fields["image"] = fields["image"].flip(horizontal)
+def flip(fields: Fields, context: Context, horizontal: bool) -> None:
+    fields["image"] = image = fields["image"].flip(horizontal)
+    if not SPATIAL.isdisjoint(fields):
+        objects.change_masks(fields, lambda mask, _: np.flip(mask, -1 if horizontal else -2))
+        # Boxes lie on the pixels' edges, but keypoints name a pixel, as in COCO and torchvision.
+        for_boxes, for_keypoints = (
+            scale_and_shift(-1, x=image.width - less) if horizontal else scale_and_shift(1, -1, y=image.height - less)
+            for less in (0, 1)
+        )
+        objects.move(fields, context, for_boxes, for_keypoints)
 
 
-def pad(fields: Fields, left: int, top: int, right: int, bottom: int, fill: Fill, mode: str = "constant") -> None:
-    image = fields["image"]
-    if mode == "constant":
-        fields["image"] = image.pad(left, top, right, bottom, fill)
-    else:
-        fields["image"] = image.replaced(np.pad(image.hwc(), ((top, bottom), (left, right), (0, 0)), mode))  # type: ignore[call-overload]
+def swap_sides(fields: Fields, step: str, pairs: Pairs | None) -> None:
+    """After a mirroring, a left eye is a right eye."""
+    points = fields["keypoints"]
+    if pairs is None:
+        raise ChainError(f"{step} {UNKNOWN_PAIRS}")
+    if points.size:
+        order = np.arange(points.shape[-2])
+        for left, right in pairs:
+            order[[left, right]] = right, left
+        fields["keypoints"] = points[..., order, :]
+
+
+def pad(
+    fields: Fields,
+    context: Context,
+    margins: tuple[int, int, int, int],
+    fill: Fill,
+    mask_fill: int = 0,
+    mode: str = "constant",
+) -> None:
+    """The margins are left, top, right and bottom."""
+    left, top, right, bottom = margins
+    old, sides = fields["image"], [(top, bottom), (left, right)]
+    mirrors: Any = None if mode == "constant" else mode
+
+    def pad_mask(mask: NDArray[Any], semantic: bool) -> NDArray[Any]:
+        if mirrors and semantic:
+            return np.asarray(np.pad(mask, [(0, 0)] * (mask.ndim - 2) + sides, mirrors))
+        shape = (*mask.shape[:-2], top + old.height + bottom, left + old.width + right)
+        padded = np.full(shape, mask_fill * semantic, mask.dtype)
+        padded[..., top : top + old.height, left : left + old.width] = mask
+        return padded
+
+    if labelled := not SPATIAL.isdisjoint(fields):
+        if mode in ("reflect", "symmetric") and any(objects.has(fields, name) for name in ("boxes", "masks")):
+            raise ChainError(f"Padding with {mode!r} {MIRRORED_OBJECTS}")
+        objects.change_masks(fields, pad_mask)
+    fields["image"] = old.replaced(np.pad(old.hwc(), [*sides, (0, 0)], mirrors)) if mirrors else old.pad(*margins, fill)
+    if labelled:
+        objects.move(fields, context, scale_and_shift(x=left, y=top))
+
+
+def warp(
+    fields: Fields,
+    context: Context,
+    matrix: Matrix,
+    size: tuple[int, int],
+    interpolation: str,
+    fill: Fill,
+    mask_fill: int,
+) -> None:
+    # OpenCV counts from the middle of the first pixel, and not from its corner.
+    by_index = (scale_and_shift(x=-0.5, y=-0.5) @ matrix @ scale_and_shift(x=0.5, y=0.5))[:2]
+
+    def warped(image: NDArray[Any], method: int, colour: Sequence[float]) -> NDArray[Any]:
+        return cv2.warpAffine(image, by_index, size[::-1], flags=method, borderValue=colour)
+
+    def warp_mask(mask: NDArray[Any], semantic: bool) -> NDArray[Any]:
+        planes = mask.reshape(-1, *mask.shape[-2:]).astype(np.uint8 if mask.dtype in (np.uint8, bool) else np.float64)
+        moved = [warped(plane, cv2.INTER_NEAREST, [mask_fill * semantic]) for plane in planes]
+        return np.array(moved, mask.dtype).reshape(*mask.shape[:-2], *size)
+
+    old = fields["image"]
+    colour, method = old.colour(fill), WARP_FILTERS[interpolation]
+    objects.change_masks(fields, warp_mask)
+    fields["image"] = old.replaced(pixels.through_opencv(old.hwc(), lambda part, at: warped(part, method, colour[at])))
+    objects.move(fields, context, matrix)
+
+
+def _resize_mask(mask: NDArray[Any], height: int, width: int) -> NDArray[Any]:
+    rows, columns = nearest_indices(0, mask.shape[-2], height), nearest_indices(0, mask.shape[-1], width)
+    # Picking columns is the slow part, so do it where there are fewer rows.
+    if height < mask.shape[-2]:
+        return mask.take(rows, -2).take(columns, -1)
+    return mask.take(columns, -1).take(rows, -2)

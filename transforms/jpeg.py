@@ -71,6 +71,10 @@ class Jpeg:
         exif = (data[start + 4 : end] for marker, start, end in self._parts if marker == _EXIF)
         self.orient(next((formats.orientation_in(block) for block in exif if block.startswith(b"Exif")), 1))
 
+    @property
+    def stored_size(self) -> tuple[int, int]:
+        return self._height, self._width
+
     def orient(self, orientation: int) -> None:
         self.orientation = orientation
         size = (self._width, self._height) if pixels.ORIENTATIONS[orientation][0] else (self._height, self._width)

@@ -7,8 +7,8 @@ from runflat.transforms.base import ANY_IMAGE, Transform
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
 from runflat.transforms.pending import Channels, Pending
+from runflat.transforms.pixels import WHITE
 
-_WHITE = {"uint8": 255, "uint16": 65535}
 _FAR_ABOVE_ONE = 16
 
 
@@ -32,7 +32,7 @@ class Normalize(Transform):
 
     def apply(self, fields: Fields, context: Context) -> None:
         image: Pending = fields["image"]
-        white = _WHITE.get(image.depth, 1)
+        white = WHITE.get(image.depth, 1)
         if white == 1:
             image = image.settled()
             _check_scale(image)

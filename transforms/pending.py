@@ -148,9 +148,7 @@ class Pending:
         """The fill is in the units that the image has now."""
         if not (left or top or right or bottom):
             return self
-        colour = self.per_channel("fill", fill)
-        if self.dtype.kind != "f" and not _holds(self.dtype, colour):
-            raise ValueError(f"fill is {fill}, which a {self.depth} image cannot hold. Give it in the image's units.")
+        colour = self.colour(fill)
         new = self._copy() if self.fill in (None, colour) else self.rendered()
         new.corner = new.corner[0] + top, new.corner[1] + left
         new.height += top + bottom
@@ -171,6 +169,18 @@ class Pending:
         new = self._copy()
         new.layout = "CHW"
         return new
+
+    def colour(self, fill: float | Sequence[float]) -> Channels:
+        colour = self.per_channel("fill", fill)
+        if self.dtype.kind != "f" and not _holds(self.dtype, colour):
+            raise ValueError(f"fill is {fill}, which a {self.depth} image cannot hold. Give it in the image's units.")
+        return colour
+
+    def grey(self) -> Channels:
+        """114 out of 255, in the units that the image has now."""
+        white = pixels.WHITE.get(self.source.dtype.name)
+        level = 114 * white // 255 if white else 114 / 255
+        return tuple(level * a + b for a, b in zip(*self.levels, strict=True)) if self.levels else (level,)
 
     def per_channel(self, name: str, values: float | Sequence[float]) -> Channels:
         given: Channels = tuple(values) if isinstance(values, (tuple, Sequence, np.ndarray)) else (values,)

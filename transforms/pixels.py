@@ -1,5 +1,6 @@
 """Passes over H x W x C pixels. OpenCV does those that it can, several times faster than numpy."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -7,6 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+WHITE = {"uint8": 255, "uint16": 65535}  # for floats it is 1
 _OPENCV_DTYPES = frozenset(map(np.dtype, ("uint8", "uint16", "float32")))
 # For each EXIF orientation: whether to transpose, then to flip left to right, and top to bottom.
 ORIENTATIONS = {
@@ -23,6 +25,25 @@ ORIENTATIONS = {
 
 def suits_opencv(image: NDArray[Any]) -> bool:
     return image.dtype in _OPENCV_DTYPES and image.shape[2] <= 4
+
+
+def through_opencv(image: NDArray[Any], function: Callable[[NDArray[Any], slice], NDArray[Any]]) -> NDArray[Any]:
+    """Call `function(pixels, channels)` on the whole image, or if OpenCV cannot take it, on each channel as float."""
+    if suits_opencv(image):
+        return np.atleast_3d(function(image, slice(None)))
+    channels = [slice(channel, channel + 1) for channel in range(image.shape[2])]
+    return cast(np.dstack([function(image[:, :, each].astype(np.float32), each) for each in channels]), image.dtype)
+
+
+def cast(image: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    if dtype.kind in "iu":
+        image = np.rint(image).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return image >= 0.5 if dtype.kind == "b" else image.astype(dtype)
+
+
+def paint(out: NDArray[Any], colour: tuple[float, ...]) -> None:
+    if out.size:
+        out[:] = colour if _is_planar(out) else row_of(colour, out.shape[1], out.dtype)
 
 
 def flip(image: NDArray[Any], across: bool, down: bool) -> NDArray[Any]:
@@ -48,17 +69,18 @@ def write(
     levels: tuple[tuple[float, ...], tuple[float, ...]] | None,
 ) -> None:
     """Scale the picture into `out`, and fill what is around it. `out` may be a transposed view of planes."""
-    planar = out.strides[2] > out.strides[1]
+    planar = _is_planar(out)
     rows, columns, _ = picture.shape
     if fill:
         top, left = corner
         band = out[top : top + rows]
         for border in (out[:top], out[top + rows :], band[:, :left], band[:, left + columns :]):
-            if border.size:
-                border[:] = fill if planar else _row(fill, border.shape[1], out.dtype)
+            paint(border, fill)
         out = band[:, left : left + columns]
 
-    if planar and suits_opencv(picture) and rows > 1 and columns > 1:
+    if planar and _is_planar(picture) and not levels:
+        out[:] = picture
+    elif planar and suits_opencv(picture) and rows > 1 and columns > 1:
         for channel, plane in enumerate(cv2.split(picture)):
             if levels:
                 scale, offset = levels[0][channel], levels[1][channel]
@@ -66,13 +88,17 @@ def write(
             else:
                 out[:, :, channel] = plane
     elif levels:
-        np.multiply(picture, _row(levels[0], columns, out.dtype), out=out, casting="unsafe")
-        out += _row(levels[1], columns, out.dtype)
+        np.multiply(picture, row_of(levels[0], columns, out.dtype), out=out, casting="unsafe")
+        out += row_of(levels[1], columns, out.dtype)
     else:
         out[:] = picture
 
 
 @lru_cache(maxsize=64)
-def _row(colour: tuple[float, ...], width: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+def row_of(colour: tuple[float, ...], width: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Numpy broadcasts a whole row ten times as fast as it does one pixel."""
     return np.tile(np.array(colour).astype(dtype), (width, 1))
+
+
+def _is_planar(image: NDArray[Any]) -> bool:
+    return image.strides[2] > image.strides[1]

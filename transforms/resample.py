@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from runflat.transforms.pixels import suits_opencv
+from runflat.transforms.pixels import cast, suits_opencv, through_opencv
 
 try:
     import cykooz_resizer as resizer
@@ -26,16 +26,15 @@ def resample(image: NDArray[Any], box: Box, size: tuple[int, int], interpolation
     height, width, channels = image.shape
     box = max(box[0], 0), max(box[1], 0), min(box[2], width), min(box[3], height)  # rounding may overshoot
     if interpolation == "nearest":
-        return image.take(_nearest(box[1], box[3], size[0]), 0).take(_nearest(box[0], box[2], size[1]), 1)
+        return image.take(nearest_indices(box[1], box[3], size[0]), 0).take(nearest_indices(box[0], box[2], size[1]), 1)
     if not suits_opencv(image):
-        planes = [resample(plane.astype(np.float32), box, size, interpolation) for plane in np.dsplit(image, channels)]
-        return _cast(np.dstack(planes), image.dtype)
+        return through_opencv(image, lambda plane, _: resample(plane, box, size, interpolation))
     if interpolation == "bilinear" and box == (0, 0, width, height) and size[0] >= height and size[1] >= width:
         return cv2.resize(image, size[::-1]).reshape(*size, channels)  # enlarging needs no antialiasing
     return (_with_resizer if resizer else _with_pillow)(image, box, size, interpolation)
 
 
-def _nearest(start: float, end: float, count: int) -> NDArray[np.intp]:
+def nearest_indices(start: float, end: float, count: int) -> NDArray[np.intp]:
     # The nudge settles exact ties the same way, however the box was arrived at.
     return (start + 1e-7 + (np.arange(count) + 0.5) * ((end - start) / count)).astype(np.intp)
 
@@ -58,10 +57,4 @@ def _with_pillow(image: NDArray[Any], box: Box, size: tuple[int, int], interpola
     if image.dtype == np.uint8 and image.shape[2] == 3:
         return np.asarray(Image.fromarray(image).resize(size[::-1], method, box))
     planes = (Image.fromarray(plane) for plane in np.moveaxis(image.astype(np.float32), 2, 0))
-    return _cast(np.dstack([np.asarray(plane.resize(size[::-1], method, box)) for plane in planes]), image.dtype)
-
-
-def _cast(image: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    if dtype.kind in "iu":
-        image = np.rint(image).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return image >= 0.5 if dtype.kind == "b" else image.astype(dtype)
+    return cast(np.dstack([np.asarray(plane.resize(size[::-1], method, box)) for plane in planes]), image.dtype)

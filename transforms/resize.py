@@ -3,13 +3,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from runflat.transforms import geometry
-from runflat.transforms.arguments import Size, filter_name, size_pair
-from runflat.transforms.base import Transform
+from runflat.transforms.arguments import Size, filter_name, positive_number, size_pair
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
 
 
-class Resize(Transform):
+class Resize(geometry.Geometric):
     """Resize to (height, width), or the short side to one number, with the long side at most `max_size`."""
 
     def __init__(self, size: Size, interpolation: str = "bilinear", max_size: int | None = None) -> None:
@@ -26,7 +25,22 @@ class Resize(Transform):
         image, size = fields["image"], self.size
         if isinstance(size, int):
             size = by_short_side(image.height, image.width, size, self.max_size)
-        geometry.resize(fields, *size, self.interpolation)
+        geometry.resize(fields, context, *size, self.interpolation)
+
+
+class RandomShortestSize(geometry.Geometric):
+    """Resize the short side to one of `min_size`, or less if the long side would pass `max_size`."""
+
+    def __init__(self, min_size: Size, max_size: int | None = None, interpolation: str = "bilinear") -> None:
+        sizes = list(min_size) if isinstance(min_size, Sequence) else [min_size]
+        self.min_size = [positive_number("min_size", size) for size in sizes or [0]]
+        self.max_size = None if max_size is None else positive_number("max_size", max_size)
+        self.interpolation = filter_name(interpolation)
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        image, short = fields["image"], self.min_size[context.below(len(self.min_size))]
+        size = by_short_side(image.height, image.width, short, self.max_size)
+        geometry.resize(fields, context, *size, self.interpolation)
 
 
 def by_short_side(height: int, width: int, short: int, max_size: int | None) -> tuple[int, int]:

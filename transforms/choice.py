@@ -1,0 +1,67 @@
+"""Steps that decide whether other steps run. As batch steps, they decide once for the batch."""
+
+import bisect
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from runflat.transforms.arguments import probability
+from runflat.transforms.check import Review, check_chain
+from runflat.transforms.compose import Group, Step, as_steps
+from runflat.transforms.context import Context
+
+
+class RandomApply(Group):
+    """With probability `p`, run all the steps."""
+
+    def __init__(self, transforms: Step | Iterable[Step], p: float = 0.5) -> None:
+        super().__init__(transforms)
+        self.p = probability(p)
+
+    def chosen(self, context: Context) -> Any:
+        return self.transforms if context.random() < self.p else []
+
+    def review(self, review: Review) -> None:
+        steps = as_steps(self.transforms)
+        review.branch(self, [steps] * (self.p > 0) + [[]] * (self.p < 1))
+
+
+class RandomChoice(Group):
+    """Run one of the steps, drawn by the weights in `p` or evenly."""
+
+    def __init__(self, transforms: Sequence[Step], p: Sequence[float] | None = None) -> None:
+        self.transforms = list(transforms)
+        for step in self.transforms:
+            check_chain(as_steps(step), {})
+        self.p = p
+        weights = [1.0] * len(self.transforms) if p is None else list(p)
+        if len(weights) != len(self.transforms) or not sum(weights) > 0 or min(weights) < 0:
+            raise ValueError(f"There must be some steps, and p must have a weight of at least 0 for each, not {p!r}.")
+
+    def chosen(self, context: Context) -> Any:
+        totals = list(itertools.accumulate([1.0] * len(self.transforms) if self.p is None else self.p))
+        return self.transforms[bisect.bisect(totals, context.uniform(0, totals[-1]))]
+
+    def review(self, review: Review) -> None:
+        review.branch(self, [as_steps(step) for step in self.transforms])
+
+
+class InEpochs(Group):
+    """Run the steps only in epochs from `start` up to, but not including, `stop`."""
+
+    def __init__(self, transforms: Step | Iterable[Step], start: int = 0, stop: int | None = None) -> None:
+        super().__init__(transforms)
+        if start < 0 or (stop is not None and stop <= start):
+            raise ValueError(f"start must be at least 0 and below stop, but they are {start} and {stop}.")
+        self.start = start
+        self.stop = stop
+
+    def chosen(self, context: Context) -> Any:
+        return self._in(context.epoch)
+
+    def review(self, review: Review) -> None:
+        review.turning_points.update((self.start, self.stop or 0))
+        review.branch(self, [as_steps(self._in(review.epoch))])
+
+    def _in(self, epoch: int) -> Any:
+        return self.transforms if self.start <= epoch and (self.stop is None or epoch < self.stop) else []

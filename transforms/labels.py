@@ -1,0 +1,87 @@
+"""Steps about the labels alone."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runflat.transforms import boxes as box_rules
+from runflat.transforms import objects
+from runflat.transforms.arguments import one_of
+from runflat.transforms.base import ANY_IMAGE, Transform
+from runflat.transforms.check import Review
+from runflat.transforms.context import Context
+from runflat.transforms.fields import Fields
+
+# Each takes a box of its format, as a row, to corners.
+_TO_CORNERS = {
+    "xyxy": np.eye(4),
+    "xywh": np.array([[1, 0, 1, 0], [0, 1, 0, 1], [0, 0, 1, 0], [0, 0, 0, 1]]),
+    "cxcywh": np.array([[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]]),
+}
+_FROM_CORNERS = {name: np.linalg.inv(matrix) for name, matrix in _TO_CORNERS.items()}
+BOX_FORMATS = [name + suffix for suffix in ("", "n") for name in _TO_CORNERS]
+
+
+class ConvertBoxes(Transform):
+    """Between "xyxy", "xywh" and "cxcywh" in pixels, and "xyxyn", "xywhn" and "cxcywhn" in shares of the image."""
+
+    needs = ANY_IMAGE
+
+    def __init__(self, format: str, source: str = "xyxy") -> None:
+        self.format = one_of("format", format, BOX_FORMATS)
+        self.source = one_of("source", source, BOX_FORMATS)
+        self.label_needs = {"boxes": source}
+        self.gives = {"boxes": format}
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        size = np.array([fields["image"].width, fields["image"].height] * 2)
+        boxes = objects.as_boxes(fields["boxes"]) @ _TO_CORNERS[self.source.rstrip("n")]
+        boxes *= size if self.source.endswith("n") else 1
+        boxes = boxes @ _FROM_CORNERS[self.format.rstrip("n")] / (size if self.format.endswith("n") else 1)
+        fields["boxes"] = boxes.astype(np.float32)
+        context.labels_checked = False
+
+
+class PerObject(Transform):
+    """Declare further fields that have a row for each box. They are dropped and joined with it, and stay ragged."""
+
+    def __init__(self, *names: str) -> None:
+        if not names or not all(isinstance(name, str) for name in names):
+            raise ValueError(f'PerObject takes the names of fields, as in PerObject("scores"), not {names!r}.')
+        self.per_object = tuple(name for name in names if name not in objects.PER_OBJECT)
+
+    def run(self, sample: Any, context: Context) -> Any:
+        if missing := [name for name in self.per_object if name not in sample]:
+            raise KeyError(f"PerObject names {missing}, but the sample has {list(sample)}.")
+        return sample
+
+    def review(self, review: Review) -> None:
+        """It holds for the whole chain, wherever it stands."""
+
+    def __repr__(self) -> str:
+        return f"PerObject({', '.join(map(repr, self.per_object))})"
+
+
+class TrackOriginal(Transform):
+    """Add `original_size` (height, width), and `to_original`, the 3 x 3 map back to this point, kept up to date."""
+
+    needs = ANY_IMAGE
+    label_needs = {"place": "unmoved"}  # noqa: RUF012
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        fields["original_size"] = np.array([fields["image"].height, fields["image"].width])
+        fields["to_original"] = np.eye(3)
+
+    def review(self, review: Review) -> None:
+        review.labels.add("to_original")
+        super().review(review)
+
+
+def to_original(coordinates: Any, matrix: Any) -> NDArray[np.float32]:
+    """Map boxes (N x 4, corners) or points (... x 2 or ... x 3) back, by a sample's `to_original`."""
+    values, matrix = np.array(coordinates, np.float32), np.asarray(matrix, np.float64)
+    if values.shape[-1] == 4:
+        return box_rules.moved(values.reshape(-1, 4), matrix).astype(np.float32).reshape(values.shape)
+    values[..., :2] = box_rules.moved_points(values[..., :2], matrix)
+    return values
