@@ -53,8 +53,11 @@ class Consumer:
         if self.first_batch_at is None:
             self.first_batch_at = time.perf_counter()
         started = time.thread_time()
-        images, labels = map(np.asarray, (batch["image"], batch["label"]) if isinstance(batch, Mapping) else batch)
-        expected = (len(labels), *self.workload.shape)
+        if isinstance(batch, Mapping):
+            batch = batch["image"], batch["label"] if "label" in batch else batch["labels"]
+        images = np.asarray(batch[0])
+        sides = zip(self.workload.shape, images.shape[1:], strict=True)
+        expected = (len(batch[1]), *(side or found for side, found in sides))
         if images.shape != expected or images.dtype != self.workload.dtype:
             raise ValueError(f"Expected {self.workload.dtype} {expected}, got {images.dtype} {images.shape}.")
         if len(images) > self.workload.batch_size or not images.flags.c_contiguous:

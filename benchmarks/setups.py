@@ -11,22 +11,35 @@ from numpy.typing import NDArray
 from workloads import RUNFLAT_MODULES, Batches, Loader, Workload
 
 
-def runflat_loader(dataset: Any, workers: int, *, batch_size: int, transform: Any = None) -> Batches:
+def runflat_loader(dataset: Any, workers: int, *, batch_size: int, **options: Any) -> Batches:
     """Default settings, so with crash and hang isolation."""
     from runflat import DataLoader
 
-    return DataLoader(dataset, batch_size, shuffle=True, seed=0, num_workers=workers, transform=transform)
+    return DataLoader(dataset, batch_size, shuffle=True, seed=0, num_workers=workers, **options)
 
 
-def pytorch_loader(dataset: Any, workers: int, *, batch_size: int) -> Batches:
+def pytorch_loader(dataset: Any, workers: int, *, batch_size: int, **options: Any) -> Batches:
     import torch
 
     # Its workers do this themselves. Here it keeps idle threads of the training process off their cores.
     torch.set_num_threads(1)
     loader: Batches = torch.utils.data.DataLoader(
-        dataset, batch_size, shuffle=True, num_workers=workers, persistent_workers=True
+        dataset, batch_size, shuffle=True, num_workers=workers, persistent_workers=True, **options
     )
     return loader
+
+
+def grain_loader(records: Any, workers: int, batch_size: int, prepare: Any, collate: Any) -> Batches:
+    """Threads, since the image libraries release the GIL and threads need no transport.
+
+    Making whole batches in the reading threads gains nothing, and nor do more threads than cores.
+    """
+    import grain
+
+    samples = grain.MapDataset.source(records).seed(0).shuffle().repeat().random_map(prepare)
+    options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=workers * batch_size)
+    batches = samples.to_iter_dataset(options).batch(batch_size, batch_fn=collate)
+    return Epochs(iter(batches), len(records) // batch_size)
 
 
 @dataclass

@@ -35,7 +35,7 @@ class Workload:
     title: str
     samples: int  # in an epoch
     batch_size: int
-    shape: tuple[int, ...]  # of one sample's image
+    shape: tuple[int | None, ...]  # of one sample's image; None where it varies
     dtype: str
     loaders: dict[str, Loader]
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from photos import Photos, labelled_paths
-from setups import Epochs, pytorch_loader, runflat_loader
+from setups import grain_loader, pytorch_loader, runflat_loader
 from workloads import RUNFLAT_MODULES, Batches, Loader, Workload
 
 BATCH_SIZE = 64
@@ -77,20 +77,11 @@ def _decode_to_tensor(encoded: Any) -> Any:
 
 
 def with_grain_opencv(folder: Path, workers: int) -> Batches:
-    """Threads, since OpenCV releases the GIL and they need no transport.
-
-    Images stay uint8 until they are normalised straight into the batch. That beats stacking float samples. Making
-    whole batches in the reading threads gains nothing, and nor do more threads than cores.
-    """
+    """Images stay uint8 until they are normalised straight into the batch. That beats stacking float samples."""
     import cv2
-    import grain
 
     cv2.setNumThreads(1)
-    paths = labelled_paths(folder)
-    samples = grain.MapDataset.source(paths).seed(0).shuffle().repeat().random_map(_opencv_crop)
-    options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=workers * BATCH_SIZE)
-    batches = samples.to_iter_dataset(options).batch(BATCH_SIZE, batch_fn=_opencv_batch)
-    return Epochs(iter(batches), len(paths) // BATCH_SIZE)
+    return grain_loader(labelled_paths(folder), workers, BATCH_SIZE, _opencv_crop, _opencv_batch)
 
 
 def _opencv_crop(sample: tuple[str, int], rng: np.random.Generator) -> tuple[NDArray[Any], int]:
