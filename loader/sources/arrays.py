@@ -6,6 +6,7 @@ import numpy as np
 
 from runflat.sources.base import Draft, facts_of
 from runflat.sources.classes import MAX_UNNAMED_CLASSES, checked_classes, read_labels
+from runflat.sources.text import class_name
 
 
 class Arrays:
@@ -37,7 +38,7 @@ class Arrays:
         """Class numbers, from numbers or names. Other labels, such as probabilities, stay as they are."""
         if labels.dtype.kind in "OU":
             draft = Draft("labels", "")
-            names = [str(label) for label in labels.tolist()]
+            names = [class_name(label) for label in labels.tolist()]
             self.classes, numbers = read_labels(
                 draft, names, range(len(names)), "labels[{}]".format, self.classes or None
             )

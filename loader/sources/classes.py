@@ -7,7 +7,7 @@ from typing import Any
 
 from runflat.sources.base import Draft
 from runflat.sources.objects import LEFT_OUT
-from runflat.sources.text import is_blank, is_number, shown, whole_number
+from runflat.sources.text import class_name, is_blank, is_number, plain, shown, whole_number
 
 # Without names, a larger number is more likely an id or a typing error than one of so many classes.
 MAX_UNNAMED_CLASSES = 100_000
@@ -22,14 +22,15 @@ def checked_classes(classes: Sequence[str] | None) -> list[str] | None:
 
 
 def numbers_in(classes: Sequence[str], names: Iterable[str]) -> list[int]:
-    numbers = {name: number for number, name in enumerate(classes)}
-    return [numbers.get(name, LEFT_OUT) for name in names]
+    numbers = {class_name(name): number for number, name in enumerate(classes)}
+    return [numbers.get(class_name(name), LEFT_OUT) for name in names]
 
 
-def distinct(names: Iterable[tuple[Any, str]]) -> list[str]:
+def distinct(names: Iterable[tuple[Any, Any]]) -> list[str]:
     """From ids and names. A name that comes again gets its id, so that the list can be passed on as `classes`."""
     found: dict[str, None] = {}
-    for class_id, name in names:
+    for class_id, written in names:
+        name = class_name(written)
         found[f"{name} ({class_id})" if name in found else name] = None
     return list(found)
 
@@ -53,9 +54,8 @@ def read_labels(
     The majority decides between the two, so that one bad line cannot renumber the rest. With `leave_out`, a name
     that is not in `classes` is no failure.
     """
-    given = set(classes or ())
-    tally = Counter(label for label, owner in zip(labels, owners, strict=True) if owner not in draft.errors)
-    tally = Counter({label: count for label, count in tally.items() if label in given or not is_blank(label)})
+    given = set(map(class_name, classes or ()))
+    tally = Counter({label: count for label, count in Counter(labels).items() if label in given or not is_blank(label)})
 
     def mostly(test: Callable[[str], bool]) -> bool:
         return 2 * sum(count for label, count in tally.items() if test(label)) >= tally.total() > 0
@@ -91,11 +91,11 @@ def read_labels(
 
 
 def found_classes(draft: Draft, names: Iterable[str]) -> list[str]:
-    """The names in sorted order. Those that differ only in case may be meant to, so they are only reported."""
+    """The names in sorted order. Those that look alike may be meant to, so they are only reported."""
     classes = sorted(set(names))
     first: dict[str, str] = {}
     for name in classes:
-        if (twin := first.setdefault(name.casefold(), name)) != name:
+        if (twin := first.setdefault(plain(name) or name, name)) != name:
             draft.problems.append(f"{draft.origin} has both {twin!r} and {name!r}, which count as two classes.")
     return classes
 

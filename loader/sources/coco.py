@@ -49,7 +49,7 @@ class COCO(FileSource):
     def _index(self, draft: Draft, classes: list[str] | None, shapes: Segmentations | None, crowd: bool) -> None:
         content = _load(draft.origin, shapes)
         categories = _categories(draft.origin, content.get("categories", []))
-        names = distinct((key, str(category.get("name", key)).strip()) for key, category in categories.items())
+        names = distinct((key, category.get("name") or key) for key, category in categories.items())
         classes = names if classes is None else classes
         label_of = dict(zip(categories, numbers_in(classes, names), strict=True))
         id_of = {name: category["id"] for name, category in zip(names, categories.values(), strict=True)}
@@ -96,6 +96,7 @@ class COCO(FileSource):
         objects.refuse_relative(draft.origin)
         self._shapes = None if shapes is None else np.frombuffer(shapes.data, np.uint8)
         ids = [image.get("id") if isinstance(image, dict) else None for image in content["images"]]
+        ids = [_key(image_id) if isinstance(image_id, float) else image_id for image_id in ids]
         if any(isinstance(image_id, str) for image_id in ids):  # a batch cannot mix numbers and text
             ids = [str(image_id) for image_id in ids]
         super().__init__(draft, classes, objects=objects, extras={"image_id": ids})

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from runflat.sources.tables import plain
+from runflat.sources.text import plain
 
 # A column's name; None to look for the usual names; False for no such column.
 Choice = str | Literal[False] | None

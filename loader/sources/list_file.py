@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from runflat.sources.base import Draft, FileSource
 from runflat.sources.classes import checked_classes, read_labels
 from runflat.sources.files import IMAGE_SUFFIXES, PathLike, existing_file, existing_folder, progress
-from runflat.sources.text import as_path, read_lines, shown
+from runflat.sources.text import as_path, class_name, read_lines, shown
 
 # The path ends at its suffix, so it may hold spaces and commas, and any separator may follow it.
 _LINE = re.compile(
@@ -44,7 +44,8 @@ class ListFile(FileSource):
 
         labels = None
         if usual == "a label":
-            classes, labels = read_labels(draft, rests, range(len(rests)), place, classes)
+            names = [class_name(rest) if kinds.get(sample) == usual else "" for sample, rest in enumerate(rests)]
+            classes, labels = read_labels(draft, names, range(len(rests)), place, classes)
         masks = [as_path(rest) for rest in rests] if usual == "a mask" else None
         super().__init__(draft, classes or [], labels=labels, masks=masks)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from runflat.sources.base import Draft
 from runflat.sources.columns import Choice, Columns
-from runflat.sources.tables import Row, plain
-from runflat.sources.text import as_path, flag, image_size, is_blank, number, shown, whole_number
+from runflat.sources.tables import Row
+from runflat.sources.text import as_path, class_name, flag, image_size, is_blank, number, plain, shown, whole_number
 
 Parser = Callable[[Any], Any]
 # As they are, bool("0") is true and int(2.5) is 2.
@@ -64,8 +64,9 @@ class Table:
             self.draft.add(image)
             self.sizes.append((0, 0))
             self.per_image.append({})
+        label = None if row.error or image == place else row.cells.get(self.label or "")
         if not self.box:
-            self._add_entry(sample, row, row.cells.get(self.label or ""))
+            self._add_entry(sample, row, label)
         try:
             if row.error or image == place:
                 raise ValueError(row.error or f"{shown(name)} is not the path of an image")
@@ -82,11 +83,17 @@ class Table:
                 self._add_boxes(sample, row)
         except ValueError as error:
             self.draft.fail(sample, place, error)
+            # Its classes still count, or one bad number could renumber the others.
+            for name in (label if isinstance(label, list) else [label]) if self.box else ():
+                self._add_entry(sample, row, name)
+                self.boxes.append([0, 0, 0, 0])
+                for column_values in self.box_values.values():
+                    column_values.append(0)
 
     def _add_entry(self, sample: int, row: Row, label: Any) -> None:
         self.owners.append(sample)
         self.lines.append(row.line)
-        self.labels.append("" if label is None else str(label).strip())
+        self.labels.append("" if label is None else class_name(label))
 
     def _add_size(self, sample: int, size: tuple[int, int]) -> None:
         if any(size) and any(self.sizes[sample]) and size != self.sizes[sample]:
@@ -96,6 +103,8 @@ class Table:
         self.sizes[sample] = max(size, self.sizes[sample])
 
     def _add_boxes(self, sample: int, row: Row) -> None:
+        if len(self.box) == 1 and self.box[0] not in row.cells:  # more likely misspelled than empty
+            raise ValueError(f"it has no {self.box[0]!r}; an image without objects needs an empty list")
         cells = [row.cells.get(column) for column in self.box]
         label = row.cells.get(self.label or "")
         boxes: list[Any] = [] if all(map(is_blank, cells)) else [cells] if cells[1:] else _listed(cells[0])

@@ -12,7 +12,8 @@ from runflat.sources.columns import USUAL_NAMES, Choice, Columns
 from runflat.sources.files import PathLike, existing_file, existing_folder, progress
 from runflat.sources.manifest_rows import Parser, Table
 from runflat.sources.objects import Objects, corners
-from runflat.sources.tables import Row, csv_rows, json_rows, plain
+from runflat.sources.tables import Row, csv_rows, json_rows
+from runflat.sources.text import plain
 
 _RESERVED = {"image", "path", "label", "mask", "boxes", "labels", "annotated_size"}
 

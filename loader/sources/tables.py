@@ -2,11 +2,10 @@
 
 import csv
 import json
-import re
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from runflat.sources.text import read_lines, read_text, shown
+from runflat.sources.text import plain, read_lines, read_text, shown
 
 _DELIMITERS = ",;\t| "
 _HEADER_WITHIN = 30  # lines
@@ -18,11 +17,6 @@ class Row(NamedTuple):
     error: str = ""
 
 
-def plain(name: str) -> str:
-    """A column's name without case, spaces or punctuation, so that "File Name" is "file_name"."""
-    return re.sub(r"[\W_]+", "", name).casefold()
-
-
 def csv_rows(path: str, known: Collection[str]) -> tuple[list[str], Iterator[Row]]:
     """The header's plain names, and the rows. The header is the line, and the split of it, with most known names."""
     lines = [line + "\n" for line in read_text(path).split("\n")]
@@ -30,7 +24,7 @@ def csv_rows(path: str, known: Collection[str]) -> tuple[list[str], Iterator[Row
         (position, delimiter, [plain(cell) for cell in cells])
         for position, line in enumerate(lines[:_HEADER_WITHIN])
         for delimiter in _DELIMITERS
-        for cells in csv.reader([line[:100_000].replace("\0", "")], delimiter=delimiter, skipinitialspace=True)
+        for cells in csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True)
     ]
 
     def merit(split: tuple[int, str, list[str]]) -> tuple[int, int]:

@@ -1,14 +1,15 @@
 """Text as people and spreadsheets save it: lines, numbers, flags and paths."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
 _THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _FLAGS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}
 _NOTHING = frozenset(["", "nan", "na", "n/a", "#n/a", "null"])
-# No one saves lists in these, yet plain text with much punctuation can pass for them.
-_UNLIKELY = ["cp037", "cp273", "cp424", "cp500", "cp875", "cp1026", "cp1140", "utf_7", "hz"]
+# Given more to choose from, the library takes some short files in UTF-8 for another encoding.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def read_text(path: str) -> str:
@@ -16,9 +17,9 @@ def read_text(path: str) -> str:
     from charset_normalizer import from_bytes
 
     with open(path, "rb") as file:
-        match = from_bytes(file.read(), cp_exclusion=_UNLIKELY).best()
-    if match is None:
-        raise ValueError(f"{path} is not text. Save it as UTF-8 text.")
+        match = from_bytes(file.read(), cp_isolation=_ENCODINGS).best()
+    if match is None or "\0" in str(match):
+        raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     # Files that were joined have byte order marks in the middle, and DOS ends a file with Ctrl-Z.
     return str(match).replace("\ufeff", "").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
@@ -77,6 +78,16 @@ def image_size(height: Any, width: Any) -> tuple[int, int]:
     except (ValueError, OverflowError):
         return 0, 0
     return size if 0 < min(size) <= max(size) < 2**31 else (0, 0)
+
+
+def class_name(label: Any) -> str:
+    """What cannot be seen must not make two classes of one: the kind of space, or how an accent is stored."""
+    return unicodedata.normalize("NFC", " ".join(str(label).split()))
+
+
+def plain(name: str) -> str:
+    """Without case, spaces or punctuation, so that "File Name" is "file_name"."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 def as_path(text: str) -> str:

@@ -21,7 +21,7 @@ from runflat.sources.files import (
     without_suffix,
 )
 from runflat.sources.objects import Objects
-from runflat.sources.text import as_path, flag, image_size, number, read_lines, read_text
+from runflat.sources.text import as_path, class_name, flag, image_size, number, read_lines, read_text
 
 _SUFFIXES = (*IMAGE_SUFFIXES, ".xml")
 _FIRST_FILE = re.compile(rf"(.*?)(?:{'|'.join(map(re.escape, _SUFFIXES))})(?:[\s,;].*)?", re.IGNORECASE)
@@ -179,6 +179,8 @@ def _read(path: str) -> _File:
                 objects.append(_read_object(element, position))
         except ValueError as error:
             error_text = error_text or f"in object {position}, {error}"
+            if name := class_name(element.findtext("name", "")):  # or one bad number could renumber the classes
+                objects.append(_Object(name, [0, 0, 0, 0], False, position))
     size = image_size(top.findtext("size/height"), top.findtext("size/width"))
     return _File(as_path(top.findtext("filename", "")), size, objects, error_text)
 
@@ -190,4 +192,4 @@ def _read_object(element: ElementTree.Element, position: int) -> _Object:
         raise ValueError(f"<{tag}> is missing or empty")
 
     box = [number(text(f"bndbox/{corner}")) for corner in ("xmin", "ymin", "xmax", "ymax")]
-    return _Object(text("name"), box, flag(element.findtext("difficult")), position)
+    return _Object(class_name(text("name")), box, flag(element.findtext("difficult")), position)

@@ -39,7 +39,7 @@ def _read_yaml(path: str) -> Any:
         # This loader builds only text, lists and dicts. Others would make a class named "no" or "01" something else.
         return yaml.load(read_text(path), yaml.BaseLoader)
     except yaml.YAMLError as error:
-        raise ValueError(f"{path} is not valid YAML: {error}\nCorrect it.") from None
+        raise ValueError(f"{path} is not valid YAML: {' '.join(str(error).split())}. Correct it.") from None
 
 
 def add_images(draft: Draft, settings: dict[str, Any], split: str | None) -> None:
