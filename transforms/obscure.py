@@ -46,7 +46,11 @@ class RandomErasing(Transform):
         self.p = probability(p)
         self.scale = positive_range("scale", scale)
         self.ratio = positive_range("ratio", ratio)
-        self.value = value if isinstance(value, str) and value == "random" else colour(value)  # type: ignore[arg-type]
+        if self.scale[1] > 1:
+            raise ValueError(f"scale is a share of the area, so it must be at most 1, not {scale!r}.")
+        if isinstance(value, str) and value != "random":
+            raise ValueError(f'value must be a number, one for each channel, or "random", not {value!r}.')
+        self.value = value if isinstance(value, str) else colour(value)
 
     def apply(self, fields: Fields, context: Context) -> None:
         if context.random() >= self.p:

@@ -1,11 +1,12 @@
 """Augmentation policies that draw from one set of fourteen operations."""
 
 import math
+import numbers
 from typing import NamedTuple
 
 from runflat.transforms import tones
 from runflat.transforms.affine import Warping, affine_matrix, middle
-from runflat.transforms.arguments import Fill, positive_number
+from runflat.transforms.arguments import Fill
 from runflat.transforms.colour import PLAIN_IMAGE, recolour
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
@@ -68,10 +69,12 @@ class RandAugment(_Policy):
         mask_fill: int = 0,
     ) -> None:
         super().__init__(num_magnitude_bins, interpolation, fill, mask_fill)
-        self.num_ops = positive_number("num_ops", num_ops)
+        if not isinstance(num_ops, numbers.Integral) or num_ops < 1:
+            raise ValueError(f"num_ops must be an integer above 0, not {num_ops!r}.")
+        self.num_ops: int = num_ops
         if not 0 <= magnitude < num_magnitude_bins:
             raise ValueError(f"magnitude must be from 0 to {num_magnitude_bins - 1}, not {magnitude!r}.")
-        self.magnitude = magnitude
+        self.magnitude: int = magnitude
 
     def apply(self, fields: Fields, context: Context) -> None:
         image = fields["image"]
