@@ -40,6 +40,8 @@ class Batcher:
             runner.context.moved = True  # for all that is known
         value: Any = [row.sample for row in rows]
         for position in range(len(job.steps) + 1, job.collate_position + 1):
+            if position == job.collate_position and job.batch_steps and not alone:
+                runner.result.dropped_boxes += runner.context.dropped_boxes
             if self._item in runner.task.suspects:
                 runner.leave_note(rows[0], position, rows[0].sample)
             self.position = position

@@ -20,6 +20,7 @@ class Gatherer:
     def gather(self) -> tuple[list[Row], Result]:
         """The rows, and the account of those that are missing."""
         task, result = self._task, Result(seconds=self._samples.seconds)
+        self._samples.result = result  # for the batch steps to add to
         places: list[Outcome] = []
         unfit = set(task.barred)
         for seed, reference in enumerate(task.references, task.seed):

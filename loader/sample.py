@@ -12,7 +12,7 @@ import cloudpickle
 from runflat import diagnose
 from runflat.errors import Skip
 from runflat.failure import Failure, identity
-from runflat.job import Job, Task
+from runflat.job import Job, Result, Task
 from runflat.seeding import Generators, derive
 from runflat.structure import Path
 from runflat.transforms import ChainError, Decode, DecodeError
@@ -66,6 +66,8 @@ class SampleRunner:
         for context in self._contexts:
             context.epoch = task.epoch
         self.bad_partners: dict[int, Failure] = {}  # by seed
+        self._catching_up: dict[int, tuple[Row, Any] | None] = {}  # a partner and its sample, by the drawing row's seed
+        self.result = Result()  # of the latest gathering
         self.seconds = [0.0] * (self.job.resample_position + 1)
 
     def run(self, reference: Any, seed: int, step_count: int | None = None) -> Outcome:
@@ -149,27 +151,37 @@ class SampleRunner:
     def _partner(self, row: Row, history: diagnose.History, draws: Iterator[int], prepare: Callable[[Any], Any]) -> Any:
         """Another sample, through the steps so far. One that fails is booked under its own index."""
         position, task = max(at for at in history if at <= self._all), self.task
-        began = monotonic()
+        began, booked = monotonic(), self.seconds[position]
+        # In a group of steps, a partner that is catching up may draw one of its own.
+        drawer, got = self._catching_up.get(row.seed) or (row, history[position])
         for draw in itertools.islice(draws, MAX_DRAWS):
             seed = derive(derive(row.seed, -10), draw)
             reference = task.spares[seed % len(task.spares)]
             outcome = None if identity(reference) in task.barred else self.run(reference, seed, position - 1)
             if isinstance(outcome, Row):
+                self._catching_up[row.seed] = outcome, outcome.sample
                 try:
+                    if seed in task.suspects:
+                        self.leave_note(outcome, position, outcome.sample)
+                    self.progress.step(position)
                     partner = prepare(outcome.sample)
                     break
+                except Skip:
+                    continue
                 except NOT_THE_SAMPLES_FAULT:
                     raise
-                except Exception as error:
+                except BaseException as error:
                     outcome = self.failure(outcome, position, {position: outcome.sample}, error)
+                finally:
+                    self._catching_up[row.seed] = None if drawer is row else (drawer, got)
             if outcome:
                 self.bad_partners[seed] = outcome
         else:
             raise RuntimeError(f"No partner passed the earlier steps in {MAX_DRAWS} draws.")
         # Back to the sample itself: its blame, its clock, and draws that owe nothing to the partner's.
-        if row.seed in task.suspects:
-            self.leave_note(row, position, history[position])
-        self.seconds[position] -= self.progress.begin(row.seed, position) - began
+        if drawer.seed in task.suspects:
+            self.leave_note(drawer, position, got)
+        self.seconds[position] = booked - (self.progress.begin(drawer.seed, position) - began)
         self.generators.seed(derive(seed, -1))
         return partner
 

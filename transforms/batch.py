@@ -44,12 +44,14 @@ class PadBatch(BatchStep):
     """Pad images and masks at the bottom and right, to the batch's largest size rounded up to `stride`.
 
     Adds `image_size`, the height and width before padding. Padding and picture go straight into the batch.
+    With `relative_boxes`, boxes may be shares of that size before padding, as DETR takes them.
     """
 
-    def __init__(self, stride: int = 1, fill: Fill = 0, mask_fill: int = 0) -> None:
+    def __init__(self, stride: int = 1, fill: Fill = 0, mask_fill: int = 0, relative_boxes: bool = False) -> None:
         self.stride = positive_number("stride", stride)
         self.fill = colour(fill)
         self.mask_fill = mask_fill
+        self.relative_boxes = relative_boxes
 
     def apply_to_batch(self, batch: list[Fields], context: Context) -> None:
         sizes = np.array([(fields["image"].height, fields["image"].width) for fields in batch])
@@ -57,17 +59,18 @@ class PadBatch(BatchStep):
         for fields, size, (rows, columns) in zip(batch, sizes, (largest - sizes).tolist(), strict=True):
             # No coordinate changes, so boxes in any format can stay out of it.
             planes: Fields = {name: fields[name] for name in ("image", "mask", "masks") if name in fields}
-            if len(planes) > 1:
-                objects.check(planes, context)
+            objects.check_masks(planes)
+            objects.make_room(planes, self.mask_fill)
             geometry.pad(planes, context, (0, 0, columns, rows), self.fill, self.mask_fill)
             fields.update(planes, image_size=size)
 
     def review(self, review: Review) -> None:
-        if (boxes := review.known.get("boxes")) and boxes.value.endswith("n"):
+        if (boxes := review.known.get("boxes")) and boxes.value.endswith("n") and not self.relative_boxes:
             review.complain(
                 self,
                 f"changes the image's size, but the boxes are {boxes.value}, shares of that size. "
-                "Move ConvertBoxes to batch_transform, after PadBatch.",
+                "Move ConvertBoxes to batch_transform, after PadBatch; or if the model takes shares of the size "
+                "before padding, as DETR does, pass relative_boxes=True.",
             )
         review.check_fill(self, self.fill)
         review.labels.add("image_size")
@@ -88,11 +91,6 @@ class RandomBatchResize(BatchStep, geometry.Geometric):
         for fields in batch:
             geometry.resize(fields, context, *size, self.interpolation)
 
-    def review(self, review: Review) -> None:
-        if "image_size" in review.labels:
-            review.complain(self, "would leave PadBatch's image_size out of date. Move it before PadBatch.")
-        super().review(review)
-
 
 class PadBoxes(BatchStep):
     """Give the per-object fields one length, so that they are stacked: `max_boxes`, or the batch's largest.
@@ -101,23 +99,35 @@ class PadBoxes(BatchStep):
     """
 
     needs = NOTHING
-    gives = {"boxes": "padded"}  # noqa: RUF012
 
     def __init__(self, max_boxes: int | None = None) -> None:
         self.max_boxes = None if max_boxes is None else positive_number("max_boxes", max_boxes)
 
     def take(self, fields: Fields, context: Context) -> None:
-        fields["boxes"] = objects.as_boxes(fields["boxes"])
+        if not objects.has(fields, "boxes"):
+            raise KeyError(f'PadBoxes works on the field "boxes", but the sample has {list(fields)}.')
+        objects.check_rows(fields, context)
+
+    def review(self, review: Review) -> None:
+        review.check_boxes(self, "Remove PadBoxes.")
+        super().review(review)
+        boxes = review.known.get("boxes")
+        review.learn(self, {"boxes": f"padded {boxes.value}" if boxes else "padded"})
 
     def apply_to_batch(self, batch: list[Fields], context: Context) -> None:
         length = self.max_boxes or max(len(fields["boxes"]) for fields in batch)
-        fullest = dict(max(batch, key=lambda fields: len(fields["boxes"])))  # an empty list has no dtype or shape
+        fullest = dict(max(batch, key=lambda fields: len(fields["boxes"])))  # for the form of an empty field
         for fields in batch:
             if (count := len(fields["boxes"])) > length:
                 raise ValueError(f"The sample has {count} boxes, but max_boxes is {length}. Raise it, or leave it out.")
             for name in list(objects.per_object_names(fields, context)):
-                rows = np.asarray(fields[name] if count or hasattr(fields[name], "shape") else fullest[name])
-                dtype = np.promote_types(rows.dtype, np.int8) if name == "labels" else rows.dtype
-                fields[name] = np.full((length, *rows.shape[1:]), -1 if name == "labels" else 0, dtype)
-                fields[name][:count] = rows[:count]
+                rows = np.asarray(fields[name])
+                if not count and not (name == "masks" and rows.ndim == 3):  # which have their own image's size
+                    rows = np.asarray(fullest.get(name, rows))[:0]
+                numbered = name == "labels" and rows.dtype.kind in "buif"
+                dtype = np.promote_types(rows.dtype, np.int8) if numbered else rows.dtype
+                fields[name] = np.zeros((length, *rows.shape[1:]), dtype)
+                fields[name][:count] = rows
+                if numbered:
+                    fields[name][count:] = -1
             fields["num_boxes"] = count

@@ -95,6 +95,13 @@ class Review:
             self.complain(
                 step, f"fills with {fill}, but after {maker}, the image is not on the 0 to 255 scale. Swap them."
             )
+        elif fill is not None and self.holds("depth", "uint8") and not np.isin(fill, range(256)).all():
+            self.complain(step, f"fills with {fill}, but the image is uint8. Give whole numbers from 0 to 255.")
+
+    def check_boxes(self, step: "Transform", mend: str) -> None:
+        # The container is known only while the dataset's word on its fields still holds.
+        if self.holds("container", "dict") and "boxes" not in self.labels:
+            self.complain(step, f"needs boxes, but the dataset has none. {mend}")
 
     def complain(self, step: "Transform", problem: str) -> None:
         self.problems.append(f"{self.place}, {step.name}, {problem}")

@@ -45,6 +45,11 @@ class RandomChoice(Group):
     def review(self, review: Review) -> None:
         review.branch(self, [as_steps(step) for step in self.transforms])
 
+    def shown(self, argument: str, default: Any) -> Any:
+        if argument == "transforms":  # a choice of several steps stays one choice
+            return [steps[0] if len(steps) == 1 else steps for steps in map(as_steps, self.transforms)]
+        return super().shown(argument, default)
+
 
 class InEpochs(Group):
     """Run the steps only in epochs from `start` up to, but not including, `stop`."""

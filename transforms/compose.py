@@ -1,13 +1,14 @@
 """Chains, and users' functions as steps."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from runflat.transforms.base import Transform
 from runflat.transforms.check import Review, check_chain
-from runflat.transforms.context import Context
+from runflat.transforms.context import Context, Partners
 from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import as_item, for_user, render
 from runflat.transforms.geometry import Geometric
@@ -49,9 +50,7 @@ class Group(Transform):
         return self.transforms
 
     def run(self, sample: Any, context: Context) -> Any:
-        for step in as_steps(self.chosen(context)):
-            sample = step.run(sample, context)
-        return sample
+        return _run_all(as_steps(self.chosen(context)), context.partner, sample, context)
 
     def run_batch(self, samples: list[Any], context: Context) -> list[Any]:
         for step in as_steps(self.chosen(context)):
@@ -70,6 +69,26 @@ class Group(Transform):
         return as_steps(self.transforms) if argument == "transforms" else super().shown(argument, default)
 
 
+def _run_all(steps: list[Transform], partners: Partners, sample: Any, context: Context) -> Any:
+    """`partners` have had the steps before these. One that is drawn here must catch up with the sample."""
+    before = context.partner
+    try:
+        for done, step in enumerate(steps):
+            context.partner = partial(_caught_up, steps[:done], partners, context) if done else partners
+            sample = step.run(sample, context)
+    finally:
+        context.partner = before
+    return sample
+
+
+def _caught_up(steps: list[Transform], partners: Partners, context: Context, prepare: Step) -> Any:
+    def catch_up(partner: Any) -> Any:
+        context.labels_checked = False
+        return prepare(_run_all(steps, partners, partner, context))
+
+    return partners(catch_up)
+
+
 class Compose(Group):
     """Several steps as one. Built-in transforms and users' functions mix."""
 
@@ -81,11 +100,14 @@ class OnField(Transform):
         self.key = key
         self.fn = fn
         check_chain(as_steps(fn), {})
+        if mixer := next((part for part in self.parts if part.draws_partners), None):
+            raise ChainError(f"{mixer.name} mixes whole samples, with their labels. Take it out of OnField.")
 
     def run(self, sample: Any, context: Context) -> Any:
         value = sample[self.key]
         if self.key == "image" and not SPATIAL.isdisjoint(sample) and self._moves():
             raise ChainError(f"{self.name} {_MOVES_ALONE}")
+        context.labels_checked = False  # the field may be a sample in itself
         for step in as_steps(self.fn):
             value = step.run(value, context)
         value = as_item(value, sample)

@@ -28,7 +28,7 @@ class Context:
         partners: Sequence[Any] = (),
     ) -> None:
         self.epoch = 0
-        self.per_object = per_object
+        self.per_object = tuple(dict.fromkeys(per_object))  # one that is named twice must not lose rows twice
         self.clean_files = clean_files
         self.partner = partners_from(iter(partners))
         self._dataset = dataset

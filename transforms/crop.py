@@ -4,6 +4,7 @@ import numpy as np
 
 from runflat.transforms import boxes, geometry, objects
 from runflat.transforms.arguments import Fill, Size, filter_name, margins, positive_number, positive_range, size_pair
+from runflat.transforms.check import Review
 from runflat.transforms.context import Context
 from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields
@@ -113,6 +114,10 @@ class RandomIoUCrop(geometry.Geometric):
             raise ValueError("max_scale must be at most 1, and sampler_options must not be empty.")
         self.sampler_options = tuple(sampler_options)
         self.trials = positive_number("trials", trials)
+
+    def review(self, review: Review) -> None:
+        review.check_boxes(self, "Use RandomResizedCrop.")
+        super().review(review)
 
     def apply(self, fields: Fields, context: Context) -> None:
         if not objects.has(fields, "boxes"):

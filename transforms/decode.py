@@ -36,17 +36,23 @@ class Decode(Transform):
         annotated = fields.pop("annotated_size", None)
         if isinstance(fields.get("mask"), _ENCODED):
             fields["mask"] = formats.read_mask(*_bytes_of(fields["mask"]), self.max_pixels)
+        elif isinstance(fields.get("mask"), Image.Image):
+            fields["mask"] = formats.opened_mask(fields["mask"], "The mask", self.max_pixels)
         size = tuple(annotated) if annotated is not None and all(annotated) else None
-        if size is None and isinstance(fields.get("mask"), np.ndarray) and fields["mask"].ndim == 2:
-            size = fields["mask"].shape
+        if size is None and getattr(fields.get("mask"), "ndim", 0) == 2:
+            size = tuple(fields["mask"].shape)
+        elif size is None and getattr(fields.get("masks"), "ndim", 0) == 3 and len(fields["masks"]):
+            size = tuple(fields["masks"].shape[1:])
         image = fields["image"] = self._decode(self.image_of(fields), size, context)
         if annotated is not None and all(annotated) and size != (image.height, image.width):
             raise AnnotationError(
                 f"The annotation is for an image of {annotated[1]} x {annotated[0]}, but the image is "
                 f"{image.width} x {image.height}. If it was resized, resize the annotation too."
             )
-        if annotated is not None or (size and "boxes" not in fields):  # other boxes may still have to be converted
+        if annotated is not None:
             objects.check(fields, context)
+        elif size:  # boxes may still have to be converted
+            objects.check_masks(fields)
 
     def apply(self, fields: Fields, context: Context) -> None:
         """`take` has done it all."""

@@ -55,11 +55,21 @@ def read_mask(data: bytes, name: str, max_pixels: int) -> NDArray[Any]:
         except UnidentifiedImageError:
             raise DecodeError(f"{name} {_what_else(data)}.") from None
         check_size(name, image.height, image.width, max_pixels)
-        ids, orientation = np.asarray(image), orientation_of(image)
-    if image.format == "JPEG":
-        raise AnnotationError(f"The mask {name} is a JPEG, whose compression changes class ids. Save it as PNG.")
+        if image.format == "PNG":
+            Image.open(io.BytesIO(data)).verify()  # loading skips the checksums
+        deep = _read_deep(data) if image.mode in ("RGB", "RGBA") and _has_16_bits(image, data) else None
+    return opened_mask(image, f"The mask {name}", max_pixels, deep)
+
+
+def opened_mask(image: Image.Image, name: str, max_pixels: int, deep: NDArray[Any] | None = None) -> NDArray[Any]:
+    """As `read_mask`. `deep` has the values of a colour file of which Pillow would keep only the high bytes."""
+    check_size(name, image.height, image.width, max_pixels)
+    with _decoding(name):
+        ids, orientation = np.asarray(image) if deep is None else deep, orientation_of(image)
+    if image.format in ("JPEG", "MPO"):
+        raise AnnotationError(f"{name} is a JPEG, whose compression changes class ids. Save it as PNG.")
     if image.mode in ("RGB", "RGBA") and (ids[..., 1:3] != ids[..., :1]).any():
-        raise AnnotationError(f"The mask {name} holds colours, not class ids. Save it as a grey or palette PNG.")
+        raise AnnotationError(f"{name} holds colours, not class ids. Save it as a grey or palette PNG.")
     ids = np.atleast_3d(ids)[..., :1]
     dtype = np.float32 if ids.dtype.kind == "f" else np.uint8 if ids.itemsize == 1 else np.int32
     ids = ids != 0 if image.mode == "1" else ids  # Pillow's True is 255 underneath

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from runflat.transforms import objects, pixels
 from runflat.transforms.arguments import Fill
 from runflat.transforms.base import HWC_IMAGE, Transform
+from runflat.transforms.check import Review
 from runflat.transforms.context import Context
 from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields
@@ -32,11 +33,17 @@ class Geometric(Transform):
     needs = HWC_IMAGE
     label_needs = {"boxes": "xyxy"}  # noqa: RUF012
     gives = {"place": "moved"}  # noqa: RUF012
+    keeps_image_size = False  # whether PadBatch's field of that name is still right afterwards
 
     def take(self, fields: Fields, context: Context) -> None:
         super().take(fields, context)
         if not context.labels_checked and not SPATIAL.isdisjoint(fields):
             objects.check(fields, context)
+
+    def review(self, review: Review) -> None:
+        if "image_size" in review.labels and not self.keeps_image_size:
+            review.complain(self, "would leave PadBatch's image_size out of date. Move it before PadBatch.")
+        super().review(review)
 
 
 def scale_and_shift(across: float = 1, down: float = 1, x: float = 0, y: float = 0) -> Matrix:
@@ -63,7 +70,8 @@ def resize(fields: Fields, context: Context, height: int, width: int, interpolat
 def flip(fields: Fields, context: Context, horizontal: bool) -> None:
     fields["image"] = image = fields["image"].flip(horizontal)
     if not SPATIAL.isdisjoint(fields):
-        objects.change_masks(fields, lambda mask, _: np.flip(mask, -1 if horizontal else -2))
+        axis = -1 if horizontal else -2
+        objects.change_masks(fields, lambda mask, _: np.flip(mask, axis).copy())  # torch refuses a reversed view
         # Boxes lie on the pixels' edges, but keypoints name a pixel, as in COCO and torchvision.
         for_boxes, for_keypoints = (
             scale_and_shift(-1, x=image.width - less) if horizontal else scale_and_shift(1, -1, y=image.height - less)

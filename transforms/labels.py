@@ -35,12 +35,18 @@ class ConvertBoxes(Transform):
         self.gives = {"boxes": format}
 
     def apply(self, fields: Fields, context: Context) -> None:
+        if self.source == "xyxy" and not context.labels_checked:  # the last chance: no later step can judge them
+            objects.check(fields, context)
         size = np.array([fields["image"].width, fields["image"].height] * 2)
         boxes = objects.as_boxes(fields["boxes"]) @ _TO_CORNERS[self.source.rstrip("n")]
         boxes *= size if self.source.endswith("n") else 1
         boxes = boxes @ _FROM_CORNERS[self.format.rstrip("n")] / (size if self.format.endswith("n") else 1)
         fields["boxes"] = boxes.astype(np.float32)
         context.labels_checked = False
+
+    def review(self, review: Review) -> None:
+        review.check_boxes(self, "Remove ConvertBoxes.")
+        super().review(review)
 
 
 class PerObject(Transform):
@@ -49,6 +55,7 @@ class PerObject(Transform):
     def __init__(self, *names: str) -> None:
         if not names or not all(isinstance(name, str) for name in names):
             raise ValueError(f'PerObject takes the names of fields, as in PerObject("scores"), not {names!r}.')
+        self.names = names
         self.per_object = tuple(name for name in names if name not in objects.PER_OBJECT)
 
     def run(self, sample: Any, context: Context) -> Any:
@@ -60,7 +67,7 @@ class PerObject(Transform):
         """It holds for the whole chain, wherever it stands."""
 
     def __repr__(self) -> str:
-        return f"PerObject({', '.join(map(repr, self.per_object))})"
+        return f"PerObject({', '.join(map(repr, self.names))})"
 
 
 class TrackOriginal(Transform):
@@ -81,6 +88,8 @@ class TrackOriginal(Transform):
 def to_original(coordinates: Any, matrix: Any) -> NDArray[np.float32]:
     """Map boxes (N x 4, corners) or points (... x 2 or ... x 3) back, by a sample's `to_original`."""
     values, matrix = np.array(coordinates, np.float32), np.asarray(matrix, np.float64)
+    if not values.size:
+        return values
     if values.shape[-1] == 4:
         return box_rules.moved(values.reshape(-1, 4), matrix).astype(np.float32).reshape(values.shape)
     values[..., :2] = box_rules.moved_points(values[..., :2], matrix)

@@ -17,7 +17,7 @@ from runflat.transforms.arguments import Fill, Size, filter_name, positive_numbe
 from runflat.transforms.base import ANY_IMAGE
 from runflat.transforms.check import Review
 from runflat.transforms.context import Context, partners_from
-from runflat.transforms.errors import ChainError
+from runflat.transforms.errors import AnnotationError, ChainError
 from runflat.transforms.fields import Fields
 from runflat.transforms.pad import Padding, fit
 
@@ -28,21 +28,33 @@ _TINY_BATCH = 3
 class _Mixer(geometry.Geometric):
     needs = ANY_IMAGE
     draws_partners = True
+    mixes_with_itself = True  # in a batch where no other sample goes with it
     refuses = {"to_original": "joins several images, so there is no one original. Remove TrackOriginal."}  # noqa: RUF012
+
+    def take(self, fields: Fields, context: Context) -> None:
+        super().take(fields, context)
+        names = set(objects.per_object_names(fields, context))
+        if objects.has(fields, "keypoints") and "keypoints" not in names:
+            raise ChainError(f"{self.name} joins objects, but keypoints is one skeleton. Make it 1 x K x 3.")
+        if "labels" in names and names.isdisjoint(("boxes", "masks", "keypoints")):
+            raise ChainError(f"{self.name} takes labels to have a row for each box. Name the image's own class label.")
 
     def run_batch(self, samples: list[Any], context: Context) -> list[Any]:
         """A sample's partners are the next ones that go with it. One that goes with none is left to the collation."""
-        forms = [self.form(self._prepared(sample, context)) for sample in samples]
+        batch = [self._prepared(sample, context) for sample in samples]
+        forms = [self.form(fields, context) for fields in batch]
         if len(samples) > _TINY_BATCH and 2 * max(map(forms.count, forms)) <= len(forms):
             raise ChainError(self._unlike(*list(dict.fromkeys(forms))[:2]))
         results, own_partner = [], context.partner
         try:
             for place, sample in enumerate(samples):
                 after = [*range(place + 1, len(samples)), *range(place + 1)]
-                context.partner = partners_from(
-                    itertools.cycle(samples[at] for at in after if forms[at] == forms[place])
-                )
-                results += super().run_batch([sample], context)
+                mates = [batch[at] for at in after if forms[at] == forms[place]]
+                context.partner = partners_from(itertools.cycle(mates))
+                fields = dict(batch[place])
+                if len(mates) > 1 or self.mixes_with_itself:
+                    self.apply(fields, context)
+                results.append(self.in_form_of(sample, fields))
         finally:
             context.partner = own_partner
         return results
@@ -51,19 +63,23 @@ class _Mixer(geometry.Geometric):
         """If several in a row do not go with the sample, the sample is the odd one."""
         for _ in range(_TRIES):
             other: Fields = context.partner(lambda sample: self._prepared(sample, context))
-            if self.form(other) == self.form(fields):
+            ours, theirs = self.form(fields, context), self.form(other, context)
+            if ours == theirs:
                 return other
-        raise ValueError(self._unlike(self.form(fields), self.form(other)))
+        raise ValueError(self._unlike(ours, theirs))
 
-    def form(self, fields: Fields) -> tuple[Any, ...]:
+    def form(self, fields: Fields, context: Context) -> tuple[Any, ...]:
         """What must be the same in samples that are mixed."""
-        names = [name for name in ("label", "mask", *objects.PER_OBJECT) if objects.has(fields, name)]
+        names = [
+            name for name in ("label", "mask", *objects.PER_OBJECT, *context.per_object) if objects.has(fields, name)
+        ]
         return fields["image"].depth, fields["image"].channels, *names
 
     def _prepared(self, sample: Any, context: Context) -> Fields:
         fields = self.fields_of(sample)
         context.labels_checked = False
         self.take(fields, context)
+        fields["image"] = fields["image"].decoded()  # now, while a damaged file is still its own sample's fault
         return fields
 
     def _unlike(self, ours: object, theirs: object) -> str:
@@ -71,6 +87,9 @@ class _Mixer(geometry.Geometric):
 
 
 class _PairMixer(_Mixer):
+    mixes_with_itself = False  # that would only give each object twice
+    keeps_image_size = True
+
     def __init__(self, alpha: float = 1.0, num_classes: int | None = None, p: float = 1.0) -> None:
         self.alpha = positive_number("alpha", alpha)
         self.num_classes = None if num_classes is None else positive_number("num_classes", num_classes)
@@ -81,8 +100,9 @@ class _PairMixer(_Mixer):
         if objects.has(fields, "label"):  # mixed or not, so that all samples have labels of one form
             fields["label"] = self._soft(fields["label"], context)
 
-    def form(self, fields: Fields) -> tuple[Any, ...]:
-        return super().form(fields) + (() if objects.has(fields, "boxes") else _size(fields))
+    def form(self, fields: Fields, context: Context) -> tuple[Any, ...]:
+        size = () if objects.has(fields, "boxes") else _size(fields)
+        return *super().form(fields, context), *np.shape(fields.get("label", 0)), *size
 
     def apply(self, fields: Fields, context: Context) -> None:
         if context.random() < self.p:
@@ -91,6 +111,8 @@ class _PairMixer(_Mixer):
             _pad_to(other, context, *_size(fields))
             share = self.mix(fields, other, context, context.rng.beta(self.alpha, self.alpha))
             fields.update(objects.joined([fields, other], context))
+            if objects.has(fields, "image_size") and objects.has(other, "image_size"):
+                fields["image_size"] = np.maximum(fields["image_size"], other["image_size"])
             if objects.has(fields, "label"):
                 mixed = share * fields["label"] + (1 - share) * other["label"]
                 fields["label"] = mixed.astype(np.float32)
@@ -112,7 +134,7 @@ class _PairMixer(_Mixer):
         if not count:
             raise ChainError(f"{self.name} needs num_classes=, since the dataset has no classes attribute.")
         if not 0 <= label < count:
-            raise ValueError(f"The label is {label}, but there are {count} classes. Check num_classes.")
+            raise AnnotationError(f"The label is {label}, but there are {count} classes. Check num_classes.")
         soft = np.zeros(count, np.float32)
         soft[int(label)] = 1
         return soft
@@ -180,10 +202,11 @@ class Mosaic(_Mixer, Padding):
         y, x = int(context.uniform(0.25, 0.75) * height), int(context.uniform(0.25, 0.75) * width)
         canvas = np.empty((height, width, image.channels), image.dtype)
         pixels.paint(canvas, image.colour(self.fill_for(fields)))
-        if objects.has(fields, "mask"):
-            objects.change_masks(
-                fields, lambda mask, _: np.full((*mask.shape[:-2], *self.size), self.mask_fill, mask.dtype)
-            )
+        if objects.has(fields, "masks"):
+            fields["masks"] = None  # until the tiles' are joined
+        objects.change_masks(
+            fields, lambda mask, _: np.full((*mask.shape[:-2], *self.size), self.mask_fill, mask.dtype)
+        )
         fields["image"] = image.replaced(canvas)
         for tile, (above, before) in zip(
             tiles, context.shuffled(list(itertools.product((1, 0), repeat=2))), strict=True
@@ -218,7 +241,7 @@ def _paste(fields: Fields, tile: Fields, context: Context, canvas: NDArray[Any],
     rows, columns = _size(tile)
     canvas[top : top + rows, left : left + columns] = tile["image"].hwc()
     if objects.has(fields, "mask"):
-        mask = fields["mask"] = fields["mask"].copy()
+        mask = fields["mask"] = fields["mask"].astype(np.promote_types(fields["mask"].dtype, tile["mask"].dtype))
         window = slice(top, top + rows), slice(left, left + columns)
         mask[window if mask.shape[:2] == canvas.shape[:2] else (..., *window)] = tile.pop("mask")
     geometry.pad(tile, context, (left, top, canvas.shape[1] - left - columns, canvas.shape[0] - top - rows), 0)

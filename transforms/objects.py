@@ -1,6 +1,7 @@
 """The labels of a sample: checked against its image, moved with it, and dropped together."""
 
 from collections.abc import Callable, Iterator, Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from runflat.transforms.fields import Fields
 PER_OBJECT = ("boxes", "labels", "masks", "keypoints", "iscrowd", "difficult")
 SPATIAL = frozenset(("boxes", "masks", "keypoints", "mask", "to_original"))
 Matrix = NDArray[np.float64]  # 3 x 3, from old coordinates to new
+_NUMBERED = ("labels", "iscrowd", "difficult")
 _TOO_LARGE_FOR_FRACTIONS = 16
 
 
@@ -33,16 +35,12 @@ def per_object_names(fields: Fields, context: Context) -> Iterator[str]:
 def check(fields: Fields, context: Context) -> None:
     """Bring labels from a dataset or a user's function into the standard form, or say why they cannot be."""
     height, width = fields["image"].height, fields["image"].width
-    for name in ("mask", "masks"):
-        if has(fields, name):
-            fields[name] = _checked_mask(name, fields[name], height, width)
+    check_masks(fields)
     if has(fields, "keypoints"):
         fields["keypoints"] = _checked_keypoints(fields["keypoints"])
     if has(fields, "boxes"):
-        fields["boxes"] = boxes = as_boxes(fields["boxes"])
-        for name in per_object_names(fields, context):
-            if not _one_per_box(fields, name):
-                raise AnnotationError(f"There are {len(boxes)} boxes, but {name} does not have one row for each.")
+        check_rows(fields, context)
+        boxes = fields["boxes"]
         if (bad := box_rules.unsound(boxes, height, width)).any():
             raise AnnotationError(
                 f"In this sample, {box_rules.why_unsound(boxes[bad][0], height, width)}. Mend it; or if the boxes "
@@ -55,6 +53,32 @@ def check(fields: Fields, context: Context) -> None:
             )
         _clip(fields, context, boxes)
     context.labels_checked = True
+
+
+def check_masks(fields: Fields) -> None:
+    for name in ("mask", "masks"):
+        if has(fields, name):
+            fields[name] = _checked_mask(name, fields[name], fields["image"].height, fields["image"].width)
+
+
+def check_rows(fields: Fields, context: Context) -> None:
+    """Every per-object field has a row for each box, whatever the boxes' format."""
+    fields["boxes"] = as_boxes(fields["boxes"])
+    for name in per_object_names(fields, context):
+        if not _one_per_box(fields, name):
+            raise AnnotationError(f"There are {len(fields['boxes'])} boxes, but {name} does not have one row for each.")
+        rows = fields[name]
+        # As an array it keeps its dtype when it loses all its rows.
+        if isinstance(rows, (list, tuple)) and name in _NUMBERED and all(isinstance(row, Number) for row in rows):
+            fields[name] = np.array(rows, None if rows else np.int64)
+
+
+def make_room(fields: Fields, mask_fill: int) -> None:
+    """Widen a mask that cannot hold the fill, such as uint8 and -100."""
+    if mask_fill and has(fields, "mask"):
+        mask = fields["mask"]
+        if mask.dtype.kind in "bu" or not -128 <= mask_fill < 128:
+            fields["mask"] = mask.astype(np.promote_types(mask.dtype, np.min_scalar_type(mask_fill)), copy=False)
 
 
 def as_boxes(value: Any) -> box_rules.Boxes:
@@ -105,7 +129,7 @@ def move(fields: Fields, context: Context, matrix: Matrix, keypoint_matrix: Matr
 
 def within(points: NDArray[np.float32], left: float, top: float, right: float, bottom: float) -> NDArray[np.bool_]:
     x, y = points[..., 0], points[..., 1]
-    return (x >= left) & (y >= top) & (x <= right) & (y <= bottom)
+    return (x >= left) & (y >= top) & (x < right) & (y < bottom)
 
 
 def hidden(points: NDArray[np.float32], which: NDArray[np.bool_]) -> NDArray[np.float32]:

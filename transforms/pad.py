@@ -1,4 +1,4 @@
-from runflat.transforms import geometry
+from runflat.transforms import geometry, objects
 from runflat.transforms.arguments import (
     Fill,
     Size,
@@ -23,6 +23,11 @@ class Padding(geometry.Geometric):
         self.fill = None if fill is None else colour(fill)
         self.mask_fill = mask_fill
         self.padding_mode = one_of("padding_mode", padding_mode, geometry.PADDING_MODES)
+
+    def take(self, fields: Fields, context: Context) -> None:
+        super().take(fields, context)
+        if self.mask_fill:  # padded or not, so that all samples have masks of one dtype
+            objects.make_room(fields, self.mask_fill)
 
     def pad(self, fields: Fields, context: Context, left: int, top: int, right: int, bottom: int) -> None:
         if left or top or right or bottom:
