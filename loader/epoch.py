@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _MAX_PREFETCH_BYTES = 4 << 30
 _AMPLE_PREFETCH_BYTES = 16 << 20
+_LARGE_BATCH_BYTES = 64 << 20
 _RANK_NAMES = ("rank", "local_rank")  # in the samplers of torch, and of Paddle
 
 
@@ -88,13 +89,15 @@ class Epoch(Iterator[Any]):
             self._submitted += len(task.references)
 
     def _depth(self) -> int:
-        """Two batches for each worker; more if they are small, and fewer if memory is short."""
+        """Two batches for each worker; more if they are small, and fewer if they are large or memory is short."""
         workers, size = self._flight.pool.size, self._flight.largest_reply
         if not workers or self._loader.prefetch:
             return self._loader.prefetch or 1
         if not size:
             return workers
         wanted = min(max(2 * workers, _AMPLE_PREFETCH_BYTES // size), 6 * workers)
+        if size > _LARGE_BATCH_BYTES:
+            wanted = workers + -(-workers // 2)
         return max(1, min(wanted, self._memory // size))
 
 

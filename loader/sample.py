@@ -215,4 +215,6 @@ def _settle(sample: Any, context: Context) -> Any:
 
 
 def _worth_settling(value: Any) -> bool:
-    return type(value) is Pending and (value.box is not None or getattr(value.source, "nbytes", 1e9) > _SMALL_SOURCE)
+    if type(value) is not Pending:
+        return False
+    return bool(value.box or value.changes) or getattr(value.source, "nbytes", 1e9) > _SMALL_SOURCE

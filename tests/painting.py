@@ -16,7 +16,10 @@ def painted(seed, height=None, width=None):
     boxes, keypoints = [], []
     for quarter, label in zip(rng.permutation(4), labels, strict=False):
         start = np.array([quarter % 2 * (width // 2), quarter // 2 * (height // 2)])
-        (x1, y1), (x2, y2) = start + rng.integers(3, 10, 2), start + [width // 2, height // 2] - rng.integers(3, 10, 2)
+        (x1, y1), (x2, y2) = (
+            start + rng.integers(3, 10, 2),
+            np.add(start, [width // 2, height // 2]) - rng.integers(3, 10, 2),
+        )
         image[y1:y2, x1:x2], mask[y1:y2, x1:x2] = COLOURS[label], label + 1
         boxes.append([x1, y1, x2, y2])
         keypoints.append([[x1 + 9, y1 + 9, 2], [x2 - 10, y1 + 9, 2], [(x1 + x2) // 2, y2 - 10, 1]])

@@ -23,7 +23,7 @@ class Warping(Padding):
 
     def warp(self, fields: Fields, context: Context, matrix: Matrix, size: tuple[int, int] | None = None) -> None:
         size = size or (fields["image"].height, fields["image"].width)
-        geometry.warp(fields, context, matrix, size, self.interpolation, self.fill_for(fields), self.mask_fill)
+        geometry.warp(fields, context, matrix, size, self.interpolation, self.fill_for(fields, context), self.mask_fill)
 
 
 class RandomAffine(Warping):

@@ -1,7 +1,6 @@
 """Steps that change colours, and leave the labels alone."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,31 +9,47 @@ from runflat.transforms.arguments import probability, range_around
 from runflat.transforms.base import HWC_IMAGE, Transform
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
+from runflat.transforms.pending import Change, Pending
 from runflat.transforms.pixels import WHITE
 
-Change = tuple[Callable[[tones.Pixels, Any], tones.Pixels], Any]  # a function and its amount
 Amount = float | Sequence[float] | None
 PLAIN_IMAGE = {**HWC_IMAGE, "range": "plain"}
+_PIXEL_BY_PIXEL = (tones.brightness, tones.saturation, tones.hue, tones.reorder)
+_ENOUGH_FOR_A_MEAN = 100  # pixels on each side
 _SLACK = 0.25  # bicubic resizing overshoots 0 and 1
 
 
 def recolour(fields: Fields, changes: Sequence[Change]) -> None:
     if not changes:
         return
-    pending = fields["image"]
-    if pending.channels not in (1, 3):
-        raise ValueError(f"Colours can only be changed in grey or RGB, but the image has {pending.channels} channels.")
-    image = pending.hwc()
-    if pending.depth not in WHITE:
-        if image.dtype.kind != "f" or image.min() < -_SLACK or image.max() > 1 + _SLACK:
-            raise ValueError(
-                f"Colours can only be changed in uint8, uint16, or floats from 0 to 1, but the image is {image.dtype} "
-                f"from {image.min():.3g} to {image.max():.3g}. Change them before it is normalised."
-            )
-        image = image.astype(np.float32, copy=False)
+    image: Pending = fields["image"]
+    if image.channels not in (1, 3):
+        raise ValueError(f"Colours can only be changed in grey or RGB, but the image has {image.channels} channels.")
+    if image.depth not in WHITE:
+        fields["image"] = image.replaced(_recoloured_floats(image.hwc(), changes))
+        return
     for change, amount in changes:
-        image = change(image, amount)
-    fields["image"] = pending.replaced(image.astype(pending.dtype, copy=False))
+        if change is tones.contrast:
+            image = (image.rendered() if image.fill or image.box else image).decoded()
+            stride = min(image.height, image.width) // _ENOUGH_FOR_A_MEAN | 1  # odd, since patterns are often even
+            image = image.recolour((tones.contrast_about, (amount, tones.mean_grey(image.thinned(stride)))))
+        elif change in _PIXEL_BY_PIXEL:
+            image = image.recolour((change, amount))
+        else:
+            image = image.replaced(change(image.hwc(), amount))
+    fields["image"] = image
+
+
+def _recoloured_floats(image: tones.Pixels, changes: Sequence[Change]) -> tones.Pixels:
+    if image.dtype.kind != "f" or image.min() < -_SLACK or image.max() > 1 + _SLACK:
+        raise ValueError(
+            f"Colours can only be changed in uint8, uint16, or floats from 0 to 1, but the image is {image.dtype} "
+            f"from {image.min():.3g} to {image.max():.3g}. Change them before it is normalised."
+        )
+    changed = image.astype(np.float32, copy=False)
+    for change, amount in changes:
+        changed = change(changed, amount)
+    return changed.astype(image.dtype, copy=False)
 
 
 class _Jitter(Transform):

@@ -11,6 +11,7 @@ from runflat.transforms.jpeg import CleanFiles
 
 # Gives another sample, after passing it through the function. If that raises, the fault is the other sample's.
 Partners = Callable[[Callable[[Any], Any]], Any]
+_AS_IT_WAS = (0,), (1,)
 Item = TypeVar("Item")
 
 
@@ -38,6 +39,7 @@ class Context:
         self.dropped_boxes = 0
         self.labels_checked = False  # until a user's function has had them
         self.moved = False
+        self.normalized_by: tuple[Sequence[float], Sequence[float]] = _AS_IT_WAS  # mean and std
 
     def reset(self, seed: int) -> None:
         if self._rng is None:
@@ -47,6 +49,7 @@ class Context:
         self._draws = []
         self.dropped_boxes = 0
         self.labels_checked = self.moved = False
+        self.normalized_by = _AS_IT_WAS
 
     @property
     def keypoint_pairs(self) -> Sequence[Sequence[int]] | None:

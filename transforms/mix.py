@@ -201,7 +201,7 @@ class Mosaic(_Mixer, Padding):
         tiles = [dict(fields), *(self.partner(fields, context) for _ in range(3))]
         y, x = int(context.uniform(0.25, 0.75) * height), int(context.uniform(0.25, 0.75) * width)
         canvas = np.empty((height, width, image.channels), image.dtype)
-        pixels.paint(canvas, image.colour(self.fill_for(fields)))
+        pixels.paint(canvas, image.colour(self.fill_for(fields, context)))
         if objects.has(fields, "masks"):
             fields["masks"] = None  # until the tiles' are joined
         objects.change_masks(

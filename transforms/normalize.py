@@ -37,6 +37,7 @@ class Normalize(Transform):
             image = image.settled()
             _check_scale(image)
         mean, std = image.per_channel("mean", self.mean), image.per_channel("std", self.std)
+        context.normalized_by = mean, std
         fields["image"] = image.rescale(*_levels(mean, std, white))
 
 

@@ -14,6 +14,9 @@ from runflat.transforms.check import Review
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
 from runflat.transforms.pending import Pending
+from runflat.transforms.pixels import WHITE
+
+_GREY = 114
 
 
 class Padding(geometry.Geometric):
@@ -32,11 +35,16 @@ class Padding(geometry.Geometric):
     def pad(self, fields: Fields, context: Context, left: int, top: int, right: int, bottom: int) -> None:
         if left or top or right or bottom:
             sides = left, top, right, bottom
-            geometry.pad(fields, context, sides, self.fill_for(fields), self.mask_fill, self.padding_mode)
+            geometry.pad(fields, context, sides, self.fill_for(fields, context), self.mask_fill, self.padding_mode)
 
-    def fill_for(self, fields: Fields) -> Fill:
+    def fill_for(self, fields: Fields, context: Context) -> Fill:
         image: Pending = fields["image"]
-        return image.grey() if self.fill is None else self.fill
+        if self.fill is not None:
+            return self.fill
+        if white := WHITE.get(image.depth):
+            return _GREY * white // 255
+        mean, std = context.normalized_by
+        return tuple((_GREY / 255 - a) / b for a, b in zip(mean, std, strict=True))
 
     def pad_around(self, fields: Fields, context: Context, height: int, width: int) -> None:
         """To at least this size, with the image in the middle."""
@@ -46,6 +54,10 @@ class Padding(geometry.Geometric):
     def review(self, review: Review) -> None:
         if self.padding_mode in ("reflect", "symmetric") and "boxes" in review.labels:
             review.complain(self, geometry.MIRRORED_OBJECTS)
+        if self.fill is None and review.on_batches and review.holds("range", "normalized"):
+            review.complain(
+                self, "does not know what grey is in a normalised batch. Give fill=, or normalise after it."
+            )
         review.check_fill(self, self.fill)
         super().review(review)
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -15,13 +15,14 @@ from runflat.transforms.jpeg import Jpeg
 from runflat.transforms.resample import SUPPORT, resample
 
 Channels = tuple[float, ...]  # one number for each channel
+Change = tuple[Callable[[NDArray[Any], Any], NDArray[Any]], Any]  # a function of pixels, and its amount
 _FLOAT32 = np.dtype(np.float32)
 _MIN_REDUCED = 48  # pixels on each side
 _DEPTHS = {np.dtype(name): name for name in ("uint8", "uint16", "float32")}  # dtype.name is slow
 
 
 class Pending:
-    """Source, then one crop, resize and flip, then padding, then a scale and offset, then layout.
+    """Source, then one crop, change of colour, resize and flip, then padding, then a scale and offset, then layout.
 
     It is immutable: each method returns a new one, and renders first if the change does not fit the form.
     """
@@ -29,6 +30,7 @@ class Pending:
     __slots__ = (  # noqa: RUF023, in the order of the form
         "source",  # an HWC array, or a JPEG that is not decoded yet
         "window",  # left, top, right and bottom of the source pixels that count
+        "changes",  # of colour, pixel by pixel. They wait for the crop, which leaves fewer pixels
         "box",  # the part of the window to resize, in fractions of a pixel; None without a resize
         "interpolation",
         "size",  # rows and columns after the resize
@@ -47,6 +49,7 @@ class Pending:
         self.source = source
         self.height, self.width = self.size = source.shape[:2]
         self.window = 0, 0, self.width, self.height
+        self.changes: tuple[Change, ...] = ()
         self.box: tuple[float, float, float, float] | None = None
         self.interpolation = "bilinear"
         self.flips = False, False
@@ -165,6 +168,17 @@ class Pending:
             new.fill = tuple(value * a + b for value, a, b in zip(stored, scale, offset, strict=True))
         return new
 
+    def recolour(self, change: Change) -> "Pending":
+        """The change must depend on nothing but each pixel's own colour."""
+        new = self.rendered() if self.fill or self.levels or self.box else self._copy()
+        new.changes += (change,)
+        return new
+
+    def thinned(self, stride: int) -> NDArray[Any]:
+        """Every so many pixels of the image, to take statistics from. It must not be resized, padded or scaled."""
+        left, top, right, bottom = self.window
+        return self._changed(self.decoded().source[top:bottom:stride, left:right:stride])  # type: ignore[index]
+
     def channels_first(self) -> "Pending":
         new = self._copy()
         new.layout = "CHW"
@@ -175,12 +189,6 @@ class Pending:
         if self.dtype.kind != "f" and not _holds(self.dtype, colour):
             raise ValueError(f"fill is {fill}, which a {self.depth} image cannot hold. Give it in the image's units.")
         return colour
-
-    def grey(self) -> Channels:
-        """114 out of 255, in the units that the image has now."""
-        white = pixels.WHITE.get(self.source.dtype.name)
-        level = 114 * white // 255 if white else 114 / 255
-        return tuple(level * a + b for a, b in zip(*self.levels, strict=True)) if self.levels else (level,)
 
     def per_channel(self, name: str, values: float | Sequence[float]) -> Channels:
         given: Channels = tuple(values) if isinstance(values, (tuple, Sequence, np.ndarray)) else (values,)
@@ -218,6 +226,7 @@ class Pending:
         new = self._copy()
         new.source = np.ascontiguousarray(self._picture())
         new.window, new.box, new.flips = (0, 0, self.size[1], self.size[0]), None, (False, False)
+        new.changes = ()
         return new
 
     def rendered(self) -> "Pending":
@@ -254,11 +263,16 @@ class Pending:
     def _picture(self) -> NDArray[Any]:
         image = self.decoded()
         left, top, right, bottom = image._reach()
-        picture = image.source[top:bottom, left:right]  # type: ignore[index]
+        picture = self._changed(image.source[top:bottom, left:right])  # type: ignore[index]
         if box := image.box:
             box = box[0] - left, box[1] - top, box[2] - left, box[3] - top
             picture = resample(picture, box, image.size, image.interpolation)
         return pixels.flip(picture, *image.flips)
+
+    def _changed(self, picture: NDArray[Any]) -> NDArray[Any]:
+        for change, amount in self.changes:
+            picture = change(picture, amount)
+        return picture
 
     def _reach(self) -> tuple[int, int, int, int]:
         """The part of the window that has any effect on the result."""
@@ -279,7 +293,7 @@ class Pending:
         new.source, new.window, new.box = self.source, self.window, self.box
         new.interpolation, new.size, new.flips = self.interpolation, self.size, self.flips
         new.corner, new.height, new.width = self.corner, self.height, self.width
-        new.fill, new.levels = self.fill, self.levels
+        new.changes, new.fill, new.levels = self.changes, self.fill, self.levels
         new.layout, new.flat = self.layout, self.flat
         return new
 

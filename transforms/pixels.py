@@ -42,8 +42,14 @@ def cast(image: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def paint(out: NDArray[Any], colour: tuple[float, ...]) -> None:
-    if out.size:
-        out[:] = colour if _is_planar(out) else row_of(colour, out.shape[1], out.dtype)
+    if not out.size:
+        return
+    if not _is_planar(out):
+        out[:] = row_of(colour, out.shape[1], out.dtype)
+    elif any(colour) or out.strides[1] != out.itemsize:
+        out[:] = colour
+    else:
+        out.transpose(2, 0, 1).view(np.uint8).fill(0)  # bytes are set twice as fast as floats
 
 
 def flip(image: NDArray[Any], across: bool, down: bool) -> NDArray[Any]:

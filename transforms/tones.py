@@ -19,9 +19,17 @@ def brightness(image: Pixels, factor: float) -> Pixels:
 
 
 def contrast(image: Pixels, factor: float) -> Pixels:
+    return contrast_about(image, (factor, mean_grey(image)))
+
+
+def contrast_about(image: Pixels, factor_and_grey: tuple[float, float]) -> Pixels:
+    factor, level = factor_and_grey
+    return _weigh(image, factor, image, 0, (1 - factor) * level)
+
+
+def mean_grey(image: Pixels) -> float:
     red, green, blue, _ = cv2.mean(image)
-    mean = 0.299 * red + 0.587 * green + 0.114 * blue if image.shape[2] == 3 else red
-    return _weigh(image, factor, image, 0, (1 - factor) * mean)
+    return 0.299 * red + 0.587 * green + 0.114 * blue if image.shape[2] == 3 else red
 
 
 def saturation(image: Pixels, factor: float) -> Pixels:
@@ -55,9 +63,8 @@ def grey(image: Pixels) -> Pixels:
 def reorder(image: Pixels, order: Sequence[int]) -> Pixels:
     if image.shape[2] == 1:
         return image
-    out = np.empty(image.shape, image.dtype)
-    cv2.mixChannels([image], [out], [index for new, old in enumerate(order) for index in (old, new)])
-    return out
+    planes = cv2.split(image)
+    return cv2.merge([planes[channel] for channel in order])
 
 
 def posterize(image: Pixels, bits: float) -> Pixels:

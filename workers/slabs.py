@@ -17,7 +17,7 @@ from runflat.workers.tickets import Reply
 
 _SMALL_ARRAY = 1 << 16  # smaller arrays are copied, so that keeping the labels does not pin a slab
 _MAX_LENT = 8  # with this many results kept by the caller, further ones are copied out
-_WORTH_SHRINKING = 64 << 20
+_WORTH_SHRINKING, _SMALL_USES = 64 << 20, 3
 _numbers = itertools.count()
 
 
@@ -27,6 +27,7 @@ class Slab(Segment):
         self.number = next(_numbers)
         self.last_worker = -1
         self.used = 0
+        self.small_uses = 0  # in a row
 
 
 class Lease:
@@ -59,7 +60,9 @@ class Slabs:
             self._free.remove(slab)
         else:
             slab = self._free.pop() if self._free else Slab()
-        if slab.size > max(_WORTH_SHRINKING, 4 * slab.used):
+        # Not at the first small use, which may be an epoch's last batch: growing again is slow.
+        slab.small_uses = slab.small_uses + 1 if slab.size > max(_WORTH_SHRINKING, 4 * slab.used) else 0
+        if slab.small_uses >= _SMALL_USES:
             slab.shrink(max(slab.used, _SMALL_ARRAY))
         return Lease(slab, self._free)
 
@@ -159,6 +162,6 @@ class SlabOutbox(Outbox):
         self._end = start + size
         if self._end > self._capacity:
             # Room for the small fields after a large one, and growth in few steps when sizes vary.
-            self._capacity = max(self._end + _SMALL_ARRAY, self._capacity * 5 // 4)
+            self._capacity = max(self._end + _SMALL_ARRAY, self._capacity * 17 // 16)
             self._slab.reserve(self._capacity)
         return start
