@@ -54,7 +54,7 @@ class Batcher:
         if self._job.collate_fn:
             return self._job.collate_fn([render(sample) for sample in samples])
         padded = self._pads_boxes and "num_boxes" in samples[0]
-        per_object = () if padded else (*PER_OBJECT, *self._samples.context.per_object)
+        per_object = () if padded or not self._job.ragged_objects else (*PER_OBJECT, *self._samples.context.per_object)
         try:
             return Collator(self._job.ragged, per_object, outbox, self.first_samples).collate(samples)
         except Mismatch as mismatch:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from runflat.errors import EmptyEpoch, SampleError, TooManyFailures
 from runflat.failure import Failure, printable
-from runflat.job import Result
+from runflat.job import Result, Task
 from runflat.quarantine import Quarantine
 
 logger = logging.getLogger("runflat")
@@ -43,13 +43,13 @@ class Books:
         self._by_cause: defaultdict[object, list[Failure]] = defaultdict(list)
         self._logged: defaultdict[object, int] = defaultdict(int)
 
-    def enter(self, result: Result, bars: dict[Hashable, Failure]) -> None:
+    def enter(self, task: Task, result: Result, bars: dict[Hashable, Failure]) -> None:
         """Raises if the batch is not to be delivered."""
         stats = self.stats
         for name, seconds in zip(list(stats.step_seconds), result.seconds, strict=True):
             stats.step_seconds[name] += seconds
         for failure in result.failures + result.other_failures:
-            if self._quarantine.add(failure):
+            if self._quarantine.add(failure, task):
                 self._log(failure)
         failures = result.failures + [bars[index] for index in result.barred]
         for failure in failures:
@@ -66,14 +66,14 @@ class Books:
         stats.stand_ins += stand_ins
         stats.dropped_boxes += result.dropped_boxes
 
-    def close(self, dataset_size: int) -> None:
+    def close(self, has_samples: bool) -> None:
         stats = self.stats
         self._check_budget(stats.planned, _MIN_AT_END)
-        if stats.delivered or not dataset_size:
+        if stats.delivered or not has_samples:
             return
         if stats.quarantined:
             raise self._too_many(f"Epoch {stats.epoch} delivered nothing: {stats.quarantined} samples failed.")
-        reason = "the sampler gave no indices. A generator can only be read once"
+        reason = "the sampler or stream gave nothing. A generator can only be read once"
         if stats.filtered:
             reason = f"all {stats.filtered} samples raised Skip"
         elif stats.dropped:

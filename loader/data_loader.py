@@ -11,15 +11,18 @@ import numpy as np
 from runflat import options
 from runflat.books import Stats
 from runflat.epoch import Epoch
+from runflat.epoch_counter import EpochCounter
 from runflat.errors import SampleError
 from runflat.failure import FATAL_KINDS, Failure
 from runflat.flight import Flight
+from runflat.items import ItemDataset, Items
 from runflat.job import Job, Task
 from runflat.output import OUTPUTS, converter
-from runflat.plan import EpochCounter, Plan
+from runflat.plan import Plan
 from runflat.quarantine import Quarantine
 from runflat.records import RecordWriter
 from runflat.staff import Staff, default_workers
+from runflat.stream import Reading, StreamPlan, is_read_once, is_stream
 from runflat.transforms import Decode
 from runflat.transforms.arguments import one_of
 from runflat.transforms.check import check_chain
@@ -27,7 +30,7 @@ from runflat.transforms.compose import Step, as_steps
 from runflat.transforms.jpeg import CleanFiles
 from runflat.workers import DEFAULT_START_METHOD, START_METHODS, Segment
 
-_MAX_CLEAN_FILES = 1 << 22
+_MAX_CLEAN_FILES, _STREAMS_CLEAN_FILES = 1 << 22, 1 << 17
 
 
 class DataLoader:
@@ -36,6 +39,8 @@ class DataLoader:
     A sample that raises, crashes, hangs or does not fit its batch goes to `quarantine`, and the epoch goes on.
     The same seed gives the same bytes at any number of workers. docs/loader.md describes each argument.
     """
+
+    _ragged_objects = True  # other loaders, and so the adapters, give no field name a meaning
 
     def __init__(
         self,
@@ -48,6 +53,7 @@ class DataLoader:
         ragged: str | Iterable[Hashable] = (),
         with_info: bool = False,
         shuffle: bool = False,
+        shuffle_buffer: int | None = None,
         sampler: Iterable[Any] | None = None,
         batch_sampler: Iterable[Iterable[Any]] | None = None,
         drop_last: bool = False,
@@ -71,6 +77,7 @@ class DataLoader:
         self.ragged = (ragged,) if isinstance(ragged, str) else tuple(options.iterable("ragged", ragged) or ())
         self.with_info = with_info
         self.shuffle = shuffle
+        self.shuffle_buffer = None if shuffle_buffer is None else options.integer("shuffle_buffer", shuffle_buffer, 1)
         self.sampler = options.iterable("sampler", sampler)
         self.batch_sampler = options.iterable("batch_sampler", batch_sampler)
         self.drop_last = drop_last
@@ -95,6 +102,9 @@ class DataLoader:
             sampler=sampler is not None,
             drop_last=drop_last,
         )
+        options.order(is_stream(dataset), shuffle, shuffle_buffer, sampler is not None or batch_sampler is not None)
+        self._reading: Reading | None = None
+        self._first_items: Items = {}
         self._clean_files: Segment | None = None
         self._job()  # to refuse a bad chain now
         converter(output)
@@ -109,7 +119,7 @@ class DataLoader:
         """Start the next epoch, with the dataset and steps as they are now."""
         plan, flight = self._plan(), self._flight(self._staff, self._job(), self.num_workers)
         epoch = Epoch(self, self._epochs.start(plan), plan, flight)
-        self._stats = epoch.stats
+        self._stats, self._first_items = epoch.stats, flight.first_items
         return epoch
 
     def __len__(self) -> int:
@@ -130,13 +140,20 @@ class DataLoader:
         It runs in this process and raises the original exception, so a debugger works. A crash or hang runs in
         a child. That, a None and a mismatch raise SampleError.
         """
+        job, kept = replace(self._job(), fill_gaps=False), self.quarantine.circumstances(failure)
+        if not kept and is_stream(self.dataset):
+            raise ValueError("The item is gone: a stream's failure can only be replayed by the loader that met it.")
+        spares, items = kept or (range(len(self.dataset)), None)
+        barred = frozenset(self.quarantine.bars)
+        task = Task(
+            failure.epoch, failure.seed, [failure.index], spares, barred, failure, items, suspects={failure.seed}
+        )
         staff = Staff()
-        flight = self._flight(staff, replace(self._job(), fill_gaps=False), int(failure.kind in FATAL_KINDS))
         try:
-            barred = frozenset(self.quarantine.bars)
-            spares = range(len(self.dataset))
-            flight.add(Task(failure.epoch, failure.seed, [failure.index], spares, barred, failure, {failure.seed}))
-            result = flight.take(ordered=True)
+            flight = self._flight(staff, job, int(failure.kind in FATAL_KINDS))
+            flight.first_items = self._first_items
+            flight.add(task)
+            _, result = flight.take(ordered=True)
         finally:
             staff.close()
         if result.failures:
@@ -154,7 +171,11 @@ class DataLoader:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _plan(self) -> Plan:
+    def _plan(self) -> Plan | StreamPlan:
+        if is_stream(self.dataset):
+            reading = self._reading if self._reading and self._reading.source is self.dataset else Reading(self.dataset)
+            self._reading = reading if is_read_once(self.dataset) else None
+            return StreamPlan(reading, self.batch_size, self.shuffle_buffer, self.drop_last)
         return Plan(self.dataset, self.batch_size, self.shuffle, self.sampler, self.batch_sampler, self.drop_last)
 
     def _job(self) -> Job:
@@ -164,9 +185,10 @@ class DataLoader:
             facts["keypoint_pairs"] = "present"
         check_chain(steps, facts, batch_steps)
         if not self._clean_files and any(isinstance(part, Decode) for step in steps for part in step.parts):
-            self._clean_files = Segment(CleanFiles.BYTES_PER_FILE * (min(len(self.dataset), _MAX_CLEAN_FILES) + 64))
+            files = _STREAMS_CLEAN_FILES if is_stream(self.dataset) else min(len(self.dataset), _MAX_CLEAN_FILES)
+            self._clean_files = Segment(CleanFiles.BYTES_PER_FILE * (files + 64))
         return Job(
-            self.dataset,
+            ItemDataset() if is_stream(self.dataset) else self.dataset,
             steps,
             batch_steps,
             self.collate_fn,
@@ -174,6 +196,8 @@ class DataLoader:
             self.on_error == "replace",
             self.worker_init_fn,
             self._clean_files,
+            self._ragged_objects,
+            self._plan().equal_steps,
         )
 
     def _flight(self, staff: Staff, job: Job, workers: int) -> Flight:

@@ -30,14 +30,15 @@ def key_of(dataset: Any, index: Any, sample: Any) -> str | None:
     with contextlib.suppress(Exception):
         return str(dataset.key(index))
     with contextlib.suppress(Exception):
-        entry = dataset.samples[index]  # as in torchvision's folders
-        if path := path_in(entry[0] if isinstance(entry, (tuple, list)) else entry):
+        if path := path_in(dataset.samples[index]):  # as in torchvision's folders
             return path
     return path_in(sample)
 
 
 def path_in(sample: Any) -> str | None:
     found = sample.get("path", sample.get("image")) if type(sample) is dict else sample
+    if type(found) in (tuple, list) and found:  # as in (path, label)
+        found = found[0]
     return os.fsdecode(found)[:_MAX_MESSAGE] if isinstance(found, (str, os.PathLike)) else None
 
 

@@ -26,3 +26,7 @@ class BatchError(RuntimeError):
 
 class EmptyEpoch(RuntimeError):
     """An epoch delivered nothing, though the dataset has samples."""
+
+
+class FirstItemsNeeded(BatchError):
+    """From a task to its loader, and never to the user: send this task again with the stream's first items."""

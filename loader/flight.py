@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from runflat.errors import BatchError
+from runflat.errors import BatchError, FirstItemsNeeded
+from runflat.items import Items
 from runflat.job import Job, Result, Task
 from runflat.recovery import note_death
 from runflat.workers import Death, InlinePool, Pool, Reply, Snapshot, Ticket
@@ -15,6 +16,7 @@ class Flight:
         self.pool = pool
         self.job = job
         self.largest_reply = 0
+        self.first_items: Items = {}  # of a stream
         self._snapshot: Snapshot | None = snapshot
         self._owns_pool = owns_pool
         self._tasks: list[Task] = []  # oldest first
@@ -27,7 +29,7 @@ class Flight:
         self._tickets.append(self._submit(task, urgent=False))
         self._tasks.append(task)
 
-    def take(self, *, ordered: bool) -> Result:
+    def take(self, *, ordered: bool) -> tuple[Task, Result]:
         """Wait for the oldest task, or if not `ordered` for any."""
         while True:
             # Listed before looking for a result, since a pass in another thread may bring one in at any moment.
@@ -39,10 +41,11 @@ class Flight:
                     note_death(self.job, self._tasks[died], ticket.outcome)
                     self._again(died)
             if (place := self._ready(ordered)) is not None and (result := self._open(place)):
-                del self._tasks[place], self._tickets[place]
+                del self._tickets[place]
+                task = self._tasks.pop(place)
                 if result.error:
                     raise result.error
-                return result
+                return task, result
 
     def cancel(self) -> None:
         self.pool.cancel(self._tickets)
@@ -68,6 +71,10 @@ class Flight:
             if task.probe:
                 raise BatchError(f"The batch of samples {task.references} cannot be unpickled: {error!r}") from error
             task.probe = True
+            self._again(place)
+            return None
+        if isinstance(result.error, FirstItemsNeeded):
+            task.items, task.first_count = self.first_items | (task.items or {}), len(self.first_items)
             self._again(place)
             return None
         return result

@@ -13,6 +13,7 @@ from runflat.structure import Path, children, field_at, field_name
 from runflat.transforms.pending import Pending
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
+_FRAMEWORKS = ("paddle", "jax", "tensorflow")
 _TEXT = {"S": "bytes", "U": "str"}  # of any length
 _TINY_BATCH = 3  # too few samples to say what most are like
 
@@ -64,7 +65,8 @@ def as_numpy(value: Any) -> Any:
         except TypeError:  # bfloat16, say
             return value
     plain = isinstance(value, (np.ndarray, Image.Image)) and not hasattr(value, "mask")
-    return np.asarray(value) if plain else value
+    foreign = type(value).__module__.startswith(_FRAMEWORKS) and hasattr(value, "__array__")
+    return np.asarray(value) if plain or (foreign and "bfloat" not in str(value.dtype).lower()) else value
 
 
 def common_dtype(dtypes: list[np.dtype[Any]]) -> np.dtype[Any]:

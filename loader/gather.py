@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from itertools import cycle, islice
 
+from runflat.errors import BatchError
 from runflat.failure import Failure, identity
 from runflat.job import Result
 from runflat.sample import MAX_DRAWS, Outcome, Row, SampleRunner
@@ -45,6 +46,8 @@ class Gatherer:
                 rows.append(outcome)
                 result.indices.append(outcome.reference)
                 result.stand_ins.append(outcome.seed != seed)
+        if not rows and self._samples.job.equal_steps:
+            rows.append(self._filler(unfit, result))
         if self._samples.job.fill_gaps:  # where good samples are too rare to draw, the batch is still to be full
             for row in islice(cycle(list(rows)), len(places) - len(rows)):
                 rows.append(row)
@@ -58,6 +61,16 @@ class Gatherer:
         if self._samples.job.batch_steps or self._samples.job.collate_fn:  # which may have changed rows in place
             self._outcomes = {seed: each for seed, each in self._outcomes.items() if type(each) is not Row}
         self._outcomes |= failures
+
+    def _filler(self, unfit: set[Hashable], result: Result) -> Row:
+        """The other ranks will take this step, and would wait for ever for a rank that did not."""
+        if not (row := self._stand_in(derive(self._task.seed, -4), unfit, result)):
+            failures = result.failures + result.other_failures
+            cause = f" One of them:\n{failures[0].in_full()}" if failures else ""
+            raise BatchError(f"This rank has no sample for its next step: {MAX_DRAWS} stand-ins failed too.{cause}")
+        result.indices.append(row.reference)
+        result.stand_ins.append(True)
+        return row
 
     def _stand_in(self, gap: int, unfit: set[Hashable], result: Result) -> Row | None:
         for draw in range(MAX_DRAWS):

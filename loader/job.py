@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runflat.failure import Failure, Step
+from runflat.items import Items
 from runflat.transforms import Transform
 from runflat.workers import Segment
 from runflat.workers.tickets import Handler
@@ -22,6 +23,8 @@ class Job:
     fill_gaps: bool
     worker_init_fn: Callable[[int], object] | None
     clean_files: Segment | None
+    ragged_objects: bool = True  # whether boxes, labels and so on stay lists
+    equal_steps: bool = False  # an empty batch gets one stand-in
 
     def start(self, worker: int | None) -> Handler:
         from runflat.assembly import TaskRunner  # which imports this module
@@ -39,7 +42,8 @@ class Job:
     @property
     def draws_others(self) -> bool:
         """Whether a task may need samples besides its own, as stand-ins or as partners."""
-        return self.fill_gaps or any(part.draws_partners for step in self.steps for part in step.parts)
+        mixes = any(part.draws_partners for step in self.steps for part in step.parts)
+        return self.fill_gaps or self.equal_steps or mixes
 
     @property
     def collate_position(self) -> int:
@@ -68,6 +72,8 @@ class Task:
     spares: Sequence[Any] = ()  # what stand-ins and partners are drawn from
     barred: frozenset[Hashable] = frozenset()
     replay: Failure | None = None
+    items: Items | None = None  # from a stream
+    first_count: int | None = None  # how many of the stream's first items are among them
     # What earlier tries of this task have shown:
     suspects: set[int] = field(default_factory=set)  # a worker died on each of these once
     lost: dict[int, Failure] = field(default_factory=dict)  # and on these twice

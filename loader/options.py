@@ -1,7 +1,7 @@
 """Checks of DataLoader's arguments."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 
@@ -45,9 +45,18 @@ def exclusive(name: str, value: Any, **others: Any) -> None:
 
 
 def dataset(value: Any) -> Any:
-    if isinstance(value, (str, bytes)) or not (hasattr(value, "__len__") and hasattr(value, "__getitem__")):
+    indexed = hasattr(value, "__len__") and hasattr(value, "__getitem__")
+    is_function = callable(value) and not isinstance(value, type)
+    if isinstance(value, (str, bytes, type)) or not (indexed or is_function or isinstance(value, Iterable)):
         raise TypeError(
-            f"dataset must have __len__ and __getitem__, which {type(value).__name__} does not offer for samples. "
-            "For a folder of images, use runflat.sources.ImageFolder(path)."
+            "dataset must have __len__ and __getitem__, or be an iterable of samples or a function that returns one, "
+            f"not {type(value).__name__}. For a folder of images, use runflat.sources.ImageFolder(path)."
         )
     return value
+
+
+def order(is_stream: bool, shuffle: bool, shuffle_buffer: int | None, has_sampler: bool) -> None:
+    if is_stream and (shuffle or has_sampler):
+        raise ValueError("A stream has no indices to shuffle or sample. Use shuffle_buffer=1000, say.")
+    if shuffle_buffer and not is_stream:
+        raise ValueError("shuffle_buffer is for streams. This dataset has indices, so use shuffle=True.")

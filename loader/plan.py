@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+_RANK_COUNTS = ("num_replicas", "nranks")  # in the samplers of torch, and of Paddle
 _BLOCK = 1024  # how far ahead a sampler is read
 
 
@@ -15,6 +16,7 @@ class PlannedBatch(NamedTuple):
     references: list[Any]
     spares: Sequence[Any]
     dropped: bool = False
+    items: dict[int, bytes] | None = None  # for a stream, what the references and spares refer to
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,14 @@ class Plan:
         """None if only running the sampler can tell."""
         source: Any = self.dataset if self.sampler is None else self.sampler
         return len(source) if self.batch_sampler is None and hasattr(source, "__len__") else None
+
+    def has_samples(self) -> bool:
+        return len(self.dataset) > 0
+
+    @property
+    def equal_steps(self) -> bool:
+        """Whether other ranks wait for each of this one's steps, so that no batch may go missing."""
+        return any(getattr(sampler, name, 1) > 1 for sampler in self.samplers() for name in _RANK_COUNTS)
 
     def samplers(self) -> list[Any]:
         """The user's samplers, outermost first."""
@@ -87,42 +97,3 @@ def _reference(index: Any) -> Any:
         return operator.index(index)
     except TypeError:
         return index
-
-
-class EpochCounter:
-    """Numbers the passes, and keeps in step with a sampler that has `set_epoch`."""
-
-    def __init__(self) -> None:
-        self._next = 0
-        self._samplers_epoch: int | None = None  # as last seen or set
-        self._was_set = False  # since the last pass started
-
-    def set(self, epoch: int, plan: Plan) -> None:
-        self._next, self._was_set = epoch, True
-        self._tell(plan, epoch)
-
-    def start(self, plan: Plan) -> int:
-        if (theirs := self._set_on_sampler(plan)) is not None:
-            self._next = self._samplers_epoch = theirs
-        self._was_set = False
-        self._next += 1
-        return self._next - 1
-
-    def finish(self, plan: Plan) -> None:
-        """Move the sampler on, in case the user does not. Not after a peek, which only one rank may have taken."""
-        if not self._was_set and self._set_on_sampler(plan) is None:
-            self._tell(plan, self._next if self._samplers_epoch is None else self._samplers_epoch + 1)
-
-    def _set_on_sampler(self, plan: Plan) -> int | None:
-        """The sampler's epoch, if someone else has changed it."""
-        theirs = next((each.epoch for each in _with_epochs(plan) if isinstance(getattr(each, "epoch", 0.0), int)), None)
-        return None if theirs == self._samplers_epoch else theirs
-
-    def _tell(self, plan: Plan, epoch: int) -> None:
-        for sampler in _with_epochs(plan):
-            sampler.set_epoch(epoch)
-            self._samplers_epoch = epoch
-
-
-def _with_epochs(plan: Plan) -> list[Any]:
-    return [sampler for sampler in plan.samplers() if hasattr(sampler, "set_epoch")]

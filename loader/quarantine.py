@@ -1,9 +1,22 @@
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from runflat.failure import FATAL_KINDS, Failure, identity
+from runflat.items import Items, digest
+from runflat.job import Task
 from runflat.records import RecordWriter
+
+_MAX_KEPT_BYTES = 256 << 20
+
+
+class Circumstances(NamedTuple):
+    spares: Sequence[Any]
+    items: Items | None
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.items.values())) if self.items else 8 * len(self.spares) * (type(self.spares) is list)
 
 
 class Quarantine(Sequence[Failure]):
@@ -13,11 +26,14 @@ class Quarantine(Sequence[Failure]):
         self.bars: dict[Hashable, Failure] = {}  # samples that are not tried again
         self._failures: list[Failure] = []
         self._places: dict[Hashable, int] = {}
+        self._kept: dict[int, Circumstances] = {}  # by place
+        self._kept_bytes = 0
         self._writer = writer
 
-    def add(self, failure: Failure) -> bool:
+    def add(self, failure: Failure, task: Task) -> bool:
         """Returns whether this is news. A sample may be drawn, and fail, many times in one epoch."""
-        place = self._places.setdefault((identity(failure.index), failure.cause), len(self._failures))
+        name = identity(failure.index) if task.items is None else digest(task.items[failure.index])
+        place = self._places.setdefault((name, failure.cause), len(self._failures))
         if place == len(self._failures):
             self._failures.append(failure)
         elif (earlier := self._failures[place]).epoch == failure.epoch:
@@ -25,16 +41,31 @@ class Quarantine(Sequence[Failure]):
         else:
             failure = self._failures[place] = replace(failure, count=earlier.count + 1)
         if failure.kind in FATAL_KINDS:
-            self.bars[identity(failure.index)] = failure
+            self.bars[name] = failure
+        self._keep_for_replay(place, failure, task)
         if self._writer:
             self._writer.write(failure)
         return True
+
+    def circumstances(self, failure: Failure) -> Circumstances | None:
+        """What `replay` needs besides the record, if the failure is one of this loader's."""
+        return next((kept for place, kept in self._kept.items() if self._failures[place].seed == failure.seed), None)
+
+    def _keep_for_replay(self, place: int, failure: Failure, task: Task) -> None:
+        earlier = self._kept.pop(place, None)
+        self._kept_bytes -= earlier.size if earlier else 0
+        items = task.items and {number: task.items[number] for number in (failure.index, *task.spares)}
+        if self._kept_bytes < _MAX_KEPT_BYTES:
+            self._kept[place] = Circumstances(task.spares, items)
+            self._kept_bytes += self._kept[place].size
 
     def clear(self) -> None:
         """Forget the failures and lift the bars, from the next pass on. Records on disk stay."""
         self.bars.clear()
         self._failures.clear()
         self._places.clear()
+        self._kept.clear()
+        self._kept_bytes = 0
 
     def __len__(self) -> int:
         return len(self._failures)

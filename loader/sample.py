@@ -10,7 +10,7 @@ from typing import Any
 import cloudpickle
 
 from runflat import diagnose
-from runflat.errors import Skip
+from runflat.errors import FirstItemsNeeded, Skip
 from runflat.failure import Failure, identity
 from runflat.job import Job, Result, Task
 from runflat.seeding import Generators, derive
@@ -26,7 +26,7 @@ from runflat.workers import Progress, WorkerError
 MAX_DRAWS = 64  # for one stand-in or partner
 _SMALL_SOURCE = 1 << 16
 # These end the pass, whichever sample meets them.
-NOT_THE_SAMPLES_FAULT = (KeyboardInterrupt, ChainError, WorkerError)
+NOT_THE_SAMPLES_FAULT = (KeyboardInterrupt, ChainError, WorkerError, FirstItemsNeeded)
 
 
 @dataclass(slots=True)
@@ -63,6 +63,8 @@ class SampleRunner:
     def begin(self, task: Task, progress: Progress) -> None:
         self.task = task
         self.progress = progress
+        if task.items is not None:
+            self.job.dataset.items, self.job.dataset.first_count = task.items, task.first_count
         for context in self._contexts:
             context.epoch = task.epoch
         self.bad_partners: dict[int, Failure] = {}  # by seed

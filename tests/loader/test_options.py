@@ -52,7 +52,7 @@ def test_argument_that_would_do_nothing_is_refused(options):
         DataLoader(Numbered(4), **options)
 
 
-@pytest.mark.parametrize("dataset", ["train/", None, iter([1])], ids=["path", "none", "iterator"])
+@pytest.mark.parametrize("dataset", ["train/", None, list], ids=["path", "none", "class"])
 def test_dataset_must_have_a_length_and_items(dataset):
     with pytest.raises(TypeError, match="__len__ and __getitem__"):
         DataLoader(dataset)

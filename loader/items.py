@@ -1,0 +1,78 @@
+"""A stream's items on their way to the workers."""
+
+import hashlib
+import pickle
+from typing import Any
+
+from runflat.errors import FirstItemsNeeded
+from runflat.workers import pickling
+
+Items = dict[int, bytes]  # pickles, by their number in the stream
+FIRST_ITEMS = 5
+_class_pickles: dict[type, bytes] = {}
+
+
+class ItemDataset:
+    """What a task has in place of a dataset: the items that came with it."""
+
+    def __init__(self) -> None:
+        self.items: Items = {}
+        self.first_count: int | None = None
+
+    def __getitem__(self, number: int) -> Any:
+        return pickle.loads(self.items[number])
+
+    def __len__(self) -> int:
+        """Asked only in order to judge by the first samples, which are sent only then."""
+        if self.first_count is None:
+            raise FirstItemsNeeded
+        return self.first_count
+
+
+def frozen(item: Any) -> bytes:
+    """Pickled as soon as it is read, since a reader may fill the same buffer again."""
+    pickler = _ItemPickler()
+    try:
+        pickler.dump(item)
+    except Exception as error:
+        return pickling.dumps(_Unsendable(f"The item cannot be sent to a worker: {error}"))
+    return pickler.stream.getvalue()
+
+
+def digest(item: bytes) -> bytes:
+    """What an item is known by from epoch to epoch, since its place may change."""
+    return hashlib.blake2b(item, digest_size=16).digest()
+
+
+class _ItemPickler(pickling.Pickler):
+    """Pickles a class from a script or notebook once, and not for each item, and keeps it the trainer's class."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, type):
+            return super().reducer_override(value)
+        if value not in _class_pickles:
+            if value.__module__ == "builtins" or super().reducer_override(value) is NotImplemented:
+                return super().reducer_override(value)
+            _class_pickles[value] = pickling.dumps(value)
+            pickling.trainer_classes[id(value)] = value
+        return _carried_class, (id(value), _class_pickles[value])
+
+
+def _carried_class(number: int, data: bytes) -> type:
+    kind = pickling.trainer_classes.get(number) or pickle.loads(data)
+    if id(kind) != number:  # a copy, in a worker
+        pickling.trainer_classes[number], pickling.trainer_ids[id(kind)] = kind, number
+        _class_pickles[kind] = data  # which also keeps it alive
+    return kind
+
+
+class _Unsendable:
+    def __init__(self, message: str) -> None:
+        self._message = message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _refuse, (self._message,)
+
+
+def _refuse(message: str) -> None:
+    raise TypeError(message)

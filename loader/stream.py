@@ -1,0 +1,130 @@
+"""The plan for a stream: an iterable, or a function that returns one. It is read once, in the caller's process."""
+
+import itertools
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from runflat.items import FIRST_ITEMS, Items, frozen
+from runflat.plan import PlannedBatch
+
+_MIN_SPARES = 8
+
+
+def is_stream(dataset: Any) -> bool:
+    indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+    # The IterableDataset of torch and of others inherits a __getitem__ that only raises.
+    return not indexed or any(kind.__name__ == "IterableDataset" for kind in type(dataset).__mro__)
+
+
+def is_read_once(source: Any) -> bool:
+    """True for an iterator, unless its __iter__ does more than return it, which is how a class rewinds."""
+    code = getattr(getattr(type(source), "__iter__", None), "__code__", None)
+    return isinstance(source, Iterator) and not (code and code.co_names)
+
+
+class Reading:
+    """One run through a stream. It keeps each item until it has been accounted for.
+
+    An iterator has only one run, so after a `break` the next pass takes up the items that were read ahead.
+    """
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        self.first: Items = {}
+        self.count = 0
+        self._iterator: Iterator[Any] | None = None
+        self._unsettled: Items = {}
+        self._error: Exception | None = None
+        self._lock = threading.Lock()  # an abandoned pass's thread may still be reading
+
+    def items(self) -> Iterator[tuple[int, bytes]]:
+        with self._lock:
+            start = min(self._unsettled.copy(), default=self.count)
+        for number in itertools.count(start):
+            with self._lock:
+                while self.count <= max(number, FIRST_ITEMS - 1) and self._read():
+                    pass
+                if number >= self.count:
+                    break
+            if item := self._unsettled.get(number):
+                yield number, item
+        if error := self._error:
+            raise error
+
+    def settle(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            self._unsettled.pop(number, None)
+
+    def _read(self) -> bool:
+        if self._error:
+            return False
+        try:
+            if self._iterator is None:
+                self._iterator = iter(self.source if isinstance(self.source, Iterable) else self.source())
+            self._unsettled[self.count] = item = frozen(next(self._iterator))
+        except StopIteration:
+            self._iterator = iter(())
+            return False
+        except Exception as error:
+            self._error = error
+            return False
+        if self.count < FIRST_ITEMS:
+            self.first[self.count] = item
+        self.count += 1
+        return True
+
+
+@dataclass(frozen=True)
+class StreamPlan:
+    reading: Reading
+    batch_size: int
+    shuffle_buffer: int | None
+    drop_last: bool
+    equal_steps = False
+
+    def __len__(self) -> int:
+        """Raises TypeError if the stream has no length."""
+        count = len(self.reading.source)
+        return count // self.batch_size if self.drop_last else -(-count // self.batch_size)
+
+    def sample_count(self) -> int | None:
+        return None
+
+    def has_samples(self) -> bool:
+        return self.reading.count > 0
+
+    def samplers(self) -> list[Any]:
+        return [self.reading.source]  # which may have a set_epoch
+
+    def batches(self, seed: int) -> Iterator[PlannedBatch]:
+        """If the stream raises, the items before that arrive first."""
+        errors: list[Exception] = []
+        items = _until_error(self.reading.items(), errors)
+        if self.shuffle_buffer:
+            items = _shuffled(items, self.shuffle_buffer, np.random.default_rng(seed))
+        nearby: Items = {}
+        while batch := dict(itertools.islice(items, self.batch_size)):
+            nearby = dict(list((nearby | batch).items())[-max(len(batch), _MIN_SPARES) :])
+            yield PlannedBatch(list(batch), list(nearby), self.drop_last and len(batch) < self.batch_size, nearby)
+        if errors:
+            raise errors[0]
+
+
+def _until_error(items: Iterator[Any], errors: list[Exception]) -> Iterator[Any]:
+    try:
+        yield from items
+    except Exception as error:
+        errors.append(error)
+
+
+def _shuffled(items: Iterator[Any], size: int, rng: np.random.Generator) -> Iterator[Any]:
+    buffer = list(itertools.islice(items, size))
+    for item in items:
+        place = int(rng.random() * size)
+        yield buffer[place]
+        buffer[place] = item
+    yield from (buffer[place] for place in rng.permutation(len(buffer)))
