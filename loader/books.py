@@ -73,7 +73,7 @@ class Books:
             return
         if stats.quarantined:
             raise self._too_many(f"Epoch {stats.epoch} delivered nothing: {stats.quarantined} samples failed.")
-        reason = "the sampler or stream gave nothing. A generator can only be read once"
+        reason = "the sampler gave no indices, or the stream no items. A generator can only be read once"
         if stats.filtered:
             reason = f"all {stats.filtered} samples raised Skip"
         elif stats.dropped:

@@ -1,0 +1,93 @@
+"""The decorators that run in the caller's process."""
+
+import itertools
+import random
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from runflat import options
+from runflat.feed import ReadAhead
+
+Reader = Callable[[], Iterable[Any]]
+_ENDED = object()
+
+
+class ComposeNotAligned(ValueError):
+    """The readers given to `compose` have different lengths."""
+
+
+def map_readers(func: Callable[..., Any], *readers: Reader) -> Reader:
+    """`func` of one item from each reader, until the shortest ends."""
+    # Not `map`, which would take a StopIteration from `func` for the end.
+    return lambda: (func(*items) for items in zip(*(reader() for reader in readers), strict=False))
+
+
+def shuffle(reader: Reader, buf_size: int) -> Reader:
+    """Shuffle each block of `buf_size` items, with `random`."""
+    blocks = batch(reader, options.integer("buf_size", buf_size, 1))
+
+    def shuffled() -> Iterator[Any]:
+        for block in blocks():
+            random.shuffle(block)
+            yield from block
+
+    return shuffled
+
+
+def chain(*readers: Reader) -> Reader:
+    return lambda: itertools.chain(*(reader() for reader in readers))
+
+
+def compose(*readers: Reader, check_alignment: bool = True) -> Reader:
+    """One flat tuple of an item from each reader. Without `check_alignment`, it ends with the shortest."""
+
+    def composed() -> Iterator[tuple[Any, ...]]:
+        for step, items in enumerate(itertools.zip_longest(*(reader() for reader in readers), fillvalue=_ENDED)):
+            if ended := [number for number, item in enumerate(items) if item is _ENDED]:
+                if check_alignment:
+                    raise ComposeNotAligned(
+                        f"Reader {ended[0]} ended after {step} items, but another has more. "
+                        "Pass check_alignment=False to stop there."
+                    )
+                return
+            yield tuple(part for item in items for part in (item if isinstance(item, tuple) else [item]))
+
+    return composed
+
+
+def buffered(reader: Reader, size: int) -> Reader:
+    """Read up to `size` items ahead, in a thread. An error in the reader arrives after the items before it."""
+    options.integer("size", size, 1)
+
+    def ahead() -> Iterator[Any]:
+        feed = ReadAhead(([item] for item in reader()), size)  # in a list, since None is the feed's end
+        try:
+            while boxed := feed.take(wait=True):
+                yield boxed[0]
+        finally:
+            feed.stop()
+        if feed.error:
+            raise feed.error
+
+    return ahead
+
+
+def firstn(reader: Reader, n: int) -> Reader:
+    return lambda: itertools.islice(reader(), n)
+
+
+def cache(reader: Reader) -> Reader:
+    """Read everything now, and give it again at each pass."""
+    return tuple(reader()).__iter__
+
+
+def batch(reader: Reader, batch_size: int, drop_last: bool = False) -> Reader:
+    """Lists of items, not stacked."""
+    options.integer("batch_size", batch_size, 1)
+
+    def batches() -> Iterator[list[Any]]:
+        items = iter(reader())
+        while len(found := list(itertools.islice(items, batch_size))) >= (batch_size if drop_last else 1):
+            yield found
+
+    return batches
