@@ -5,7 +5,6 @@ from time import monotonic
 from typing import Any
 
 from runflat import diagnose, forms
-from runflat.collate import Collator
 from runflat.errors import BatchError
 from runflat.failure import Failure
 from runflat.forms import Mismatch
@@ -56,7 +55,7 @@ class Batcher:
         padded = self._pads_boxes and "num_boxes" in samples[0]
         per_object = () if padded or not self._job.ragged_objects else (*PER_OBJECT, *self._samples.context.per_object)
         try:
-            return Collator(self._job.ragged, per_object, outbox, self.first_samples).collate(samples)
+            return self._job.collator(self._job.ragged, per_object, outbox, self.first_samples).collate(samples)
         except Mismatch as mismatch:
             if len(samples) == row_count:
                 raise

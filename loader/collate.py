@@ -39,7 +39,7 @@ class Collator:
             forms.judge_nones(values, path, self._first_samples)
         if self._is_ragged(path, values):
             return [self._alone(value) for value in values]
-        if not _plainly_alike(values, kinds):
+        if not plainly_alike(values, kinds):
             forms.judge(values, path, self._first_samples)
 
         first = values[0]
@@ -87,7 +87,7 @@ class Collator:
         return out
 
 
-def _plainly_alike(values: list[Any], kinds: set[type]) -> bool:
+def plainly_alike(values: list[Any], kinds: set[type]) -> bool:
     """A quick test that nearly every field passes."""
     if kinds <= {np.ndarray, Pending}:
         return len({(value.shape, value.dtype) for value in values}) == 1

@@ -21,6 +21,7 @@ from runflat.output import OUTPUTS, converter
 from runflat.plan import Plan
 from runflat.quarantine import Quarantine
 from runflat.records import RecordWriter
+from runflat.seeding import epoch_seed
 from runflat.staff import Staff, default_workers
 from runflat.stream import Reading, StreamPlan, is_read_once, is_stream
 from runflat.transforms import Decode
@@ -170,6 +171,9 @@ class DataLoader:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _pass_seed(self, epoch: int, rank: int) -> int:
+        return epoch_seed(self.seed, epoch, rank)
 
     def _plan(self) -> Plan | StreamPlan:
         if is_stream(self.dataset):

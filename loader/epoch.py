@@ -13,7 +13,7 @@ from runflat.items import digest
 from runflat.job import Task
 from runflat.output import converter
 from runflat.plan import Plan, PlannedBatch
-from runflat.seeding import derive, epoch_seed
+from runflat.seeding import derive
 from runflat.stream import StreamPlan
 from runflat.workers import available_memory
 
@@ -40,10 +40,7 @@ class Epoch(Iterator[Any]):
         self._loader = loader
         self._plan = plan
         self._flight = flight
-        names = (
-            f"{at} {name}" if 0 < at < flight.job.collate_position else name
-            for at, name in enumerate(flight.job.step_names())
-        )
+        names = flight.job.stat_names()
         self.stats = Stats(number, plan.sample_count() or 0, step_seconds=dict.fromkeys(names, 0.0))
         self._books = Books(self.stats, loader.quarantine, loader.on_error, loader.max_failures)
         self._bars = dict(loader.quarantine.bars)  # those set during this pass hold from the next
@@ -52,7 +49,7 @@ class Epoch(Iterator[Any]):
         self._memory = min(_MAX_PREFETCH_BYTES, available_memory() // 4)
         # A sampler that shards gives every rank the same slots, so the rank must tell their draws apart.
         ranks = (getattr(sampler, name, None) for sampler in plan.samplers() for name in _RANK_NAMES)
-        self._seed = epoch_seed(loader.seed, number, next((rank for rank in ranks if isinstance(rank, int)), 0))
+        self._seed = loader._pass_seed(number, next((rank for rank in ranks if isinstance(rank, int)), 0))
         self._barred = frozenset(self._bars)
         self._draws_others = flight.job.draws_others
         self._slot = self._dropped = 0

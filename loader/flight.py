@@ -84,4 +84,4 @@ class Flight:
 
     def _submit(self, task: Task, *, urgent: bool) -> Ticket:
         assert self._snapshot
-        return self.pool.submit(self._snapshot, task, urgent=urgent)
+        return self.pool.submit(self._snapshot, task, urgent=urgent, worker=task.worker)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from runflat.collate import Collator
 from runflat.failure import Failure, Step
 from runflat.items import Items
 from runflat.transforms import Transform
@@ -25,6 +26,7 @@ class Job:
     clean_files: Segment | None
     ragged_objects: bool = True  # whether boxes, labels and so on stay lists
     equal_steps: bool = False  # an empty batch gets one stand-in
+    collator: type[Collator] = Collator
 
     def start(self, worker: int | None) -> Handler:
         from runflat.assembly import TaskRunner  # which imports this module
@@ -57,6 +59,10 @@ class Job:
     def step_names(self) -> list[str]:
         return ["dataset", *(step.name for step in self.steps + self.batch_steps), "collate", "resample"]
 
+    def stat_names(self) -> list[str]:
+        """Numbered, since a step may occur twice."""
+        return [f"{at} {name}" if 0 < at < self.collate_position else name for at, name in enumerate(self.step_names())]
+
     def step(self, position: int) -> Step:
         steps = self.steps + self.batch_steps
         return Step(position, repr(steps[position - 1]) if 0 < position <= len(steps) else self.step_names()[position])
@@ -74,6 +80,7 @@ class Task:
     replay: Failure | None = None
     items: Items | None = None  # from a stream
     first_count: int | None = None  # how many of the stream's first items are among them
+    worker: int | None = None  # if it needs what only that worker has
     # What earlier tries of this task have shown:
     suspects: set[int] = field(default_factory=set)  # a worker died on each of these once
     lost: dict[int, Failure] = field(default_factory=dict)  # and on these twice

@@ -8,7 +8,7 @@ from runflat.books import logger
 from runflat.errors import BatchError
 from runflat.failure import Failure
 from runflat.job import WHOLE_BATCH, Job, Task
-from runflat.workers import Death
+from runflat.workers import Death, WorkerError
 
 _HINTS = {
     "timeout": "if the sample is only slow, raise sample_timeout.",
@@ -18,6 +18,12 @@ _HINTS = {
 
 def note_death(job: Job, task: Task, death: Death) -> None:
     """Ready the task for another try. A sample is blamed on its second death, as the first may be the machine's."""
+    if task.worker is not None:
+        raise WorkerError(
+            f"Worker {task.worker} was lost ({death.cause}), and its place in its copy of the IterableDataset with "
+            "it. To survive this, use a dataset with indices; or give runflat.DataLoader a stream of paths or bytes, "
+            f"and do the risky work in transform=.\n{death.stack}"
+        )
     seed = death.position.item
     if seed == WHOLE_BATCH:
         task.batch_deaths += 1

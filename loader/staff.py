@@ -26,13 +26,16 @@ class Staff:
         self._snapshot: Snapshot | None = None
         self._flights: weakref.WeakSet[Flight] = weakref.WeakSet()
 
-    def flight(self, job: Job, workers: int, timeout: float, start_method: str) -> Flight:
+    def flight(self, job: Job, workers: int, timeout: float, start_method: str, *, reload: bool = False) -> Flight:
+        """With `reload`, the workers load the job afresh even if it has not changed."""
         if not workers:
             return Flight(InlinePool(), Snapshot(job), job)
         settings = workers, timeout, start_method
         if start_method == "fork":  # the fork is the snapshot, so each pass needs its own
             return self._keep(Flight(Pool(*settings), Snapshot(job), job, owns_pool=True))
         self._snapshot = Snapshot.take(job, self._snapshot)
+        if reload:
+            self._snapshot = self._snapshot.renewed()
         if not self._pool or self._pool.closed or settings != self._settings:
             if self._pool:
                 self._pool.close()

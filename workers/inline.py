@@ -20,7 +20,7 @@ class InlinePool:
         self._handler: Handler | None = None
         self._progress = Progress()
 
-    def submit(self, snapshot: Snapshot, request: Any, *, urgent: bool = False) -> Ticket:
+    def submit(self, snapshot: Snapshot, request: Any, *, urgent: bool = False, worker: int | None = None) -> Ticket:
         return Ticket(0, snapshot, request)
 
     def wait(self, tickets: Collection[Ticket], *, block: bool = True) -> list[Ticket]:

@@ -62,8 +62,9 @@ class Pool:
         """Also true in a fork of the process that made the pool."""
         return self._owner != os.getpid()
 
-    def submit(self, snapshot: Snapshot, request: Any, *, urgent: bool = False) -> Ticket:
-        ticket = Ticket(next(self._numbers), snapshot, pickling.dumps(request))
+    def submit(self, snapshot: Snapshot, request: Any, *, urgent: bool = False, worker: int | None = None) -> Ticket:
+        """Tasks that name a worker run there, in the order in which they were submitted."""
+        ticket = Ticket(next(self._numbers), snapshot, pickling.dumps(request), worker)
         with self._working():
             self._backlog.insert(0 if urgent else len(self._backlog), ticket)
             self._dispatch()
@@ -117,19 +118,21 @@ class Pool:
         if self._some_cancelled:
             self._some_cancelled = False
             for seat in self._seats.values():
-                self._requeue(iter(seat.take_back, None))
+                if not _is_pinned(seat):
+                    self._requeue(iter(seat.take_back, None))
         while self._backlog:
             if self._backlog[0].cancelled:
                 self._backlog.popleft()
                 continue
             self._start_for(self._backlog[0].snapshot)
-            seat = min(self._seats.values(), key=_load)
+            worker = self._backlog[0].worker
+            seat = min((seat for seat in self._seats.values() if worker in (None, seat.number)), key=_load)
             if _load(seat) >= _MAX_QUEUED:
                 return
             self._assign(self._backlog.popleft(), seat)
         # Nothing waits behind a slow task while a worker is free.
         for idle in [seat for seat in self._seats.values() if not seat.tickets]:
-            busy = [seat for seat in self._seats.values() if _load(seat) > 1]
+            busy = [seat for seat in self._seats.values() if _load(seat) > 1 and not _is_pinned(seat)]
             if busy and (ticket := min(busy, key=lambda seat: min(seat.tickets)).take_back()):
                 self._assign(ticket, idle)
 
@@ -232,6 +235,11 @@ class Pool:
 
 def _load(seat: Seat) -> int:
     return len(seat.tickets)
+
+
+def _is_pinned(seat: Seat) -> bool:
+    """Then nothing is taken back: the worker might meanwhile take the next task, out of order."""
+    return any(ticket.worker is not None and not ticket.cancelled for ticket in seat.tickets.values())
 
 
 def _before_fork() -> None:

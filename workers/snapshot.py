@@ -53,6 +53,10 @@ class Snapshot:
         self.job = job
         self.segments = segments or []
 
+    def renewed(self) -> "Snapshot":
+        """The same bytes, for workers to load afresh."""
+        return Snapshot(self.job, self.segments)
+
     @classmethod
     def take(cls, job: Job, previous: "Snapshot | None" = None) -> "Snapshot":
         """Freeze the job, or return `previous` if nothing has changed since."""

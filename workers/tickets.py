@@ -48,6 +48,7 @@ class Ticket:
     number: int
     snapshot: "Snapshot"
     request: Any
+    worker: int | None = None  # the only one that may run it
     outcome: Reply | Death | None = None
     cancelled: bool = False
     lease: "Lease | None" = None
