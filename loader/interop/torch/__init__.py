@@ -1,0 +1,10 @@
+"""PyTorch's DataLoader, on runflat. docs/pytorch.md says what differs.
+
+For the Hugging Face Trainer, see `runflat.interop.torch.huggingface`.
+"""
+
+from torch.utils.data import default_collate, get_worker_info
+
+from runflat.interop.torch.data_loader import DataLoader
+
+__all__ = ["DataLoader", "default_collate", "get_worker_info"]

@@ -1,0 +1,63 @@
+"""The Hugging Face Trainer builds its own loaders, so here the changed import is the Trainer."""
+
+from typing import Any
+
+import transformers
+
+from runflat.interop.torch.engine import Engine
+from runflat.interop.torch.rebuilding import Carrier, rebuilt
+
+
+class TrainerMixin:
+    """Put it before any subclass of Trainer. `loader_options` are runflat's, and `num_workers`.
+
+    `dataloader_num_workers=0`, being the default, is taken as automatic.
+    """
+
+    def __init__(self, *arguments: Any, loader_options: dict[str, Any] | None = None, **keywords: Any) -> None:
+        self.loader_options = dict(loader_options or {})
+        self.loaders: dict[str, Any] = {}  # the latest for "train", "eval" and "test", each with its quarantine
+        super().__init__(*arguments, **keywords)
+
+    def get_train_dataloader(self) -> Any:
+        return self._on_runflat("train", super().get_train_dataloader())  # type: ignore[misc]
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        prepared = super().get_eval_dataloader(eval_dataset)  # type: ignore[misc]
+        return self._on_runflat(f"eval {eval_dataset}" if isinstance(eval_dataset, str) else "eval", prepared)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        return self._on_runflat("test", super().get_test_dataloader(test_dataset))  # type: ignore[misc]
+
+    def _on_runflat(self, role: str, prepared: Any) -> Any:
+        if (stock := getattr(prepared, "base_dataloader", None)) is None or hasattr(stock, "state_dict"):
+            raise TypeError(
+                f"The Trainer's {role} loader is a {type(prepared).__name__} that runflat cannot take over. Override "
+                "the method that makes it, to return self.accelerator.prepare(runflat's DataLoader)."
+            )
+        if isinstance(stock.multiprocessing_context, Carrier):  # the Trainer kept it from last time
+            return prepared
+        options = dict(self.loader_options)
+        workers = options.pop("num_workers", stock.num_workers or None)
+        if role == "test":  # predictions go by position, so a gap or a stand-in would misplace them
+            options["on_error"] = "raise"
+        engine = self._engine_for(role, stock.dataset, options)
+        method = stock.multiprocessing_context and stock.multiprocessing_context.get_start_method()
+        changes = {} if workers != 0 else {"prefetch_factor": None, "persistent_workers": False}
+        prepared.base_dataloader = rebuilt(stock, Carrier(engine, method), num_workers=workers, **changes)
+        self.loaders[role] = prepared.base_dataloader
+        return prepared
+
+    def _engine_for(self, role: str, dataset: Any, options: dict[str, Any]) -> Engine:
+        """Each evaluation makes a loader that the accelerator keeps for ever, so they share one set of workers."""
+        if role not in self.loaders:
+            return Engine(dataset, options)
+        engine: Engine = self.loaders[role]._engine
+        if engine.source is not dataset:
+            engine.source = dataset
+            engine.quarantine.bars.clear()  # they go by index
+        return engine
+
+
+class Trainer(TrainerMixin, transformers.Trainer):  # type: ignore[misc]
+    """`transformers.Trainer`, with loaders that one bad sample cannot stop."""

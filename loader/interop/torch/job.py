@@ -1,0 +1,66 @@
+"""Makes a worker look to a dataset as one of PyTorch's does."""
+
+import random
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image, ImageFile
+from torch.utils.data import IterableDataset
+from torch.utils.data._utils import collate, worker
+
+from runflat.assembly import TaskRunner
+from runflat.interop.torch.batched import BatchedRunner, fetches_batches
+from runflat.interop.torch.collate import registered, stack_privately
+from runflat.interop.torch.copies import CopyRunner
+from runflat.job import Job
+from runflat.seeding import derive
+from runflat.workers import Segment
+from runflat.workers.tickets import Handler
+
+
+class Globals(NamedTuple):
+    """What scripts set at their top, and count on forked workers to inherit."""
+
+    load_truncated_images: bool
+    max_image_pixels: int | None
+    dtype: Any
+    collate_functions: dict[Any, Any]
+
+    @classmethod
+    def take(cls) -> "Globals":
+        return cls(ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS, torch.get_default_dtype(), registered())
+
+    def apply(self) -> None:
+        ImageFile.LOAD_TRUNCATED_IMAGES = self.load_truncated_images
+        Image.MAX_IMAGE_PIXELS = self.max_image_pixels
+        torch.set_default_dtype(self.dtype)
+        collate.default_collate_fn_map.update({torch.Tensor: stack_privately} | self.collate_functions)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TorchJob(Job):
+    workers: int
+    base_seed: Segment
+    script: Globals
+    batched: bool
+    drop_last: bool
+
+    def start(self, worker: int | None) -> Handler:
+        if worker is not None:
+            self._become(worker)
+        if isinstance(self.dataset, IterableDataset):
+            return CopyRunner(self, self.drop_last)
+        runner = BatchedRunner if self.batched and fetches_batches(self.dataset) else TaskRunner
+        return runner(self, in_caller=worker is None)
+
+    def _become(self, number: int) -> None:
+        self.script.apply()
+        seed = int.from_bytes(self.base_seed.mapping()[:8], "little") + number
+        random.seed(seed)
+        np.random.seed(derive(seed, 0) & 0xFFFFFFFF)
+        torch.default_generator.manual_seed(seed)
+        worker._worker_info = worker.WorkerInfo(id=number, num_workers=self.workers, seed=seed, dataset=self.dataset)
+        if self.worker_init_fn:
+            self.worker_init_fn(number)
