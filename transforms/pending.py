@@ -12,11 +12,13 @@ from PIL import Image
 
 from runflat.transforms import pixels
 from runflat.transforms.jpeg import Jpeg
-from runflat.transforms.resample import SUPPORT, resample
+from runflat.transforms.resample import OPENCV_FILTERS, SUPPORT, resample
 
 Channels = tuple[float, ...]  # one number for each channel
 Change = tuple[Callable[[NDArray[Any], Any], NDArray[Any]], Any]  # a function of pixels, and its amount
 _FLOAT32 = np.dtype(np.float32)
+_NEAREST = ("nearest", "opencv-nearest")
+_AVERAGING = ("bilinear", "opencv-linear", "opencv-area")
 _MIN_REDUCED = 48  # pixels on each side
 _DEPTHS = {np.dtype(name): name for name in ("uint8", "uint16", "float32")}  # dtype.name is slow
 
@@ -102,6 +104,8 @@ class Pending:
 
     def crop(self, top: int, left: int, height: int, width: int) -> "Pending":
         """The rectangle must lie within the canvas."""
+        if self.box and self.interpolation in OPENCV_FILTERS:
+            return self.settled().crop(top, left, height, width)
         (rows, columns), (y, x) = self.size, self.corner
         y0, y1 = max(top - y, 0), min(top + height - y, rows)
         x0, x1 = max(left - x, 0), min(left + width - x, columns)
@@ -129,9 +133,11 @@ class Pending:
     def resize(self, height: int, width: int, interpolation: str) -> "Pending":
         if (height, width) == (self.height, self.width):
             return self
-        # Only bilinear commutes with what follows a resize: nearest breaks ties one way, and the others clip.
+        # Only averaging commutes with what follows a resize: nearest breaks ties one way, and the others clip.
         reordered = (
-            self.flips != (False, False) if interpolation == "nearest" else interpolation != "bilinear" and self.levels
+            self.flips != (False, False)
+            if interpolation in _NEAREST
+            else interpolation not in _AVERAGING and self.levels
         )
         new = self.rendered() if self.fill or reordered else self.settled() if self.box else self._copy()
         new.box, new.interpolation = new.window, interpolation
@@ -184,6 +190,14 @@ class Pending:
         new.layout = "CHW"
         return new
 
+    def channels_reversed(self) -> "Pending":
+        """RGB to BGR, or back. That commutes with all the rest, so nothing is rendered."""
+        new = self._copy()
+        new.changes += ((pixels.reverse_channels, None),)
+        new.fill = self.fill and self.fill[::-1]
+        new.levels = self.levels and (self.levels[0][::-1], self.levels[1][::-1])
+        return new
+
     def colour(self, fill: float | Sequence[float]) -> Channels:
         colour = self.per_channel("fill", fill)
         if self.dtype.kind != "f" and not _holds(self.dtype, colour):
@@ -209,7 +223,8 @@ class Pending:
         # output, which is mostly edge: there a reduced pixel holds some of what lies outside.
         rows, columns = max(2 * self.size[0], _MIN_REDUCED), max(2 * self.size[1], _MIN_REDUCED)
         spare = min((right - left) / columns, (bottom - top) / rows)
-        reduction = 1 if self.interpolation == "nearest" else self.source.reduction(spare)
+        antialiased = self.interpolation != "nearest" and self.interpolation not in OPENCV_FILTERS
+        reduction = self.source.reduction(spare) if antialiased else 1
         new.source, x, y = self.source.decode(reduction, self._reach()[3])
         new.box = (left + x) / reduction, (top + y) / reduction, (right + x) / reduction, (bottom + y) / reduction
         left, top, right, bottom = self.window

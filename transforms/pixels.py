@@ -60,6 +60,12 @@ def flip(image: NDArray[Any], across: bool, down: bool) -> NDArray[Any]:
     return image[:: -1 if down else 1, :: -1 if across else 1]
 
 
+def reverse_channels(image: NDArray[Any], _: None = None) -> NDArray[Any]:
+    if suits_opencv(image) and image.shape[2] == 3:
+        return cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
+    return np.ascontiguousarray(image[:, :, ::-1])
+
+
 def upright(image: NDArray[Any], orientation: int) -> NDArray[Any]:
     transpose, across, down = ORIENTATIONS[orientation]
     if transpose:

@@ -1,4 +1,4 @@
-"""Resizing with Pillow's filters, which are antialiased."""
+"""Resizing with Pillow's filters, which are antialiased, or with OpenCV's, for models that were trained on those."""
 
 from typing import Any
 
@@ -17,6 +17,8 @@ except ImportError:  # it has no wheel for Arm Linux, where Pillow does the same
 Box = tuple[float, float, float, float]
 # How far each filter reaches, in pixels of the smaller image.
 SUPPORT = {"nearest": 1, "bilinear": 1, "bicubic": 2, "lanczos": 3}
+# In the order of OpenCV's codes. They take a box of whole pixels, and see nothing outside it.
+OPENCV_FILTERS = ("opencv-nearest", "opencv-linear", "opencv-cubic", "opencv-area", "opencv-lanczos")
 _FILTERS = {"bilinear": "bilinear", "bicubic": "catmull_rom", "lanczos": "lanczos3"}
 _PIXEL_TYPES = {"B": "U8", "H": "U16", "f": "F32"}
 
@@ -29,6 +31,10 @@ def resample(image: NDArray[Any], box: Box, size: tuple[int, int], interpolation
         return image.take(nearest_indices(box[1], box[3], size[0]), 0).take(nearest_indices(box[0], box[2], size[1]), 1)
     if not suits_opencv(image):
         return through_opencv(image, lambda plane, _: resample(plane, box, size, interpolation))
+    if interpolation in OPENCV_FILTERS:
+        left, top, right, bottom = map(round, box)
+        code = OPENCV_FILTERS.index(interpolation)
+        return cv2.resize(image[top:bottom, left:right], size[::-1], interpolation=code).reshape(*size, channels)
     if interpolation == "bilinear" and box == (0, 0, width, height) and size[0] >= height and size[1] >= width:
         return cv2.resize(image, size[::-1]).reshape(*size, channels)  # enlarging needs no antialiasing
     return (_with_resizer if resizer else _with_pillow)(image, box, size, interpolation)
