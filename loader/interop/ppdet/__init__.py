@@ -1,0 +1,8 @@
+"""PaddleDetection 0.x reader configs, run by runflat's loader. docs/paddledetection.md is the reference."""
+
+from runflat.interop.ppdet.config import ConfigError
+from runflat.interop.ppdet.datasets import COCODataSet, ImageFolder, VOCDataSet
+from runflat.interop.ppdet.reader import load_reader
+from runflat.interop.ppdet.tags import register
+
+__all__ = ["COCODataSet", "ConfigError", "ImageFolder", "VOCDataSet", "load_reader", "register"]

@@ -1,0 +1,121 @@
+"""What the operators share: their place in the config, and their part in the chain check."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from runflat.interop.ppdet.arguments import check_types
+from runflat.transforms.base import NOTHING, Transform
+from runflat.transforms.check import Facts, Review, in_words
+from runflat.transforms.fields import Fields
+from runflat.transforms.pending import Pending
+
+PER_BOX = ("gt_bbox", "gt_class", "gt_score", "is_crowd", "difficult")
+UINT8_IMAGE: Facts = {"stage": "decoded", "layout": "HWC", "depth": "uint8"}
+# As a dataset has them. "frame" is whether the image still has the size that h, w and the boxes are for.
+RAW_BOXES: Facts = {"units": "pixels", "corners": "xyxy", "rows": "unpadded", "frame": "unresized"}
+RECORD: Facts = {"container": "dict", "stage": "encoded", "sizes": "varied", **RAW_BOXES}
+_WORDS = {
+    "pixels": "boxes in pixels",
+    "shares": "boxes from 0 to 1",
+    "xyxy": "boxes as corners",
+    "xywh": "boxes as centre and size",
+    "unpadded": "boxes that are not padded",
+    "padded": "padded boxes",
+    "unresized": "an image of the size that h, w and the boxes are for",
+    "resized": "a resized image",
+    "varied": "images of several sizes",
+    "equal": "images of one size",
+}
+_MAKERS = {
+    "decoded": "DecodeImage",
+    "shares": "NormalizeBox",
+    "xywh": "BboxXYXY2XYWH",
+    "CHW": "Permute",
+    "equal": "RandomShape",
+}
+
+
+class Setting(NamedTuple):
+    """What an operator knows of its reader."""
+
+    fields: Sequence[str] = ()
+    mixup_epoch: int | None = None  # None if the config does not say
+    num_classes: int = 80
+
+
+class Operator(Transform):
+    """A dataclass of PaddleDetection's arguments. It moves PaddleDetection's labels, and leaves the image pending."""
+
+    reads: tuple[str, ...] = ()  # fields that the dataset must have
+    adds: tuple[str, ...] = ()
+    # By fact: what would come of it, and the way out where moving the step at fault is not it.
+    harms = NOTHING
+    mends = NOTHING
+    place = ""  # file and line
+    setting = Setting()
+
+    def __post_init__(self) -> None:
+        check_types(self)
+        self.prepare()
+
+    def prepare(self) -> None:
+        """Check the arguments, and declare what depends on them."""
+
+    def review(self, review: Review) -> None:
+        """Unlike runflat's own steps, say every need that is not met: here each has a cause of its own."""
+        review.place = self.place or review.place
+        if self.on_batches and review.on_batches is False:
+            review.complain(self, "works on a whole batch. Move it to batch_transforms.")
+        for name, needed in {**self.needs, **self.label_needs}.items():
+            if (found := review.known.get(name)) and found.value != needed:
+                review.complain(self, self._unmet(name, needed, found.value, found.maker))
+        for name in self.reads:
+            if review.holds("fields", "known") and not review.holds(f"field {name}", "present"):
+                review.complain(self, self.lacks(name))
+        self.review_more(review)
+        review.learn(self, {**self.gives, **present(self.adds)})
+
+    def review_more(self, review: Review) -> None:
+        """Problems that are not one unmet need."""
+
+    def lacks(self, field: str) -> str:
+        return f"needs the field {field}, but the dataset has none. Remove {self.name}, or use annotated data."
+
+    def refuse_fields(self, review: Review, *names: str) -> None:
+        for name in names:
+            if name in self.setting.fields:
+                review.complain(self, f"cannot keep {name} in step with the image. Remove one of the two.")
+
+    def _unmet(self, name: str, needed: str, found: str, maker: str | None) -> str:
+        if maker is None:
+            source = "the dataset gives"
+            mend = f"Put {_MAKERS[needed]} before it." if needed in _MAKERS else f"Remove {self.name}."
+        else:
+            place, _, culprit = maker.rpartition(", ")
+            source = f"after {culprit} ({_nearby(place, self.place)}) it gets"
+            mend = "Remove one of them." if culprit == self.name else f"Move {culprit} after {self.name}."
+            if culprit == "DecodeImage" and needed in _MAKERS:
+                mend = f"Put {_MAKERS[needed]} before it."
+        harm = f" {self.harms[name]}" if name in self.harms else ""
+        return f"needs {_words(needed)}, but {source} {_words(found)}.{harm} {self.mends.get(name, mend)}"
+
+
+def present(fields: Sequence[str]) -> Facts:
+    return {f"field {name}": "present" for name in fields}
+
+
+def set_image(fields: Fields, image: Pending) -> None:
+    """For an image that is at the scale of its boxes."""
+    fields["image"], fields["h"], fields["w"] = image, float(image.height), float(image.width)
+    fields["im_info"] = np.array([image.height, image.width, 1], np.float32)
+
+
+def _words(value: str) -> str:
+    return _WORDS.get(value) or in_words(value)
+
+
+def _nearby(place: str, here: str) -> str:
+    file, _, line = place.rpartition(":")
+    return f"line {line}" if file and file == here.rpartition(":")[0] else place

@@ -1,0 +1,117 @@
+"""Operators that change colours. Both wait for the crop, which leaves fewer pixels."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from runflat.interop.ppdet.arguments import require
+from runflat.interop.ppdet.base import UINT8_IMAGE, Operator
+from runflat.transforms import tones
+from runflat.transforms.colour import recolour
+from runflat.transforms.context import Context
+from runflat.transforms.fields import Fields
+from runflat.transforms.pending import Change
+
+_ORDERS = ("brightness", "contrast", "saturation", "hue"), ("brightness", "saturation", "hue", "contrast")
+_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])
+_FROM_YIQ = np.array([[1, 0.956, 0.621], [1, -0.272, -0.647], [1, -1.107, 1.705]])
+
+
+@dataclass(repr=False, eq=False)
+class RandomDistort(Operator):
+    brightness_lower: float = 0.5
+    brightness_upper: float = 1.5
+    contrast_lower: float = 0.5
+    contrast_upper: float = 1.5
+    saturation_lower: float = 0.5
+    saturation_upper: float = 1.5
+    hue_lower: float = -18
+    hue_upper: float = 18
+    brightness_prob: float = 0.5
+    contrast_prob: float = 0.5
+    saturation_prob: float = 0.5
+    hue_prob: float = 0.5
+    count: int = 4
+    is_order: bool = False
+
+    def prepare(self) -> None:
+        require(self, "count", 0 <= self.count <= 4, "from 0 to 4")
+        for name in _ORDERS[0]:
+            require(self, f"{name}_prob", 0 <= getattr(self, f"{name}_prob") <= 1, "from 0 to 1")
+        self.needs = UINT8_IMAGE
+        self.harms = {"depth": "It would fail on every sample."}
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        order = _ORDERS[context.below(2)] if self.is_order else context.shuffled(_ORDERS[0])
+        changes: list[Change] = []
+        for name in order[: self.count]:
+            amount = context.uniform(getattr(self, f"{name}_lower"), getattr(self, f"{name}_upper"))
+            if context.random() < getattr(self, f"{name}_prob"):
+                changes.append((getattr(tones, name), amount / 256 if name == "hue" else amount))
+        recolour(fields, changes)
+
+
+@dataclass(repr=False, eq=False)
+class ColorDistort(Operator):
+    """Each triple is low, high and the chance of skipping. The changes are linear, so one matrix does them all."""
+
+    hue: Sequence[float] = (-18, 18, 0.5)
+    saturation: Sequence[float] = (0.5, 1.5, 0.5)
+    contrast: Sequence[float] = (0.5, 1.5, 0.5)
+    brightness: Sequence[float] = (0.5, 1.5, 0.5)
+    random_apply: bool = True
+    hsv_format: bool = False
+    random_channel: bool = False
+
+    def prepare(self) -> None:
+        for name in _ORDERS[0]:
+            triple = getattr(self, name)
+            require(self, name, len(triple) == 3 and 0 <= triple[2] <= 1, "[low, high, the chance of skipping]")
+        require(self, "hsv_format", not (self.hsv_format and self.random_apply), "false with random_apply: true")
+        self.needs = UINT8_IMAGE
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        order = context.shuffled(_ORDERS[0]) if self.random_apply else _ORDERS[context.below(2)]
+        drawn = {
+            name: context.uniform(*getattr(self, name)[:2])
+            for name in order
+            if context.random() >= getattr(self, name)[2]
+        }
+        if self.hsv_format and ("saturation" in drawn or "hue" in drawn):  # first, as the others treat channels alike
+            amounts = drawn.pop("saturation", 1), drawn.pop("hue", 0)
+            fields["image"] = fields["image"].recolour((_through_hsv, amounts))
+        matrix = np.eye(4)
+        for name, amount in drawn.items():
+            matrix = _matrix(name, amount) @ matrix
+        shuffle = self.random_channel and not self.random_apply and context.below(2)
+        if drawn or shuffle:
+            rows = context.shuffled(range(3)) if shuffle else [0, 1, 2]
+            fields["image"] = fields["image"].recolour((cv2.transform, matrix[rows]))
+
+
+def _matrix(name: str, amount: float) -> NDArray[np.float64]:
+    """What the change does to (R, G, B, 1)."""
+    matrix = np.eye(4)
+    if name == "brightness":
+        matrix[:3, 3] = amount
+    elif name == "contrast":
+        matrix[:3, :3] *= amount
+    elif name == "saturation":
+        matrix[:3, :3] = amount * np.eye(3) + (1 - amount) * _TO_YIQ[0]
+    else:
+        cos, sin = math.cos(amount * math.pi), math.sin(amount * math.pi)
+        matrix[:3, :3] = _FROM_YIQ @ np.array([[1, 0, 0], [0, cos, -sin], [0, sin, cos]]) @ _TO_YIQ
+    return matrix
+
+
+def _through_hsv(image: NDArray[Any], saturation_and_degrees: tuple[float, float]) -> NDArray[Any]:
+    saturation, degrees = saturation_and_degrees
+    hsv: NDArray[Any] = cv2.cvtColor(image.astype(np.float32), cv2.COLOR_RGB2HSV)
+    hsv[..., 0] = (hsv[..., 0] + degrees) % 360
+    hsv[..., 1] *= saturation
+    return np.asarray(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB).round().clip(0, 255), np.uint8)

@@ -1,0 +1,112 @@
+"""A config file as plain data that remembers its lines. A tag is only a name here: it builds nothing."""
+
+import difflib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from runflat.sources.files import PathLike, existing_file
+from runflat.sources.text import as_path, read_text
+
+_INCLUDE = "_READER_"
+
+
+class ConfigError(ValueError):
+    """A config cannot be read, or asks for something that does not exist."""
+
+
+class Section(dict[Any, Any]):
+    """A mapping, with the file and line of each key."""
+
+    def __init__(self) -> None:
+        self.places: dict[Any, str] = {}
+
+    def put(self, key: Any, value: Any, place: str) -> None:
+        self[key], self.places[key] = value, place
+
+
+@dataclass(repr=False)
+class Tagged:
+    """What `!Name` stands on: a mapping, a list or a scalar."""
+
+    name: str
+    value: Any
+    place: str
+
+    def __repr__(self) -> str:
+        return f"!{self.name}"
+
+
+def read_config(path: PathLike, includers: tuple[str, ...] = ()) -> Section:
+    """The file, merged over the one that it includes."""
+    path = existing_file(path)
+    config = _parse(path)
+    if _INCLUDE not in config:
+        return config
+    name, place = config.pop(_INCLUDE), config.places[_INCLUDE]
+    included = os.path.join(os.path.dirname(path), os.path.expanduser(as_path(str(name))))
+    if not os.path.isfile(included):
+        raise ConfigError(
+            f"{place}: {_INCLUDE} names {included}, which is not a file. It starts at this file's folder."
+        )
+    includers += (os.path.realpath(path),)
+    if os.path.realpath(included) in includers:
+        raise ConfigError(f"{place}: {_INCLUDE} leads back to {included}. Remove one of the includes.")
+    return _merged(read_config(included, includers), config)
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(str(name), list(known), 1, 0.8)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def _merged(base: Section, over: Section) -> Section:
+    """Lists and tagged objects are replaced whole. Neither is changed, as an alias may share it."""
+    merged = Section()
+    for section in (base, over):
+        for key, value in section.items():
+            both = isinstance(value, Section) and isinstance(merged.get(key), Section)
+            merged.put(key, _merged(merged[key], value) if both else value, section.places[key])
+    return merged
+
+
+def _parse(path: str) -> Section:
+    try:
+        loader = _Loader(read_text(path))
+        loader.name = path
+        config = loader.get_single_data()
+    except yaml.MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        raise ConfigError(f"{path}{line}: this is not valid YAML: {cause}. Correct it.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise ConfigError(f"{path} is not valid YAML: {' '.join(str(error).split())}. Correct it.") from None
+    if not isinstance(config, Section):
+        raise ConfigError(f"{path}:1: a config is a mapping with keys such as TrainReader. Check the path.")
+    return config
+
+
+class _Loader(yaml.SafeLoader):
+    def place(self, node: yaml.Node) -> str:
+        return f"{self.name}:{node.start_mark.line + 1}"
+
+    def section(self, node: yaml.MappingNode) -> Section:
+        section = Section()
+        section.update(self.construct_mapping(node, deep=True))
+        section.places = {self.construct_object(key): self.place(key) for key, _ in node.value}
+        return section
+
+    def tagged(self, node: Any) -> Tagged:
+        value: Any = node.value
+        if isinstance(node, yaml.MappingNode):
+            value = self.section(node)
+        elif isinstance(node, yaml.SequenceNode):
+            value = self.construct_sequence(node, deep=True)
+        return Tagged(node.tag.removeprefix("!"), value, self.place(node))
+
+
+_Loader.add_constructor("tag:yaml.org,2002:map", _Loader.section)
+_Loader.add_constructor(None, _Loader.tagged)  # every tag that plain YAML does not have

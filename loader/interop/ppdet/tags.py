@@ -1,0 +1,76 @@
+"""From tags to objects. Only what is built in or registered can be built."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from runflat.interop.ppdet import batches, colours, datasets, images, labels, moves
+from runflat.interop.ppdet.config import ConfigError, Section, Tagged, suggestion
+
+Maker = TypeVar("Maker", bound=Callable[..., Any])
+_BUILT_IN: list[Callable[..., Any]] = [
+    *(datasets.COCODataSet, datasets.VOCDataSet, datasets.ImageFolder),
+    *(images.DecodeImage, images.NormalizeImage, images.Permute, images.ResizeImage, images.RandomInterpImage),
+    *(colours.RandomDistort, colours.ColorDistort),
+    *(moves.RandomFlipImage, moves.RandomExpand, moves.ExpandImage, moves.RandomCrop),
+    *(labels.MixupImage, labels.NormalizeBox, labels.PadBox, labels.BboxXYXY2XYWH),
+    *(batches.PadBatch, batches.RandomShape, batches.Gt2YoloTarget),
+]
+TAGS = {maker.__name__: maker for maker in _BUILT_IN}
+
+
+def register(maker: Maker, name: str | None = None) -> Maker:
+    """Let configs use a dataset or operator class as `!Name`. It works as a decorator, and replaces a built-in one."""
+    TAGS[name or maker.__name__] = maker
+    return maker
+
+
+def build(value: Any) -> Any:
+    """The value with an object for each tag in it, at any depth."""
+    if isinstance(value, list):
+        return [build(each) for each in value]
+    if isinstance(value, Section):
+        return {key: build(each) for key, each in value.items()}
+    if not isinstance(value, Tagged):
+        return value
+    tag, given = value, value.value
+    if tag.name not in TAGS:
+        raise ConfigError(
+            f"{tag.place}: {tag!r} is not a built-in operator or dataset.{suggestion(tag.name, TAGS)} "
+            "Write it, and register it with runflat.interop.ppdet.register; or for a dataset, pass dataset=."
+        )
+    if isinstance(given, str) and given:
+        raise ConfigError(f"{tag.place}: {tag!r} takes a mapping of arguments, not {given!r}. Write name: value.")
+    maker, arguments = TAGS[tag.name], build(given or [])
+    _check_names(tag, maker)
+    try:
+        return maker(**arguments) if isinstance(arguments, dict) else maker(*arguments)
+    except (TypeError, ValueError, OSError) as error:
+        # A message about an argument starts with its name.
+        place = getattr(given, "places", {}).get(str(error).partition(" ")[0], tag.place)
+        raise ConfigError(f"{place}: {tag!r}: {error}") from error
+
+
+def _check_names(tag: Tagged, maker: Callable[..., Any]) -> None:
+    parameters = inspect.signature(maker).parameters
+    if not isinstance(tag.value, Section) or any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return
+    for name, place in tag.value.places.items():
+        if name not in parameters:
+            raise ConfigError(
+                f"{place}: {tag!r} has no argument {name!r}.{suggestion(name, parameters)} "
+                f"It takes {', '.join(parameters) or 'none'}."
+            )
+
+
+class UserOperator:
+    """Calls the user's operator as PaddleDetection does: with a context, if it takes one."""
+
+    def __init__(self, operator: Callable[..., Any], fields: Sequence[str]) -> None:
+        self.operator = operator
+        self.__name__ = getattr(operator, "__name__", type(operator).__name__)
+        parameters = inspect.signature(operator).parameters
+        self._more = {"context": {"fields": list(fields)}} if "context" in parameters else {}
+
+    def __call__(self, sample: Any) -> Any:
+        return self.operator(sample, **self._more)
