@@ -57,7 +57,9 @@ class Engine(DataLoader):
         self._copies: Any = None  # the dataset, if it is iterable
         self._batched = self._persistent = False
         self._base_seed = Segment(8)  # outside the snapshot, which would otherwise differ at each pass
-        super().__init__((), **options | {"seed": self._given.get("seed", 0)})
+        super().__init__(
+            () if isinstance(dataset, IterableDataset) else dataset, **options | {"seed": self._given.get("seed", 0)}
+        )
 
     def __reduce__(self) -> Any:
         return Engine, (self.source, self._options)  # for a trainer that sends the loader to its ranks

@@ -14,6 +14,7 @@ from runflat.assembly import TaskRunner
 from runflat.interop.torch.batched import BatchedRunner, fetches_batches
 from runflat.interop.torch.collate import registered, stack_privately
 from runflat.interop.torch.copies import CopyRunner
+from runflat.interop.torch.fusing import fuse_in
 from runflat.job import Job
 from runflat.seeding import derive
 from runflat.workers import Segment
@@ -64,3 +65,4 @@ class TorchJob(Job):
         worker._worker_info = worker.WorkerInfo(id=number, num_workers=self.workers, seed=seed, dataset=self.dataset)
         if self.worker_init_fn:
             self.worker_init_fn(number)
+        fuse_in(self.dataset)
