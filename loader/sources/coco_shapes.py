@@ -70,9 +70,10 @@ def _decode(segmentation: Any, height: int, width: int) -> NDArray[np.uint8]:
         size, counts = segmentation.get("size"), segmentation.get("counts")
         if size != [height, width]:
             raise ValueError(f"its height and width are {size}, but the image's are {[height, width]}")
-        if not isinstance(counts, str) and (sum(counts or ()) != height * width or min(counts or ()) < 0):
+        runs = _runs(counts) if isinstance(counts, str) else counts or ()
+        if sum(runs) != height * width or min(runs) < 0:
             raise ValueError("its counts do not add up to the image's area")
-        rle = segmentation if isinstance(counts, str) else codec.frPyObjects(segmentation, height, width)
+        rle = codec.frPyObjects({"size": size, "counts": runs}, height, width)
     elif polygons := _polygons(segmentation, height, width):
         rle = codec.merge(codec.frPyObjects(polygons, height, width))
     else:
@@ -80,9 +81,28 @@ def _decode(segmentation: Any, height: int, width: int) -> NDArray[np.uint8]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # about its own use of numpy
         mask: NDArray[np.uint8] = codec.decode(rle)
-    if rle is segmentation and codec.area(rle) != np.count_nonzero(mask):
-        raise ValueError("its counts do not add up to the image's area")
     return mask
+
+
+def _runs(counts: str) -> list[int]:
+    """Unpack a compressed RLE, which pycocotools cannot do without drawing it.
+
+    A character holds five bits of a signed number, and a sixth that says that more follow.
+    """
+    runs: list[int] = []
+    value = shift = 0
+    for character in counts.encode():
+        if not 0 <= (bits := character - 48) < 64:
+            raise ValueError("its counts are not a compressed RLE")
+        value |= (bits & 31) << shift
+        shift += 5
+        if bits < 32:
+            value -= (bits >> 4) << shift
+            runs.append(value + runs[-2] if len(runs) > 2 else value)  # later runs are stored as differences
+            value = shift = 0
+    if shift:
+        raise ValueError("its counts are cut short")
+    return runs
 
 
 def _polygons(segmentation: Any, height: int, width: int) -> list[list[float]]:

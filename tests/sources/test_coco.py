@@ -84,6 +84,11 @@ def test_a_box_with_no_area_is_dropped_with_its_other_fields(load, caplog):
         ({"segmentation": [[1, 2, 3, 4, 5, math.nan]]}, "finite"),
         ({"segmentation": {"size": [64, 48], "counts": [3072]}}, "the image's are [48, 64]"),
         ({"segmentation": {"size": [48, 64], "counts": [5, 5]}}, "do not add up"),
+        ({"segmentation": {"size": [48, 64], "counts": "55"}}, "do not add up"),
+        ({"segmentation": {"size": [48, 64], "counts": ""}}, "do not add up"),
+        ({"segmentation": {"size": [48, 64], "counts": "PP35"}}, "do not add up"),
+        ({"segmentation": {"size": [48, 64], "counts": "PP3P"}}, "cut short"),
+        ({"segmentation": {"size": [48, 64], "counts": "5 5"}}, "not a compressed RLE"),
         ({"segmentation": "mask.png"}, "cannot be drawn"),
     ],
 )
@@ -143,6 +148,12 @@ def test_polygons_and_both_kinds_of_rle_give_the_same_mask(load):
     assert sample["iscrowd"].tolist() == [False] * 4 + [True]
     assert len(load(text, masks=True, crowd=False)[0]["masks"]) == 4
     assert "masks" not in load(text)[0]
+
+
+def test_a_compressed_rle_with_uneven_runs_gives_its_mask(load):
+    mask = np.asfortranarray(np.random.default_rng(0).random((48, 64)) < np.linspace(-0.2, 1.2, 64), np.uint8)
+    packed = {"size": [48, 64], "counts": codec.encode(mask)["counts"].decode()}
+    assert (load(coco_json(coco_object(segmentation=packed)), masks=True)[0]["masks"] == mask).all()
 
 
 def test_masks_take_the_size_of_an_image_that_has_none_written(load):
