@@ -69,7 +69,7 @@ class Books:
     def close(self, has_samples: bool) -> None:
         stats = self.stats
         self._check_budget(stats.planned, _MIN_AT_END)
-        if stats.delivered or not has_samples:
+        if stats.delivered or stats.stand_ins or not has_samples:
             return
         if stats.quarantined:
             raise self._too_many(f"Epoch {stats.epoch} delivered nothing: {stats.quarantined} samples failed.")
@@ -109,5 +109,7 @@ class Books:
             )
 
     def _too_many(self, headline: str) -> TooManyFailures:
+        if not self._by_cause:  # they all came before a resume
+            return TooManyFailures(headline)
         commonest = max(self._by_cause.values(), key=len)
         return TooManyFailures(f"{headline} The commonest cause, {len(commonest)} times:\n{commonest[0].in_full()}")

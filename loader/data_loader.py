@@ -1,14 +1,15 @@
+import contextlib
 import copy
 import math
 import os
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from runflat import options
+from runflat import options, ranks, state
 from runflat.books import Stats
 from runflat.epoch import Epoch
 from runflat.epoch_counter import EpochCounter
@@ -20,9 +21,11 @@ from runflat.job import Job, Task
 from runflat.output import OUTPUTS, converter
 from runflat.plan import Plan
 from runflat.quarantine import Quarantine
+from runflat.ranks import Shard
 from runflat.records import RecordWriter
 from runflat.seeding import epoch_seed
 from runflat.staff import Staff, default_workers
+from runflat.state import Bookmark
 from runflat.stream import Reading, StreamPlan, is_read_once, is_stream
 from runflat.transforms import Decode
 from runflat.transforms.arguments import one_of
@@ -42,6 +45,7 @@ class DataLoader:
     """
 
     _ragged_objects = True  # other loaders, and so the adapters, give no field name a meaning
+    _insists_on_shard = True
 
     def __init__(
         self,
@@ -69,6 +73,7 @@ class DataLoader:
         ordered: bool = True,
         worker_init_fn: Callable[[int], object] | None = None,
         start_method: str | None = None,
+        shard: tuple[int, int] | str | bool | None = None,
     ) -> None:
         self.dataset = options.dataset(dataset)
         self.batch_size = options.integer("batch_size", batch_size, 1)
@@ -82,6 +87,8 @@ class DataLoader:
         self.sampler = options.iterable("sampler", sampler)
         self.batch_sampler = options.iterable("batch_sampler", batch_sampler)
         self.drop_last = drop_last
+        self.shard = options.shard(shard)
+        self._seed_was_given = seed is not None
         self.seed = options.integer("seed", np.random.randint(1 << 31) if seed is None else seed, 0)
         self.num_workers = options.integer("num_workers", default_workers() if num_workers is None else num_workers, 0)
         on_error = on_error or ("replace" if drop_last or getattr(batch_sampler, "drop_last", False) else "skip")
@@ -104,6 +111,9 @@ class DataLoader:
             drop_last=drop_last,
         )
         options.order(is_stream(dataset), shuffle, shuffle_buffer, sampler is not None or batch_sampler is not None)
+        if self.shard and (shuffle or shuffle_buffer) and seed is None:
+            raise ValueError("With shard, all ranks must shuffle alike. Give each the same seed=.")
+        self._bookmark: Bookmark | None = None
         self._reading: Reading | None = None
         self._first_items: Items = {}
         self._clean_files: Segment | None = None
@@ -118,8 +128,13 @@ class DataLoader:
 
     def __iter__(self) -> Iterator[Any]:
         """Start the next epoch, with the dataset and steps as they are now."""
-        plan, flight = self._plan(), self._flight(self._staff, self._job(), self.num_workers)
-        epoch = Epoch(self, self._epochs.start(plan), plan, flight)
+        plan = self._plan()
+        self._check_in_step(plan)
+        flight = self._flight(self._staff, self._job(), self.num_workers)
+        bookmark = self._upcoming(plan)
+        self._epochs.start(plan)
+        self._bookmark = bookmark
+        epoch = Epoch(self, bookmark, plan, flight)
         self._stats, self._first_items = epoch.stats, flight.first_items
         return epoch
 
@@ -129,7 +144,34 @@ class DataLoader:
 
     def set_epoch(self, epoch: int) -> None:
         """Number the next pass, and tell the sampler if it has a `set_epoch` too."""
+        bookmark = self._bookmark
+        if bookmark and bookmark.resuming and bookmark.stats.epoch == epoch:
+            return
         self._epochs.set(options.integer("epoch", epoch, 0), self._plan())
+        self._bookmark = bookmark if bookmark and bookmark.live else None
+
+    @property
+    def epoch(self) -> int:
+        """The number of the next pass. After `load_state_dict`, start the training loop from it."""
+        return self._epochs.upcoming(self._plan())[0]
+
+    def state_dict(self) -> dict[str, Any]:
+        """What the training loop has received so far, as plain data that JSON can hold."""
+        plan, bookmark = self._plan(), self._bookmark
+        if not bookmark or bookmark.ended or bookmark.resuming:
+            bookmark = self._upcoming(plan)
+        return state.saved(bookmark, plan, self.seed, self.quarantine.bars)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Make the next pass the rest of the epoch that was stopped, which is nothing if it was at its last step.
+
+        The number of workers may differ, and so may that of ranks at the same global batch size.
+        """
+        plan = self._plan()
+        bookmark, self.seed, bars = state.loaded(state_dict, plan, self.seed if self._seed_was_given else None)
+        self._epochs.restore(bookmark.stats.epoch, bookmark.sampler_epoch, plan)
+        self.quarantine.bar(bars)
+        self._bookmark = bookmark
 
     def stats(self) -> Stats:
         """The account of the current or last epoch, as of now."""
@@ -175,12 +217,38 @@ class DataLoader:
     def _pass_seed(self, epoch: int, rank: int) -> int:
         return epoch_seed(self.seed, epoch, rank)
 
+    def _upcoming(self, plan: Plan | StreamPlan) -> Bookmark:
+        """Where the next pass starts."""
+        (epoch, samplers_epoch), loaded = self._epochs.upcoming(plan), self._bookmark
+        resumes = loaded and loaded.resuming and loaded.stats.epoch == epoch
+        return loaded if loaded and resumes else Bookmark(Stats(epoch), samplers_epoch)
+
+    def _check_in_step(self, plan: Plan | StreamPlan) -> None:
+        last = self._bookmark
+        if plan.shard.world_size == 1 or not last or last.ended or self._epochs.was_set:
+            return
+        with contextlib.suppress(TypeError):  # a stream with no length
+            if last.step >= len(plan):  # a loop that counts its steps never asks for the end
+                return
+        raise RuntimeError(
+            f"The pass of epoch {last.stats.epoch} was not finished. If only some ranks left it, they would now take "
+            "different epochs. Call set_epoch(n) on every rank before the next pass."
+        )
+
+    def _ranks(self) -> tuple[Shard, Shard]:
+        """Asked at each pass, since torch.distributed may start late."""
+        has_sampler = self.sampler is not None or self.batch_sampler is not None
+        return ranks.resolved(self.shard, has_sampler, insist=self._insists_on_shard)
+
     def _plan(self) -> Plan | StreamPlan:
+        shard, launch = self._ranks()
         if is_stream(self.dataset):
             reading = self._reading if self._reading and self._reading.source is self.dataset else Reading(self.dataset)
             self._reading = reading if is_read_once(self.dataset) else None
-            return StreamPlan(reading, self.batch_size, self.shuffle_buffer, self.drop_last)
-        return Plan(self.dataset, self.batch_size, self.shuffle, self.sampler, self.batch_sampler, self.drop_last)
+            return StreamPlan(reading, self.batch_size, self.shuffle_buffer, self.drop_last, shard)
+        return Plan(
+            self.dataset, self.batch_size, self.shuffle, self.sampler, self.batch_sampler, self.drop_last, shard, launch
+        )
 
     def _job(self) -> Job:
         steps, batch_steps = as_steps(self.transform), as_steps(self.batch_transform)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from runflat.books import Books, Stats
+from runflat.books import Books
 from runflat.feed import Feed, ReadAhead
 from runflat.flight import Flight
 from runflat.items import digest
@@ -14,6 +14,7 @@ from runflat.job import Task
 from runflat.output import converter
 from runflat.plan import Plan, PlannedBatch
 from runflat.seeding import derive
+from runflat.state import Bookmark
 from runflat.stream import StreamPlan
 from runflat.workers import available_memory
 
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 _MAX_PREFETCH_BYTES = 4 << 30
 _AMPLE_PREFETCH_BYTES = 16 << 20
 _LARGE_BATCH_BYTES = 64 << 20
-_RANK_NAMES = ("rank", "local_rank")  # in the samplers of torch, and of Paddle
 
 
 class BatchInfo(NamedTuple):
@@ -36,29 +36,35 @@ class BatchInfo(NamedTuple):
 class Epoch(Iterator[Any]):
     """Like a generator, it is over once it has raised."""
 
-    def __init__(self, loader: "DataLoader", number: int, plan: Plan | StreamPlan, flight: Flight) -> None:
+    def __init__(self, loader: "DataLoader", bookmark: Bookmark, plan: Plan | StreamPlan, flight: Flight) -> None:
         self._loader = loader
         self._plan = plan
         self._flight = flight
-        names = flight.job.stat_names()
-        self.stats = Stats(number, plan.sample_count() or 0, step_seconds=dict.fromkeys(names, 0.0))
-        self._books = Books(self.stats, loader.quarantine, loader.on_error, loader.max_failures)
-        self._bars = dict(loader.quarantine.bars)  # those set during this pass hold from the next
+        self._bookmark = bookmark
+        self.stats = stats = bookmark.stats
+        stats.step_seconds = dict.fromkeys(flight.job.stat_names(), 0.0)
+        self._planned = stats.delivered + stats.quarantined + stats.filtered  # so far; above 0 after a resume
+        passed = (bookmark.step + len(bookmark.ahead)) * plan.batch_size
+        stats.planned = self._planned + max((plan.sample_count() or 0) - passed, 0)
+        self._may_be_empty = passed > 0
+        self._books = Books(stats, loader.quarantine, loader.on_error, loader.max_failures)
+        # Those set during this epoch hold from the next, also across a stop.
+        bars = loader.quarantine.bars.items()
+        self._bars = {name: each for name, each in bars if not (bookmark.resuming and each.epoch == stats.epoch)}
+        bookmark.resuming, bookmark.live = False, True
         self._convert = converter(loader.output)
         self._restarts_before = flight.pool.restarts
         self._memory = min(_MAX_PREFETCH_BYTES, available_memory() // 4)
-        # A sampler that shards gives every rank the same slots, so the rank must tell their draws apart.
-        ranks = (getattr(sampler, name, None) for sampler in plan.samplers() for name in _RANK_NAMES)
-        self._seed = loader._pass_seed(number, next((rank for rank in ranks if isinstance(rank, int)), 0))
+        self._seed = loader._pass_seed(stats.epoch, plan.draws_rank)
         self._barred = frozenset(self._bars)
         self._draws_others = flight.job.draws_others
-        self._slot = self._dropped = 0
-        self._feed = Feed(batches := plan.batches(derive(self._seed, -3)))
+        self._dropped = 0
+        self._feed = Feed(batches := plan.batches(derive(self._seed, -3), bookmark.step))
         if isinstance(plan, StreamPlan):
             flight.first_items = plan.reading.first
             if flight.pool.size:
                 self._feed = ReadAhead(batches, 2 * flight.pool.size)
-        self._end = weakref.finalize(self, _end, flight, self._feed, self._books, os.getpid())
+        self._end = weakref.finalize(self, _end, flight, self._feed, self._books, bookmark, os.getpid())
         self._fill(wait=False)
 
     def __len__(self) -> int:
@@ -82,33 +88,40 @@ class Epoch(Iterator[Any]):
             task, result = self._flight.take(ordered=self._loader.ordered)
             self._settle(task.references)
             self._books.enter(task, result, self._bars)
+            self._bookmark.advance(task.step, task.references)
             self._fill(wait=False)
             if result.indices:
                 batch = self._convert(result.batch)
                 return (batch, BatchInfo(result.indices, result.stand_ins)) if self._loader.with_info else batch
-        self.stats.planned, self.stats.dropped = self._slot, self._dropped
+        self.stats.planned, self.stats.dropped = self._planned, self._dropped
         if self._feed.error:
             raise self._feed.error
         self._loader._epochs.finish(self._plan)
-        self._books.close(self._plan.has_samples())
+        self._bookmark.ended = True
+        self._books.close(self._plan.has_samples() and not self._may_be_empty)
         raise StopIteration
 
     def _fill(self, *, wait: bool) -> bool:
         """Returns whether the workers have a task. With `wait`, they have none only at the end."""
         depth = self._depth()
         while len(self._flight) < depth and (planned := self._feed.take(wait=wait and not self._flight)):
+            if self._bookmark.has(planned.step):
+                self._bookmark.confirm(planned.step, planned.references)
+                self._settle(planned.references)
+                continue
             if planned.dropped:
                 self._dropped += len(planned.references)
                 self._settle(planned.references)
             else:
                 self._flight.add(self._task(planned))
-            self._slot += len(planned.references)
-            self.stats.planned = max(self.stats.planned, self._slot)
+            self._planned += len(planned.references)
+            self.stats.planned = max(self.stats.planned, self._planned)
         return bool(self._flight)
 
     def _task(self, planned: PlannedBatch) -> Task:
         spares = planned.spares if self._draws_others else ()
-        task = Task(self.stats.epoch, self._seed + self._slot, planned.references, spares, self._barred)
+        task = Task(self.stats.epoch, self._seed + planned.slot, planned.references, spares, self._barred)
+        task.step = planned.step
         if planned.items:
             task.items = {number: planned.items[number] for number in spares or planned.references}
             # An item is barred by its content, and the task knows it by its number.
@@ -135,7 +148,8 @@ class Epoch(Iterator[Any]):
         return max(1, min(wanted, self._memory // size))
 
 
-def _end(flight: Flight, feed: Feed[PlannedBatch], books: Books, pid: int) -> None:
+def _end(flight: Flight, feed: Feed[PlannedBatch], books: Books, bookmark: Bookmark, pid: int) -> None:
+    bookmark.live = False
     if os.getpid() == pid:
         feed.stop()
         flight.cancel()

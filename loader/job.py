@@ -80,6 +80,7 @@ class Task:
     replay: Failure | None = None
     items: Items | None = None  # from a stream
     first_count: int | None = None  # how many of the stream's first items are among them
+    step: int = 0
     worker: int | None = None  # if it needs what only that worker has
     # What earlier tries of this task have shown:
     suspects: set[int] = field(default_factory=set)  # a worker died on each of these once

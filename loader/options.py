@@ -4,6 +4,8 @@ import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from runflat import ranks
+
 
 def integer(name: str, value: Any, least: int) -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or value < least:
@@ -53,6 +55,11 @@ def dataset(value: Any) -> Any:
             f"not {type(value).__name__}. For a folder of images, use runflat.sources.ImageFolder(path)."
         )
     return value
+
+
+def shard(value: Any) -> ranks.Shard | str | bool | None:
+    is_word = value is None or value is False or (isinstance(value, str) and value == "auto")
+    return value if is_word else ranks.checked(value)
 
 
 def order(is_stream: bool, shuffle: bool, shuffle_buffer: int | None, has_sampler: bool) -> None:

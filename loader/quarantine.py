@@ -1,4 +1,4 @@
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -46,6 +46,13 @@ class Quarantine(Sequence[Failure]):
         if self._writer:
             self._writer.write(failure)
         return True
+
+    def bar(self, bars: Mapping[Hashable, Failure]) -> None:
+        """Take on those of a checkpoint."""
+        for name, failure in bars.items():
+            self.bars.setdefault(name, failure)
+            if self._places.setdefault((name, failure.cause), len(self._failures)) == len(self._failures):
+                self._failures.append(failure)
 
     def circumstances(self, failure: Failure) -> Circumstances | None:
         """What `replay` needs besides the record, if the failure is one of this loader's."""

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from runflat.items import FIRST_ITEMS, Items, frozen
-from runflat.plan import PlannedBatch
+from runflat.plan import PlannedBatch, step_count
+from runflat.ranks import Shard
 
 _MIN_SPARES = 8
 
@@ -84,12 +85,28 @@ class StreamPlan:
     batch_size: int
     shuffle_buffer: int | None
     drop_last: bool
-    equal_steps = False
+    shard: Shard  # every rank reads the whole stream, and keeps its part of each step
+    draws_rank = 0
 
     def __len__(self) -> int:
         """Raises TypeError if the stream has no length."""
-        count = len(self.reading.source)
-        return count // self.batch_size if self.drop_last else -(-count // self.batch_size)
+        return step_count(len(self.reading.source), self.global_batch_size, self.drop_last)
+
+    @property
+    def place(self) -> Shard:
+        return self.shard
+
+    @property
+    def equal_steps(self) -> bool:
+        return self.shard.world_size > 1
+
+    @property
+    def global_batch_size(self) -> int:
+        return self.batch_size * self.shard.world_size
+
+    @property
+    def order(self) -> str:
+        return f"a stream, through a buffer of {self.shuffle_buffer}" if self.shuffle_buffer else "a stream"
 
     def sample_count(self) -> int | None:
         return None
@@ -100,16 +117,23 @@ class StreamPlan:
     def samplers(self) -> list[Any]:
         return [self.reading.source]  # which may have a set_epoch
 
-    def batches(self, seed: int) -> Iterator[PlannedBatch]:
+    def batches(self, seed: int, first_step: int) -> Iterator[PlannedBatch]:
         """If the stream raises, the items before that arrive first."""
         errors: list[Exception] = []
         items = _until_error(self.reading.items(), errors)
         if self.shuffle_buffer:
             items = _shuffled(items, self.shuffle_buffer, np.random.default_rng(seed))
         nearby: Items = {}
-        while batch := dict(itertools.islice(items, self.batch_size)):
-            nearby = dict(list((nearby | batch).items())[-max(len(batch), _MIN_SPARES) :])
-            yield PlannedBatch(list(batch), list(nearby), self.drop_last and len(batch) < self.batch_size, nearby)
+        stride = self.global_batch_size
+        for step, batch in enumerate(iter(lambda: dict(itertools.islice(items, stride)), {})):
+            share = self.shard.share(len(batch))
+            ours = list(batch)[share.start : share.stop]
+            self.reading.settle(batch.keys() - ours)
+            # A rank whose part is empty needs another's item to stand in.
+            own = {number: batch[number] for number in ours or list(batch)[:_MIN_SPARES]}
+            nearby = dict(list((nearby | own).items())[-max(len(own), _MIN_SPARES) :])
+            dropped = self.drop_last and len(batch) < stride
+            yield PlannedBatch(step, step * stride + share.start, ours, list(nearby), dropped, nearby)
         if errors:
             raise errors[0]
 

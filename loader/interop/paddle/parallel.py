@@ -35,6 +35,7 @@ def xmap_readers(
     """
     workers = options.integer("process_num", process_num, 0)
     chunk = min(max(options.integer("buffer_size", buffer_size, 1) // (2 * workers or 1), 1), _MAX_CHUNK)
+    more.setdefault("shard", False)  # in Paddle, each rank's reader is its own affair
     return MappedReader(
         DataLoader(reader, chunk, transform=mapper, collate_fn=list, num_workers=workers, ordered=order, **more)
     )
@@ -52,7 +53,9 @@ def multiprocess_reader(readers: Sequence[Reader], use_pipe: bool = True, queue_
     def merged() -> Iterator[Any]:
         with contextlib.ExitStack() as stack:
             settings: Any = {"collate_fn": list, "num_workers": 1, "on_error": "raise", "sample_timeout": None}
-            loaders = [stack.enter_context(DataLoader(_Chunks(reader, chunk), **settings)) for reader in readers]
+            loaders = [
+                stack.enter_context(DataLoader(_Chunks(reader, chunk), shard=False, **settings)) for reader in readers
+            ]
             turns = deque(_items(number, iter(loader)) for number, loader in enumerate(loaders))
             while turns:
                 items = turns.popleft()

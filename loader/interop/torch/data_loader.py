@@ -109,6 +109,19 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
         """Number the next pass, and tell the sampler if it has a `set_epoch` too."""
         self._engine.follow(self).set_epoch(epoch)
 
+    @property
+    def epoch(self) -> int:
+        """The number of the next pass."""
+        return self._engine.follow(self).epoch
+
+    def state_dict(self) -> dict[str, Any]:
+        """What the training loop has received. Of an IterableDataset, only the epoch is kept."""
+        return self._engine.follow(self).state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Make the next pass the rest of the epoch that was stopped, or the next epoch if none of it was left."""
+        self._engine.follow(self).load_state_dict(state_dict)
+
     def replay(self, failure: Failure) -> Any:
         """Run a failed sample again with the same random draws, as `runflat.DataLoader.replay` does."""
         return self._engine.follow(self).replay(failure)

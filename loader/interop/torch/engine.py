@@ -1,8 +1,9 @@
 """The runflat loader behind a PyTorch one."""
 
+import contextlib
 import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ from runflat.interop.torch.copies import read_copies
 from runflat.interop.torch.job import Globals, TorchJob
 from runflat.job import Job
 from runflat.plan import Plan
+from runflat.ranks import Shard
 from runflat.staff import Staff
 from runflat.workers import DEFAULT_START_METHOD, Segment
 
@@ -30,7 +32,7 @@ _REFUSED = {
 
 @dataclass(frozen=True)
 class TorchPlan(Plan):
-    def shard(self) -> Any:
+    def dealer(self) -> Any:
         """Accelerate's sampler that deals batches to the ranks, if there is one. Resuming wraps it in another."""
         sampler: Any = self.sampler if self.batch_sampler is None else self.batch_sampler
         while sampler is not None and not hasattr(sampler, "num_processes"):
@@ -38,12 +40,15 @@ class TorchPlan(Plan):
         return sampler if sampler is not None and sampler.num_processes > 1 else None
 
     @property
-    def equal_steps(self) -> bool:
-        return super().equal_steps or self.shard() is not None
+    def place(self) -> Shard:
+        dealer = self.dealer()
+        return super().place if dealer is None else Shard(dealer.process_index, dealer.num_processes)
 
 
 class Engine(DataLoader):
     """Takes its settings from the PyTorch loader before each pass, since frameworks change them and rebuild it."""
+
+    _insists_on_shard = False  # frameworks add their sampler later, and PyTorch programs evaluate unsharded on purpose
 
     def __init__(self, dataset: Any, options: dict[str, Any]) -> None:
         for name in options:
@@ -61,6 +66,10 @@ class Engine(DataLoader):
             () if isinstance(dataset, IterableDataset) else dataset, **options | {"seed": self._given.get("seed", 0)}
         )
 
+        self._seed_was_given = "seed" in self._given
+        if self.shard and isinstance(dataset, IterableDataset):
+            raise ValueError("An IterableDataset splits itself. Leave out shard, or give it to runflat.DataLoader.")
+
     def __reduce__(self) -> Any:
         return Engine, (self.source, self._options)  # for a trainer that sends the loader to its ranks
 
@@ -73,6 +82,8 @@ class Engine(DataLoader):
         if not self._batched:
             self.collate_fn = Alone(loader.collate_fn)
         checks.exclusive("collate_fn", self.collate_fn, ragged=self.ragged)
+        if self.shard and self.shuffle and not self._seed_was_given:
+            raise ValueError("With shard, all ranks must shuffle alike. Give each the same seed=.")
         self.num_workers, self.ordered = loader.num_workers, loader.in_order
         self.worker_init_fn = loader.worker_init_fn
         self.start_method = self._given.get("start_method") or loader._start_method or DEFAULT_START_METHOD
@@ -80,13 +91,20 @@ class Engine(DataLoader):
         if "sample_timeout" not in self._options:
             self.sample_timeout = loader.timeout or 60
         # Accelerate gathers batches from all ranks, which needs them equally long.
-        full = self.drop_last or getattr(self.batch_sampler, "drop_last", False) or self._plan().shard() is not None
+        full = self.drop_last or getattr(self.batch_sampler, "drop_last", False) or self._plan().dealer() is not None
         self.on_error = self._given.get("on_error") or ("replace" if full else "skip")
         return self
 
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Lightning moves on after an epoch's last step, and has no use for an empty pass."""
+        super().load_state_dict(state_dict)
+        with contextlib.suppress(TypeError):  # a sampler with no length
+            if self._bookmark and self._bookmark.step >= len(self) > 0:
+                self.set_epoch(self.epoch + 1)
+
     def draw_seed(self, loader: Any) -> int:
-        if "seed" in self._given:
-            return int(self._given["seed"])
+        if self._seed_was_given or (self._bookmark and self._bookmark.resuming and self._bookmark.step):
+            return self.seed
         sampler = _order(loader)[0]
         generator = sampler.generator if _is_plain_shuffle(sampler, loader.dataset) else None
         generator = loader.generator if generator is None else generator
@@ -118,13 +136,20 @@ class Engine(DataLoader):
 
     def _pass_seed(self, epoch: int, rank: int) -> int:
         # A drawn seed is new at each pass anyway. Without the epoch, torch.manual_seed(n) repeats a pass.
-        rank = getattr(self._plan().shard(), "process_index", rank)
         seed = super()._pass_seed(epoch if "seed" in self._given else 0, rank)
         self._base_seed.write(seed.to_bytes(8, "little"), 0)
         return seed
 
     def _plan(self) -> TorchPlan:
-        return TorchPlan(self.dataset, self.batch_size, self.shuffle, self.sampler, self.batch_sampler, self.drop_last)
+        return TorchPlan(
+            self.dataset,
+            self.batch_size,
+            self.shuffle,
+            self.sampler,
+            self.batch_sampler,
+            self.drop_last,
+            *self._ranks(),
+        )
 
     def _job(self) -> Job:
         fields: dict[str, Any] = vars(super()._job()) | {"collator": TorchCollator}

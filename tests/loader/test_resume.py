@@ -1,0 +1,176 @@
+import itertools
+import json
+import random
+
+import pytest
+from epochs import as_bytes, indices, run_epoch
+from faulty import Gate, Numbered, Visits, add_noise, fail, segfault, skip
+
+FAULTS = {3: fail, 4: fail, 11: skip, 20: fail}
+
+
+def through_json(state):
+    return json.loads(json.dumps(state))
+
+
+class Shuffling:
+    def __init__(self):
+        self.epoch = 0
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __len__(self):
+        return 22
+
+    def __iter__(self):
+        return iter(random.Random(self.epoch).sample(range(22), 22))
+
+
+ORDERS = {
+    "shuffle": lambda: {"dataset": Numbered(22, FAULTS), "shuffle": True},
+    "drop_last": lambda: {"dataset": Numbered(22, FAULTS), "shuffle": True, "drop_last": True},
+    "sampler": lambda: {"dataset": Numbered(22, FAULTS), "sampler": Shuffling()},
+    "shard": lambda: {"dataset": Numbered(41, FAULTS), "shuffle": True, "shard": (1, 2)},
+    "stream": lambda: {"dataset": lambda: map(Numbered(22).__getitem__, range(22)), "shuffle_buffer": 5},
+}
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_a_checkpoint_at_any_step_gives_the_rest_and_the_next_epoch(make_loader, order):
+    def build(workers):
+        return make_loader(batch_size=4, transform=add_noise, num_workers=workers, **ORDERS[order]())
+
+    unbroken, epochs, books, states = build(2), [], [], []
+    for epoch in range(3):
+        epochs.append([])
+        states.append((epoch, 0, unbroken.state_dict()))
+        for batch in unbroken:
+            epochs[-1].append(batch)
+            states.append((epoch, len(epochs[-1]), unbroken.state_dict()))
+        books.append(unbroken.stats())
+    for epoch, step, state in (each for each in states if each[0] < 2):
+        resumed = build(int((epoch, step) == (1, 2)))
+        resumed.load_state_dict(through_json(state))
+        assert (resumed.epoch, resumed.state_dict()) == (epoch, state)
+        if step % 2:
+            resumed.set_epoch(epoch)  # as many training loops do
+        assert as_bytes(run_epoch(resumed)) == as_bytes(epochs[epoch][step:])
+        for name in ("planned", "delivered", "quarantined", "filtered", "dropped"):
+            assert getattr(resumed.stats(), name) == getattr(books[epoch], name)
+        assert as_bytes(run_epoch(resumed)) == as_bytes(epochs[epoch + 1])
+
+
+@pytest.mark.parametrize("count", [1, 3, 6])
+def test_another_rank_count_gets_the_same_samples_and_draws(make_loader, count):
+    def build(rank, count):
+        options = {"shuffle": True, "transform": add_noise, "with_info": True, "shard": (rank, count)}
+        return make_loader(Numbered(50, FAULTS), 12 // count, **options)
+
+    def rows(step):
+        return [
+            (index, noise.tolist())
+            for batch, info in step
+            for index, extra, noise in zip(*info, batch["noise"], strict=True)
+            if not extra
+        ]
+
+    loaders = [build(rank, 2) for rank in range(2)]
+    steps, states = [], []
+    for step in zip(*loaders, strict=True):
+        steps.append(rows(step))
+        states.append(loaders[0].state_dict())
+    for done, state in enumerate(states, 1):
+        resumed = [build(rank, count) for rank in range(count)]
+        for loader in resumed:
+            loader.load_state_dict(state)
+        assert [rows(step) for step in zip(*map(run_epoch, resumed), strict=True)] == steps[done:]
+
+
+def test_nothing_is_read_to_skip_ahead(make_loader, tmp_path):
+    state = make_loader(Numbered(10**9), 4, shuffle=True).state_dict() | {"step": 10**9 // 4 - 2}
+    visits = Visits(tmp_path / "visits")
+    loader = make_loader(Numbered(10**9), 4, shuffle=True, transform=visits)
+    loader.load_state_dict(state)
+    assert indices(loader) == visits.indices()
+    assert len(visits.indices()) == 8
+
+
+def test_a_sample_that_crashed_stays_barred(make_loader):
+    first = make_loader(Numbered(12, {1: segfault}), 4, num_workers=1)
+    next(iter(first))
+    resumed = make_loader(Numbered(12, {1: segfault}), 4, num_workers=1)
+    resumed.load_state_dict(through_json(first.state_dict()))
+    assert indices(resumed) == list(range(4, 12))
+    assert indices(resumed) == [0, *range(2, 12)]
+    assert (resumed.stats().restarts, resumed.stats().quarantined, resumed.quarantine[0].kind) == (0, 1, "crash")
+
+
+def test_batches_that_came_out_of_order_do_not_come_again(make_loader, tmp_path):
+    gate = Gate(tmp_path / "gate")
+    loader = make_loader(Numbered(12, {0: gate}), 2, num_workers=2, ordered=False)
+    got = indices(itertools.islice(loader, 2))
+    resumed = make_loader(Numbered(12), 2)
+    resumed.load_state_dict(through_json(loader.state_dict()))
+    assert 0 not in got
+    assert sorted(got + indices(resumed)) == list(range(12))
+
+
+def test_a_drawn_seed_is_taken_from_the_checkpoint(make_loader):
+    first, second = (make_loader(Numbered(20), 4, shuffle=True, seed=None) for _ in range(2))
+    second.load_state_dict(first.state_dict())
+    assert indices(first) == indices(second)
+
+
+class Named(Numbered):
+    def key(self, index):
+        return f"/data/{self.shape}-{index}.jpg"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"dataset": Named(21)}, "dataset_length was 20, and is 21"),
+        ({"dataset": Named(20, shape=(1,))}, "dataset_keys was"),
+        ({"seed": 1}, "seed was 0, and is 1"),
+        ({"batch_size": 5}, "global_batch_size was 4, and is 5"),
+        ({"shard": (0, 2)}, "global_batch_size was 4, and is 8"),
+        ({"shuffle": False}, "order was 'shuffled', and is 'in turn'"),
+    ],
+)
+def test_a_checkpoint_of_another_loader_is_refused(make_loader, change, message):
+    options = {"dataset": Named(20), "batch_size": 4, "shuffle": True}
+    with pytest.raises(ValueError, match=message):
+        make_loader(**options | change).load_state_dict(make_loader(**options).state_dict())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"version": 2}, "Upgrade"), ({"step": "3"}, "damaged"), ({"barred": [{}]}, "damaged")]
+)
+def test_a_state_that_cannot_be_read_is_refused(make_loader, change, message):
+    loader = make_loader(Numbered(20), 4)
+    with pytest.raises(ValueError, match=message):
+        loader.load_state_dict(loader.state_dict() | change)
+
+
+def test_a_sampler_that_does_not_repeat_itself_is_refused(make_loader):
+    first, second = (make_loader(Numbered(8), 2, sampler=order) for order in ([*range(8)], [*range(7, -1, -1)]))
+    next(iter(first))
+    second.load_state_dict(first.state_dict())
+    with pytest.raises(ValueError, match="other indices"):
+        list(second)
+
+
+def test_a_state_of_version_1_always_resumes_with_these_samples(make_loader):
+    state = """
+    {"version": 1, "seed": 5, "global_batch_size": 4, "drop_last": false, "order": "shuffled", "dataset_length": 12,
+     "dataset_keys": null, "epoch": 1, "sampler_epoch": null, "step": 1, "ahead": [], "rank": [0, 1],
+     "last_batch": 3918646874,
+     "counts": {"delivered": 4, "quarantined": 0, "filtered": 0, "stand_ins": 0, "dropped_boxes": 0},
+     "barred": [{"key": null, "epoch": 0, "seed": 1689383170331967, "chain_length": 0, "kind": "crash",
+                 "message": "the worker died twice with SIGSEGV", "index": 1, "step": [0, "dataset"]}]}
+    """
+    loader = make_loader(Numbered(12), 4, shuffle=True, seed=5)
+    loader.load_state_dict(json.loads(state))
+    assert indices(loader) == [5, 3, 7, 10, 11, 0, 6]
+    assert 1 not in indices(loader)
