@@ -43,7 +43,7 @@ class Decode(Transform):
             size = tuple(fields["mask"].shape)
         elif size is None and getattr(fields.get("masks"), "ndim", 0) == 3 and len(fields["masks"]):
             size = tuple(fields["masks"].shape[1:])
-        image = fields["image"] = self._decode(self.image_of(fields), size, context)
+        image = fields["image"] = self._decode(self.image_of(fields), fields.get("path"), size, context)
         if annotated is not None and all(annotated) and size != (image.height, image.width):
             raise AnnotationError(
                 f"The annotation is for an image of {annotated[1]} x {annotated[0]}, but the image is "
@@ -57,10 +57,10 @@ class Decode(Transform):
     def apply(self, fields: Fields, context: Context) -> None:
         """`take` has done it all."""
 
-    def _decode(self, image: Any, labelled_size: tuple[int, ...] | None, context: Context) -> Pending:
+    def _decode(self, image: Any, path: Any, labelled_size: tuple[int, ...] | None, context: Context) -> Pending:
         if isinstance(image, Image.Image):  # opened by the dataset, as Hugging Face's are
             stored, orientation = formats.read_opened(image, self.max_pixels)
-        elif not (file := _bytes_of(image))[0].startswith(jpeg.START):
+        elif not (file := _bytes_of(image, path))[0].startswith(jpeg.START):
             stored, orientation = formats.read(*file, self.keep_depth, self.max_pixels)
         else:
             header = jpeg.Jpeg(*file, len(self.mode), context.clean_files)
@@ -87,15 +87,15 @@ def upright_size(path: str) -> tuple[int, int]:
     return formats.upright_size(data, name)
 
 
-def _bytes_of(image: Any) -> tuple[bytes, str]:
-    """The file's content, and what to call it."""
+def _bytes_of(image: Any, path: Any = None) -> tuple[bytes, str]:
+    """The file's content, and what to call it. Bytes go by their sample's `path`, if it has one."""
     if isinstance(image, (str, os.PathLike)):
         with open(image, "rb", buffering=0) as file:
             return file.readall(), os.fsdecode(image)
     if isinstance(image, (bytes, bytearray, memoryview)) or (
         isinstance(image, np.ndarray) and image.ndim == 1 and image.dtype == np.uint8
     ):
-        return bytes(image), "The image"
+        return bytes(image), path if isinstance(path, str) else "The image"
     if isinstance(image, (np.ndarray, Pending)):
         raise TypeError("Decode needs a path or bytes, but the image is decoded already. Remove Decode.")
     raise TypeError(f"Decode needs a path or bytes, not {type(image).__name__}.")

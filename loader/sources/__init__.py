@@ -7,6 +7,7 @@ from runflat.sources.image_folder import ImageFolder
 from runflat.sources.list_file import ListFile
 from runflat.sources.manifests import CSV, JSONLines
 from runflat.sources.mask_folder import MaskFolder
+from runflat.sources.tar_shards import TarShards
 from runflat.sources.voc import VOC
 from runflat.sources.yolo import YOLO
 
@@ -22,5 +23,6 @@ __all__ = [
     "ListFile",
     "MaskFolder",
     "Subset",
+    "TarShards",
     "split",
 ]

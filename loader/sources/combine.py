@@ -34,7 +34,7 @@ class Subset:
         self.indices = chosen.astype(np.int64) % max(size, 1)
         self.classes = list(getattr(dataset, "classes", ()))
         self.sample_facts = dict(getattr(dataset, "sample_facts", {}))
-        for name in ("fields", "keypoint_pairs", "category_ids"):
+        for name in ("fields", "keypoint_pairs", "category_ids", "shuffle_block"):
             if hasattr(dataset, name):
                 setattr(self, name, getattr(dataset, name))
 
@@ -69,6 +69,8 @@ class Concat:
             if any(other != pairs[0] for other in pairs):
                 raise ValueError(f"The datasets' keypoints differ: their left and right pairs are {pairs}.")
             self.keypoint_pairs = pairs[0]
+        if all(hasattr(part, "shuffle_block") for part in parts):
+            self.shuffle_block = min(part.shuffle_block for part in parts)
         self._evens_fields = False
         if all(isinstance(getattr(part, "fields", None), tuple) and hasattr(part, "sample_facts") for part in parts):
             self.fields = _shared_fields(parts)

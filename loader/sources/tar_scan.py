@@ -1,0 +1,106 @@
+"""Reads the headers of a tar shard, groups its members into samples, and finds its way past damage."""
+
+import contextlib
+import os
+import re
+import tarfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runflat.sources.tar_paths import compressed_error
+
+BLOCK = tarfile.BLOCKSIZE
+LABEL_SUFFIX = "cls"
+_MAX_LABEL = 1024
+_COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18", b"PK\x03\x04")
+# The key ends at the first dot of the file's name. Hidden files, such as the ._ twins of macOS, have none.
+_KEY_AND_SUFFIX = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)", re.DOTALL)
+_METADATA = re.compile(r"__[^/]*__($|/)")
+
+
+@dataclass
+class Listing:
+    """The samples of one shard. A part that cannot be read counts as one, so that it has a place in the plan."""
+
+    keys: list[str] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)  # the text of each .cls, or ""
+    # For each suffix, rows of: sample, offset of the data, its size, CRC-32 of the header before it.
+    members: dict[str, NDArray[np.int64]] = field(default_factory=dict)
+    lost: dict[int, str] = field(default_factory=dict)
+
+    def add(self, key: str) -> None:
+        self.keys.append(key)
+        self.labels.append("")
+
+    def lose(self, offset: int, cause: str) -> None:
+        self.lost[len(self.keys)] = cause
+        self.add(f"offset {offset}")
+
+
+def scan(file: BinaryIO, size: int) -> Listing:
+    listing, rows = Listing(), defaultdict[str, list[int]](list)
+    key, suffixes = None, set[str]()
+    for member in _members(file, size, listing):
+        match = _KEY_AND_SUFFIX.fullmatch(member.name)
+        if not match or not member.isreg() or member.issparse() or _METADATA.match(member.name):
+            continue
+        suffix = match[2].lower()
+        if match[1] != key or suffix in suffixes or len(listing.keys) - 1 in listing.lost:
+            key, suffixes = match[1], set()
+            listing.add(key)
+        suffixes.add(suffix)
+        file.seek(member.offset_data - BLOCK)
+        rows[suffix] += len(listing.keys) - 1, member.offset_data, member.size, zlib.crc32(file.read(BLOCK))
+        if suffix == LABEL_SUFFIX:
+            listing.labels[-1] = file.read(min(member.size, _MAX_LABEL)).decode("utf-8-sig", "replace").strip()
+    listing.members = {suffix: np.array(values, np.int64).reshape(-1, 4) for suffix, values in rows.items()}
+    return listing
+
+
+def _members(file: BinaryIO, size: int, listing: Listing) -> Iterator[tarfile.TarInfo]:
+    """The members that are whole. What lies between them and is not goes into the listing as lost."""
+    position = 0
+    while True:
+        file.seek(position)
+        # At a bad header tarfile may raise, or stop as if at the end. What follows tells which it was.
+        with contextlib.suppress(tarfile.TarError, ValueError), tarfile.TarFile(fileobj=file, encoding="utf-8") as tar:
+            while (member := tar.next()) and member.size >= 0:
+                if member.offset_data + member.size > size and not member.issparse():
+                    cause = f"is cut short at {size} bytes: all from offset {member.offset} ({member.name}) is lost"
+                    listing.lose(member.offset, cause)
+                    return
+                position = tar.offset
+                yield member
+        if position == 0 and os.pread(file.fileno(), 8, 0).startswith(_COMPRESSED):
+            raise compressed_error(file.name)
+        following, blank = _next_header(file, position)
+        if following is None:
+            break
+        listing.lose(position, f"is damaged: the {following - position} bytes from offset {position} are lost")
+        position = following
+    rest = size - position
+    # A tar ends in two empty blocks, and fills up its last record. More zeros are a download that never came.
+    if rest < BLOCK:
+        listing.lose(position, f"is cut short at {size} bytes: whatever followed offset {min(position, size)} is lost")
+    elif not blank or rest >= 2 * BLOCK + max(tarfile.RECORDSIZE, size & -size):
+        listing.lose(position, f"is damaged, cut short or no tar file: all from offset {position} is lost")
+
+
+def _next_header(file: BinaryIO, bad: int) -> tuple[int | None, bool]:
+    """The offset of the first sound header after this one, and whether there were only zeros on the way."""
+    file.seek(position := bad)
+    blank = True
+    while block := file.read(BLOCK):
+        if position > bad and block.startswith(b"ustar", 257):
+            with contextlib.suppress(tarfile.HeaderError):
+                tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
+                return position, blank
+        blank = blank and block.count(0) == len(block)
+        position += BLOCK
+    return None, blank

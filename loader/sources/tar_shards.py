@@ -1,0 +1,185 @@
+"""WebDataset's tar files as an indexed source."""
+
+import json
+import os
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runflat.sources.base import Draft, FileSource, facts_of
+from runflat.sources.classes import checked_classes, read_labels
+from runflat.sources.files import IMAGE_SUFFIXES, PathLike
+from runflat.sources.packed import PackedStrings
+from runflat.sources.tar_index import index_shards
+from runflat.sources.tar_paths import find_shards
+from runflat.sources.tar_scan import BLOCK, LABEL_SUFFIX, Listing
+from runflat.transforms.errors import AnnotationError
+
+_COPY_AGAIN = "Copy or write the shard again."
+_ADD_MEMBER = "Add one. A sample's members must be neighbours in the shard, as with tar --sort=name."
+
+
+class TarShards(FileSource):
+    """Samples in tar files, whose neighbouring members share a key: `0001.jpg`, `0001.cls`, `0001.json`.
+
+    `shards` is a folder, a glob, a pattern such as `train-{000000..000146}.tar`, or a list of those.
+    Samples have `image` (bytes), `label` (from `.cls`, unless `label=False`) and `path` (`shard:key`).
+    `image` is the image's suffix, where a sample has several. `fields` adds members by suffix, as in `["txt"]` or
+    `{"mask": "seg.png"}`: json is parsed, txt is a string, and others are bytes.
+
+    Each shard is scanned once, and its index kept in `index_dir`, by default in the user's cache folder.
+    A part of a shard that cannot be read becomes one sample, which raises OSError.
+    """
+
+    shuffle_block = 256  # the loader shuffles runs of this many samples, so that reads stay close together
+
+    def __init__(
+        self,
+        shards: PathLike | Iterable[PathLike],
+        classes: Sequence[str] | None = None,
+        *,
+        image: str | None = None,
+        label: bool = True,
+        fields: Sequence[str] | Mapping[str, str] = (),
+        index_dir: PathLike | None = None,
+    ) -> None:
+        classes = checked_classes(classes)
+        self._suffixes = _checked_fields(fields)
+        paths = find_shards(shards)
+        stamps, listings = zip(*index_shards(paths, index_dir), strict=True)
+        origin = paths[0] + (f" and {len(paths) - 1} more" if paths[1:] else "")
+        draft = Draft(origin, os.path.commonpath([os.path.dirname(path) for path in paths]))
+        images = _image_suffixes(origin, listings, image, list(self._suffixes.values()))
+        labelled = label and any(LABEL_SUFFIX in listing.members for listing in listings)
+
+        self._shards = PackedStrings(paths)
+        self._stamps = np.array([stamp[:2] for stamp in stamps], np.int64)
+        self._lost: dict[int, str] = {}
+        texts: list[str] = []
+        spans = [self._add(draft, texts, *shard, images, labelled) for shard in zip(paths, listings, strict=True)]
+        self._spans = np.concatenate(spans)
+        self._ends = np.cumsum([len(part) for part in spans])
+        if self._lost and len(self._lost) == len(draft.images):
+            raise OSError(f"No sample of {origin} can be read. The first: {self._lost[0]}")
+
+        labels = None
+        if labelled:
+            owners = range(len(texts))
+            classes, labels = read_labels(draft, texts, owners, lambda n: self._key(n, draft.images[n]), classes)
+            draft.errors = {sample: error for sample, error in draft.errors.items() if sample not in self._lost}
+        super().__init__(draft, classes or [], labels=labels)
+        self.fields = (*self.fields[:-1], *self._suffixes, "path")
+        self.sample_facts |= facts_of({"mask"} & self._suffixes.keys(), "encoded")
+
+    def _add(
+        self, draft: Draft, labels: list[str], shard: str, listing: Listing, images: Sequence[str], labelled: bool
+    ) -> NDArray[np.int64]:
+        """Add a shard's samples. Returns samples x (the image and each field) x (offset, size, header's CRC)."""
+        wanted = [*self._suffixes.values(), *[LABEL_SUFFIX] * labelled]
+        spans = np.stack([_spans(listing, suffixes) for suffixes in (images, *([one] for one in wanted))], 1)
+        found = spans[..., 0] > 0
+        kept = found[:, 0].copy()
+        kept[list(listing.lost)] = True
+        draft.problems += (f"{shard} {cause}. {_COPY_AGAIN}" for cause in listing.lost.values())
+        if not kept.all():
+            example = listing.keys[kept.argmin()]
+            draft.problems.append(f"{shard} has {np.sum(~kept)} keys with no image, such as {example!r}: left out.")
+        rows = np.flatnonzero(kept)
+        for position in np.flatnonzero(~found[rows].all(1)).tolist():
+            row, sample = rows.item(position), len(draft.images) + position
+            # Beside a lost part, the member that is missing was most likely in it.
+            if cause := listing.lost.get(row) or listing.lost.get(row + 1) or listing.lost.get(row - 1):
+                self._lost[sample] = f"{shard} {cause}. {_COPY_AGAIN}"
+            else:
+                missing = wanted[found[row].argmin() - 1]
+                draft.fail(sample, f"{shard}:{listing.keys[row]}", f"it has no .{missing} member", _ADD_MEMBER)
+        draft.images += [listing.keys[row] for row in rows.tolist()]
+        labels += [listing.labels[row] for row in rows.tolist()]
+        return spans[rows, : 1 + len(self._suffixes)]
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        index = range(len(self))[index]
+        if index in self._lost:
+            raise OSError(self._lost[index])
+        sample = super().__getitem__(index)
+        sample["image"], *others = self._read(index)
+        path = sample.pop("path")
+        for (name, suffix), data in zip(self._suffixes.items(), others, strict=True):
+            sample[name] = _parsed(data, suffix, path)
+        sample["path"] = path
+        return sample
+
+    def key(self, index: int) -> str:
+        """The shard and the sample's key, or the shard and the offset of a part that is lost."""
+        return self._key(range(len(self))[index], self._images[index])
+
+    def _key(self, index: int, key: str) -> str:
+        return f"{self._shards[self._shard_of(index)]}:{key}"
+
+    def _shard_of(self, index: int) -> int:
+        return int(self._ends.searchsorted(index, "right"))
+
+    def _read(self, index: int) -> list[bytes]:
+        shard, spans = self._shard_of(index), self._spans[index].tolist()
+        start, end = min(span[0] for span in spans) - BLOCK, max(span[0] + span[1] for span in spans)
+        # Opened for each sample: that takes microseconds, and leaves nothing to go stale or to cross a fork.
+        descriptor = os.open(path := self._shards[shard], os.O_RDONLY)
+        try:
+            data = os.pread(descriptor, end - start, start)
+            status = os.fstat(descriptor)  # after the read, so that a change during it shows
+        except OSError as error:
+            raise OSError(error.errno, f"{error.strerror} at offset {start}", path) from None
+        finally:
+            os.close(descriptor)
+        if (
+            [status.st_size, status.st_mtime_ns] != self._stamps[shard].tolist()
+            or len(data) < end - start
+            or any(zlib.crc32(data[at - start - BLOCK : at - start]) != check for at, _, check in spans)
+        ):
+            raise OSError(
+                f"{path} has changed since it was indexed, so offset {start} may hold another sample. "
+                "Make the TarShards again, which scans it anew."
+            )
+        return [data[at - start : at - start + size] for at, size, _ in spans]
+
+
+def _checked_fields(fields: Sequence[str] | Mapping[str, str]) -> dict[str, str]:
+    if isinstance(fields, str):
+        raise ValueError(f"fields must be a list of suffixes or a dict of names and suffixes, such as [{fields!r}].")
+    named = fields if isinstance(fields, Mapping) else {suffix.lstrip("."): suffix for suffix in fields}
+    if taken := sorted(named.keys() & {"image", "label", "path"}):
+        raise ValueError(f"Samples have {taken[0]!r} already. Give it another name: fields={{'name': 'suffix'}}.")
+    return {name: suffix.lstrip(".").lower() for name, suffix in named.items()}
+
+
+def _image_suffixes(origin: str, listings: Sequence[Listing], image: str | None, others: list[str]) -> list[str]:
+    """The suffixes that may be a sample's image, the best first. Refuses a wish that no sample meets."""
+    usual = [suffix[1:] for suffix in IMAGE_SUFFIXES if suffix[1:] not in others]
+    images = [image.lstrip(".").lower()] if image else usual
+    if present := {suffix for listing in listings for suffix in listing.members}:
+        have = f"The suffixes there, from each name's first dot, are {sorted(present)[:20]}."
+        if present.isdisjoint(images):
+            raise ValueError(f"{origin} has no {image or 'image'} members. {have} Choose one with image=.")
+        if absent := [suffix for suffix in others if suffix not in present]:
+            raise ValueError(f"{origin} has no .{absent[0]} members. {have} Correct fields=.")
+    return images
+
+
+def _spans(listing: Listing, suffixes: Sequence[str]) -> NDArray[np.int64]:
+    """For each sample, the member with the first of these suffixes that it has, or zeros."""
+    spans = np.zeros((len(listing.keys), 3), np.int64)
+    for suffix in reversed(suffixes):
+        if (rows := listing.members.get(suffix)) is not None:
+            spans[rows[:, 0]] = rows[:, 1:]
+    return spans
+
+
+def _parsed(data: bytes, suffix: str, path: str) -> Any:
+    kind = suffix.rpartition(".")[2]
+    try:
+        return json.loads(data) if kind == "json" else data.decode("utf-8-sig") if kind == "txt" else data
+    except ValueError as error:
+        raise AnnotationError(f"{path}: its .{suffix} cannot be parsed: {error}. Correct or remove it.") from None
