@@ -6,13 +6,13 @@ from runflat.errors import BatchError, FirstItemsNeeded
 from runflat.items import Items
 from runflat.job import Job, Result, Task
 from runflat.recovery import note_death
-from runflat.workers import Death, InlinePool, Pool, Reply, Snapshot, Ticket
+from runflat.workers import AnyPool, Death, Reply, Snapshot, Ticket
 
 
 class Flight:
     """Sees each task through to a result, by running it again as often as its worker dies."""
 
-    def __init__(self, pool: Pool | InlinePool, snapshot: Snapshot, job: Job, *, owns_pool: bool = False) -> None:
+    def __init__(self, pool: AnyPool, snapshot: Snapshot, job: Job, *, owns_pool: bool = False) -> None:
         self.pool = pool
         self.job = job
         self.largest_reply = 0

@@ -2,10 +2,11 @@
 
 import os
 import weakref
+from collections.abc import Callable
 
 from runflat.flight import Flight
 from runflat.job import Job
-from runflat.workers import InlinePool, Pool, Snapshot, usable_cpus
+from runflat.workers import AnyPool, InlinePool, Pool, Snapshot, usable_cpus
 
 _MAX_DEFAULT_WORKERS = 16
 _LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "PADDLE_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
@@ -21,12 +22,21 @@ class Staff:
     """Keeps a pool and the last snapshot, and starts a new pool when the old one is gone or no longer fits."""
 
     def __init__(self) -> None:
-        self._pool: Pool | None = None
+        self._pool: AnyPool | None = None
         self._settings: tuple[int, float, str] | None = None
         self._snapshot: Snapshot | None = None
         self._flights: weakref.WeakSet[Flight] = weakref.WeakSet()
 
-    def flight(self, job: Job, workers: int, timeout: float, start_method: str, *, reload: bool = False) -> Flight:
+    def flight(
+        self,
+        job: Job,
+        workers: int,
+        timeout: float,
+        start_method: str,
+        *,
+        reload: bool = False,
+        make_pool: Callable[[int, float, str], AnyPool] = Pool,
+    ) -> Flight:
         """With `reload`, the workers load the job afresh even if it has not changed."""
         if not workers:
             return Flight(InlinePool(), Snapshot(job), job)
@@ -39,7 +49,7 @@ class Staff:
         if not self._pool or self._pool.closed or settings != self._settings:
             if self._pool:
                 self._pool.close()
-            self._pool, self._settings = Pool(*settings), settings
+            self._pool, self._settings = make_pool(*settings), settings
         return self._keep(Flight(self._pool, self._snapshot, job))
 
     def close(self) -> None:

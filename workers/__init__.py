@@ -11,11 +11,12 @@ from runflat.workers.segment import Segment
 from runflat.workers.slabs import Outbox
 from runflat.workers.snapshot import Snapshot
 from runflat.workers.system import DEFAULT_START_METHOD, START_METHODS
-from runflat.workers.tickets import Death, Reply, Ticket
+from runflat.workers.tickets import AnyPool, Death, Reply, Ticket
 
 __all__ = [
     "DEFAULT_START_METHOD",
     "START_METHODS",
+    "AnyPool",
     "Death",
     "InlinePool",
     "Outbox",

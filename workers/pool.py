@@ -14,11 +14,12 @@ import contextlib
 import itertools
 import math
 import os
+import pickle
 import selectors
 import threading
 import weakref
 from collections import Counter, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from time import monotonic
 from typing import Any
 
@@ -39,16 +40,26 @@ _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 class Pool:
     """Workers that start with the first task and last until `close`, or until any error from the pool."""
 
-    def __init__(self, size: int, timeout: float, start_method: str) -> None:
+    def __init__(
+        self,
+        size: int,
+        timeout: float,
+        start_method: str,
+        *,
+        first: int = 0,
+        unpickle: Callable[..., Any] = pickle.loads,
+    ) -> None:
+        """Workers are numbered from `first`. `unpickle` opens replies, and is called like `pickle.loads`."""
         self.size = size
         self.restarts = 0
+        self._first = first
         self._timeout = timeout
         self._start_method = start_method
         self._owner: int | None = os.getpid()
         self._lock = threading.RLock()
         self._numbers = itertools.count(1)
         self._backlog: deque[Ticket] = deque()
-        self._slabs = Slabs()
+        self._slabs = Slabs(unpickle)
         self._selector = selectors.PollSelector()
         self._template: Template | None = None
         self._seats: dict[int, Seat] = {}  # by serial
@@ -85,6 +96,10 @@ class Pool:
                 if finished or not block:
                     return finished
                 seconds = None if deadline == math.inf else min(deadline - now, 3600)
+
+    def listen(self, fd: int, hear: Callable[[], object]) -> None:
+        """Have `wait` call `hear` whenever the descriptor is readable."""
+        self._selector.register(fd, selectors.EVENT_READ, hear)
 
     def cancel(self, tickets: Iterable[Ticket]) -> None:
         """Only sets flags, so a finalizer may call it in any thread."""
@@ -153,7 +168,8 @@ class Pool:
             self._template.send(("preload",), [snapshot.segments[0].fd])
             self._preloaded = snapshot.number
         if len(self._seats) < self.size:
-            for number in sorted(set(range(self.size)) - {seat.number for seat in self._seats.values()}):
+            seated = {seat.number for seat in self._seats.values()}
+            for number in sorted(set(range(self._first, self._first + self.size)) - seated):
                 self._seat(number)
 
     def _seat(self, number: int) -> None:

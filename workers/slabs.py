@@ -5,6 +5,7 @@ import math
 import pickle
 import weakref
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -49,7 +50,8 @@ class Lease:
 class Slabs:
     """The pool's side: hands out slabs and turns filled ones into results."""
 
-    def __init__(self) -> None:
+    def __init__(self, unpickle: Callable[..., Any] = pickle.loads) -> None:
+        self._unpickle = unpickle
         self._free: deque[Slab] = deque(maxlen=1 << 10)
         self._lent: weakref.WeakSet[Lease] = weakref.WeakSet()
 
@@ -69,17 +71,17 @@ class Slabs:
     def reply(self, lease: Lease, start: int, end: int) -> Reply:
         lease.slab.used = end
         spans, data = pickle.loads(lease.slab.mapping(end)[start:end])
-        return Reply(partial(self._open, lease, spans, data) if spans else partial(pickle.loads, data), end)
+        return Reply(partial(self._open, lease, spans, data) if spans else partial(self._unpickle, data), end)
 
     def _open(self, lease: Lease, spans: list[tuple[int, int]], data: bytes) -> Any:
         # A fresh array each time: numpy makes it the base of every view, so it lives as long as any of them.
         memory = np.frombuffer(lease.slab.mapping(), np.uint8)
         buffers = [memory[start:end] for start, end in spans]
         if len(self._lent) >= _MAX_LENT:
-            return pickle.loads(data, buffers=[buffer.copy() for buffer in buffers])
+            return self._unpickle(data, buffers=[buffer.copy() for buffer in buffers])
         self._lent.add(lease)
         weakref.finalize(memory, id, lease).atexit = False  # only there to hold the lease
-        return pickle.loads(data, buffers=buffers)
+        return self._unpickle(data, buffers=buffers)
 
     def forfeit_lent(self) -> None:
         for lease in list(self._lent):

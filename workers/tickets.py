@@ -1,6 +1,6 @@
 """What a pool takes and what it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -52,3 +52,23 @@ class Ticket:
     outcome: Reply | Death | None = None
     cancelled: bool = False
     lease: "Lease | None" = None
+
+
+class AnyPool(Protocol):
+    """What a loader needs of a pool, wherever its tasks run. `Pool` describes each part."""
+
+    size: int
+    restarts: int
+
+    @property
+    def closed(self) -> bool: ...
+
+    def submit(
+        self, snapshot: "Snapshot", request: Any, *, urgent: bool = False, worker: int | None = None
+    ) -> Ticket: ...
+
+    def wait(self, tickets: Collection[Ticket], *, block: bool = True) -> list[Ticket]: ...
+
+    def cancel(self, tickets: Iterable[Ticket]) -> None: ...
+
+    def close(self) -> None: ...
