@@ -26,7 +26,7 @@ from runflat.records import RecordWriter
 from runflat.seeding import epoch_seed
 from runflat.staff import Staff, default_workers
 from runflat.state import Bookmark
-from runflat.stream import Reading, StreamPlan, is_read_once, is_stream
+from runflat.stream import Reading, StreamPlan, is_stream
 from runflat.transforms import Decode
 from runflat.transforms.arguments import one_of
 from runflat.transforms.check import check_chain
@@ -243,8 +243,9 @@ class DataLoader:
     def _plan(self) -> Plan | StreamPlan:
         shard, launch = self._ranks()
         if is_stream(self.dataset):
-            reading = self._reading if self._reading and self._reading.source is self.dataset else Reading(self.dataset)
-            self._reading = reading if is_read_once(self.dataset) else None
+            last = self._reading
+            reading = last.again() if last and last.source is self.dataset else Reading(self.dataset)
+            self._reading = reading if isinstance(self.dataset, Iterator) else None
             return StreamPlan(reading, self.batch_size, self.shuffle_buffer, self.drop_last, shard)
         return Plan(
             self.dataset, self.batch_size, self.shuffle, self.sampler, self.batch_sampler, self.drop_last, shard, launch

@@ -2,7 +2,8 @@
 
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +11,7 @@ from runflat.books import Books
 from runflat.feed import Feed, ReadAhead
 from runflat.flight import Flight
 from runflat.items import digest
-from runflat.job import Task
+from runflat.job import Result, Task
 from runflat.output import converter
 from runflat.plan import Plan, PlannedBatch
 from runflat.seeding import derive
@@ -59,6 +60,7 @@ class Epoch(Iterator[Any]):
         self._barred = frozenset(self._bars)
         self._draws_others = flight.job.draws_others
         self._dropped = 0
+        self._held: dict[int, Sequence[int]] = {}  # a stream's items, by step
         self._feed = Feed(batches := plan.batches(derive(self._seed, -3), bookmark.step))
         if isinstance(plan, StreamPlan):
             flight.first_items = plan.reading.first
@@ -86,13 +88,15 @@ class Epoch(Iterator[Any]):
     def _next_batch(self) -> Any:
         while self._flight or self._fill(wait=True):
             task, result = self._flight.take(ordered=self._loader.ordered)
-            self._settle(task.references)
-            self._books.enter(task, result, self._bars)
-            self._bookmark.advance(task.step, task.references)
+            # The bookmark moves last: a state taken after an error or Ctrl-C must not count this batch.
             self._fill(wait=False)
+            batch = self._convert(result.batch) if result.indices else None
+            self._settle(self._held.pop(task.step, ()))
+            self._enter(task, result)
             if result.indices:
-                batch = self._convert(result.batch)
                 return (batch, BatchInfo(result.indices, result.stand_ins)) if self._loader.with_info else batch
+        for numbers in self._held.values():  # those that were dropped
+            self._settle(numbers)
         self.stats.planned, self.stats.dropped = self._planned, self._dropped
         if self._feed.error:
             raise self._feed.error
@@ -101,17 +105,27 @@ class Epoch(Iterator[Any]):
         self._books.close(self._plan.has_samples() and not self._may_be_empty)
         raise StopIteration
 
+    def _enter(self, task: Task, result: Result) -> None:
+        quarantined, filtered = self.stats.quarantined, self.stats.filtered
+        try:
+            self._books.enter(task, result, self._bars)
+        except BaseException:  # a resume takes this step again, and would count it twice
+            self._bookmark.stats = replace(self.stats, quarantined=quarantined, filtered=filtered)
+            raise
+        self._bookmark.advance(task.step, task.references)
+
     def _fill(self, *, wait: bool) -> bool:
         """Returns whether the workers have a task. With `wait`, they have none only at the end."""
         depth = self._depth()
         while len(self._flight) < depth and (planned := self._feed.take(wait=wait and not self._flight)):
             if self._bookmark.has(planned.step):
                 self._bookmark.confirm(planned.step, planned.references)
-                self._settle(planned.references)
+                self._settle(planned.held)
                 continue
+            if planned.held:
+                self._held[planned.step] = planned.held
             if planned.dropped:
                 self._dropped += len(planned.references)
-                self._settle(planned.references)
             else:
                 self._flight.add(self._task(planned))
             self._planned += len(planned.references)
@@ -131,9 +145,9 @@ class Epoch(Iterator[Any]):
             task.barred = frozenset(bars)
         return task
 
-    def _settle(self, references: list[Any]) -> None:
+    def _settle(self, numbers: Sequence[int]) -> None:
         if isinstance(self._plan, StreamPlan):
-            self._plan.reading.settle(references)
+            self._plan.reading.settle(numbers)
 
     def _depth(self) -> int:
         """Two batches for each worker; more if they are small, and fewer if they are large or memory is short."""

@@ -1,6 +1,6 @@
 """The rows of one batch: the planned samples that pass, and stand-ins for the rest."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from itertools import cycle, islice
 
 from runflat.errors import BatchError
@@ -40,7 +40,7 @@ class Gatherer:
         filling = self._samples.job.fill_gaps
         for seed, outcome in enumerate(places, task.seed):
             if filling and type(outcome) is not Row:
-                outcome = self._stand_in(seed, unfit, result)
+                outcome = self._stand_in(seed, unfit, result, task.spares)
                 filling = outcome is not None
             if type(outcome) is Row:
                 rows.append(outcome)
@@ -49,7 +49,7 @@ class Gatherer:
         if not rows and self._samples.job.equal_steps:
             rows.append(self._filler(unfit, result))
         if self._samples.job.fill_gaps:  # where good samples are too rare to draw, the batch is still to be full
-            for row in islice(cycle(list(rows)), len(places) - len(rows)):
+            for row in islice(cycle(list(rows)), max(len(places) - len(rows), 0)):
                 rows.append(row)
                 result.indices.append(row.reference)
                 result.stand_ins.append(True)
@@ -64,7 +64,12 @@ class Gatherer:
 
     def _filler(self, unfit: set[Hashable], result: Result) -> Row:
         """The other ranks will take this step, and would wait for ever for a rank that did not."""
-        if not (row := self._stand_in(derive(self._task.seed, -4), unfit, result)):
+        gap = derive(self._task.seed, -4)
+        row = self._stand_in(gap, unfit, result, self._task.spares)
+        if not row:  # the draws may have missed a few good ones among many that are known to be bad
+            untried = list(islice((each for each in self._task.spares if identity(each) not in unfit), MAX_DRAWS))
+            row = self._stand_in(derive(gap, -1), unfit, result, untried) if untried else None
+        if not row:
             failures = result.failures + result.other_failures
             cause = f" One of them:\n{failures[0].in_full()}" if failures else ""
             raise BatchError(f"This rank has no sample for its next step: {MAX_DRAWS} stand-ins failed too.{cause}")
@@ -72,10 +77,10 @@ class Gatherer:
         result.stand_ins.append(True)
         return row
 
-    def _stand_in(self, gap: int, unfit: set[Hashable], result: Result) -> Row | None:
+    def _stand_in(self, gap: int, unfit: set[Hashable], result: Result, spares: Sequence[object]) -> Row | None:
         for draw in range(MAX_DRAWS):
             seed = derive(gap, draw)
-            reference = self._task.spares[seed % len(self._task.spares)]
+            reference = spares[seed % len(spares)]
             if identity(reference) not in unfit:
                 if isinstance(outcome := self._outcome(reference, seed), Row):
                     return outcome

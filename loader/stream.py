@@ -13,6 +13,7 @@ from runflat.plan import PlannedBatch, step_count
 from runflat.ranks import Shard
 
 _MIN_SPARES = 8
+_BORROWED = 4  # spares from other ranks' parts of a step
 
 
 def is_stream(dataset: Any) -> bool:
@@ -41,6 +42,16 @@ class Reading:
         self._unsettled: Items = {}
         self._error: Exception | None = None
         self._lock = threading.Lock()  # an abandoned pass's thread may still be reading
+        self._run = 0
+        self._latest_run = [0]  # that has started, of those that share one iterator
+
+    def again(self) -> "Reading":
+        """For another pass over an iterator. If it rewinds, an earlier pass's thread must take no more from it."""
+        if is_read_once(self.source):
+            return self
+        reading = Reading(self.source)
+        reading._lock, reading._latest_run, reading._run = self._lock, self._latest_run, self._run + 1
+        return reading
 
     def items(self) -> Iterator[tuple[int, bytes]]:
         with self._lock:
@@ -64,7 +75,10 @@ class Reading:
         if self._error:
             return False
         try:
+            if self._latest_run[0] > self._run:
+                raise RuntimeError("A later pass has rewound the stream. For two passes at once, give a function.")
             if self._iterator is None:
+                self._latest_run[0] = self._run
                 self._iterator = iter(self.source if isinstance(self.source, Iterable) else self.source())
             self._unsettled[self.count] = item = frozen(next(self._iterator))
         except StopIteration:
@@ -124,16 +138,19 @@ class StreamPlan:
         if self.shuffle_buffer:
             items = _shuffled(items, self.shuffle_buffer, np.random.default_rng(seed))
         nearby: Items = {}
-        stride = self.global_batch_size
+        stride, goes_on = self.global_batch_size, is_read_once(self.reading.source)
         for step, batch in enumerate(iter(lambda: dict(itertools.islice(items, stride)), {})):
             share = self.shard.share(len(batch))
-            ours = list(batch)[share.start : share.stop]
-            self.reading.settle(batch.keys() - ours)
-            # A rank whose part is empty needs another's item to stand in.
-            own = {number: batch[number] for number in ours or list(batch)[:_MIN_SPARES]}
+            numbers = list(batch)
+            ours, theirs = numbers[share.start : share.stop], numbers[: share.start] + numbers[share.stop :]
+            if not goes_on:  # or else, after a break, all ranks must have the same items left
+                self.reading.settle(theirs)
+            # A rank whose part is empty, or fails whole, needs another's item to stand in.
+            borrowed = theirs[:: -(-len(theirs) // _BORROWED) or 1]
+            own = {number: batch[number] for number in borrowed + ours}
             nearby = dict(list((nearby | own).items())[-max(len(own), _MIN_SPARES) :])
             dropped = self.drop_last and len(batch) < stride
-            yield PlannedBatch(step, step * stride + share.start, ours, list(nearby), dropped, nearby)
+            yield PlannedBatch(step, step * stride + share.start, ours, list(nearby), dropped, nearby, numbers)
         if errors:
             raise errors[0]
 

@@ -133,3 +133,16 @@ def test_the_adapter_resumes_a_pass_whose_seed_was_drawn():
     next(batches)
     second.load_state_dict(first.state_dict())
     assert torch.equal(torch.cat(list(second)), torch.cat(list(batches)))
+
+
+def test_the_adapter_keeps_a_drawn_seed_when_only_later_batches_had_come():
+    torch = pytest.importorskip("torch")
+    from runflat.interop.torch import DataLoader
+
+    first, second = (DataLoader(range(20), 4, shuffle=True, num_workers=0) for _ in range(2))
+    batches = iter(first)
+    seen = [next(batches)]
+    state = first.state_dict() | {"step": 0, "ahead": [1], "last_batch": None}  # as in_order=False can leave it
+    seen += list(batches)[1:]
+    second.load_state_dict(state)
+    assert torch.equal(torch.cat(list(second)), torch.cat(seen))

@@ -6,6 +6,8 @@ import pytest
 from epochs import as_bytes, indices, run_epoch
 from faulty import Gate, Numbered, Visits, add_noise, fail, segfault, skip
 
+from runflat import SampleError
+
 FAULTS = {3: fail, 4: fail, 11: skip, 20: fail}
 
 
@@ -174,3 +176,27 @@ def test_a_state_of_version_1_always_resumes_with_these_samples(make_loader):
     loader.load_state_dict(json.loads(state))
     assert indices(loader) == [5, 3, 7, 10, 11, 0, 6]
     assert 1 not in indices(loader)
+
+
+def test_a_state_taken_after_an_error_counts_no_sample_twice(make_loader):
+    first = make_loader(Numbered(12, {5: fail, 6: skip}), 4, on_error="raise")
+    with pytest.raises(SampleError):
+        list(first)
+    resumed = make_loader(Numbered(12, {5: fail, 6: skip}), 4)
+    resumed.load_state_dict(first.state_dict())
+    assert indices(resumed) == [4, *range(7, 12)]
+    stats = resumed.stats()
+    assert (stats.planned, stats.delivered, stats.quarantined, stats.filtered) == (12, 10, 1, 1)
+
+
+def test_a_state_taken_after_ctrl_c_counts_only_what_the_loop_received(make_loader):
+    def interrupted():
+        yield from range(8)
+        raise KeyboardInterrupt
+
+    first, got = make_loader(interrupted, 2, num_workers=0), []
+    with pytest.raises(KeyboardInterrupt):
+        got.extend(batch.tolist() for batch in first)
+    resumed = make_loader(lambda: range(12), 2)
+    resumed.load_state_dict(first.state_dict())
+    assert [item for batch in (*got, *resumed) for item in batch] == list(range(12))

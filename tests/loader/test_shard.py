@@ -108,3 +108,8 @@ def test_a_pass_after_a_peek_needs_its_epoch(make_loader):
     counted = list(itertools.islice(loader, len(loader)))
     assert indices(counted[:1]) == indices([first])
     assert len(list(loader)) == 2
+
+
+def test_a_rank_with_no_part_of_the_last_step_takes_it_when_gaps_are_filled(make_loader):
+    loader = make_loader(range(5), 2, shard=(1, 2), on_error="replace", with_info=True)
+    assert [info.stand_ins for _, info in loader] == [[False, False], [True]]

@@ -192,3 +192,41 @@ def test_a_rank_whose_whole_batch_fails_still_takes_the_step(make_loader):
     assert len(infos) == len(loader)
     assert infos[0].stand_ins == [True]
     assert infos[0].indices[0] % 2 == 0
+
+
+@pytest.mark.parametrize("options", [{}, {"shuffle_buffer": 6}, {"drop_last": True}])
+def test_a_break_leaves_all_ranks_the_same_rest_of_an_iterator(make_loader, options):
+    got = []
+    for rank in range(2):
+        loader = make_loader(iter(range(40)), 2, shard=(rank, 2), num_workers=rank, **options)
+        got += flat(itertools.islice(loader, 2))
+        loader.set_epoch(1)
+        got += flat(loader)
+    assert sorted(got) == list(range(40))
+
+
+@pytest.mark.parametrize("size", [8, 512])
+def test_a_rank_whose_whole_batch_of_a_stream_fails_still_takes_the_step(make_loader, size):
+    def step(item):
+        if item // size % 2 == 0:
+            raise ValueError("a bad item")
+        return item
+
+    loader = make_loader(lambda: range(8 * size), size, transform=step, shard=(0, 2), max_failures=1.0, with_info=True)
+    assert [info.stand_ins for _, info in loader] == [[True]] * 4
+
+
+def test_an_earlier_pass_takes_nothing_from_an_iterator_that_was_rewound(make_loader):
+    class Rewinding:
+        def __iter__(self):
+            self.items = iter(range(20))
+            return self
+
+        def __next__(self):
+            return next(self.items)
+
+    loader = make_loader(Rewinding(), 2, num_workers=0)
+    earlier, later = iter(loader), iter(loader)
+    with pytest.raises(RuntimeError, match="rewound"):
+        list(earlier)
+    assert flat(later) == list(range(20))

@@ -103,7 +103,8 @@ class Engine(DataLoader):
                 self.set_epoch(self.epoch + 1)
 
     def draw_seed(self, loader: Any) -> int:
-        if self._seed_was_given or (self._bookmark and self._bookmark.resuming and self._bookmark.step):
+        bookmark = self._bookmark
+        if self._seed_was_given or (bookmark and bookmark.resuming and (bookmark.step or bookmark.ahead)):
             return self.seed
         sampler = _order(loader)[0]
         generator = sampler.generator if _is_plain_shuffle(sampler, loader.dataset) else None
