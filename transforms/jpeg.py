@@ -1,9 +1,10 @@
 """JPEG files, decoded late, strictly, and no further than needed."""
 
 import contextlib
+import struct
 import zlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import simplejpeg
@@ -42,10 +43,7 @@ class CleanFiles:
         return self._table[start : start + 8]
 
 
-class _Part(NamedTuple):
-    marker: int
-    start: int  # of the marker
-    end: int
+_Part = tuple[int, int, int]  # a marker, where it starts, and where its part ends
 
 
 class Jpeg:
@@ -58,18 +56,21 @@ class Jpeg:
         self._name = name
         self._clean_files = clean_files
         self._parts = _header(data, name)
-        frame = next((part for part in self._parts if part.marker in _FRAMES and part.end - part.start >= 13), None)
+        frame, orientation = None, 0
+        for marker, start, end in self._parts:
+            if marker in _FRAMES and end - start >= 13:
+                frame = frame or (marker, start)
+            elif marker == _EXIF and not orientation and data.startswith(b"Exif", start + 4):
+                orientation = formats.orientation_in(data[start + 4 : end])
         if frame is None:
             raise DecodeError(f"{name} is a damaged JPEG: its header gives no image size.")
-        self._frame = frame
-        self.precision = data[frame.start + 4]
-        self._height = int.from_bytes(data[frame.start + 5 : frame.start + 7], "big")
-        self._width = int.from_bytes(data[frame.start + 7 : frame.start + 9], "big")
+        self._coding, self._frame_at = frame
+        _, self._scan_at, self._body_at = self._parts[-1]
+        self.precision, self._height, self._width = struct.unpack_from(">BHH", data, self._frame_at + 4)
         if not self._height or not self._width:
             raise DecodeError(f"{name} is a damaged JPEG: its header gives a size of 0.")
         self._channels = channels
-        exif = (data[start + 4 : end] for marker, start, end in self._parts if marker == _EXIF)
-        self.orient(next((formats.orientation_in(block) for block in exif if block.startswith(b"Exif")), 1))
+        self.orient(orientation or 1)
 
     @property
     def stored_size(self) -> tuple[int, int]:
@@ -82,7 +83,7 @@ class Jpeg:
 
     def reduction(self, spare: float) -> int:
         """The largest reduction that the decoder has, where the picture can spare this factor."""
-        sampling = self._data[self._frame.start + 11]
+        sampling = self._data[self._frame_at + 11]
         across, down = sampling >> 4, sampling & 15
         # Colour that is halved both ways is decoded at the reduced size. Any other stays coarser than that, which
         # shows where the decoder repeats it in place of interpolating: at an eighth, and in 4:1:1.
@@ -114,8 +115,8 @@ class Jpeg:
         return pixels.upright(image, self.orientation), -width % reduction * across, -height % reduction * down
 
     def _can_stop_early(self) -> bool:
-        one_scan = self._data[self._parts[-1].start + 4] == self._data[self._frame.start + 9]
-        return self._frame.marker in _SEQUENTIAL and one_scan and self.orientation == 1
+        one_scan = self._data[self._scan_at + 4] == self._data[self._frame_at + 9]
+        return self._coding in _SEQUENTIAL and one_scan and self.orientation == 1
 
     def _fingerprint(self) -> int:
         # Of the content, so that a file damaged since is not trusted. Sums take a fraction of a CRC's time,
@@ -130,7 +131,7 @@ class Jpeg:
         # Colour is interpolated from the rows below, so those must be real too.
         rows = min(-(-(rows + 4 * reduction) // 8) * 8, self._height)
         data = bytearray(self._data)
-        data[self._frame.start + 5 : self._frame.start + 7] = rows.to_bytes(2, "big")
+        data[self._frame_at + 5 : self._frame_at + 7] = rows.to_bytes(2, "big")
         return self._run(data, rows, reduction, strict=False)
 
     def _decode_whole(self, reduction: int, fingerprint: int = 0) -> NDArray[np.uint8]:
@@ -143,7 +144,7 @@ class Jpeg:
         return image
 
     def _decode_irregular(self, reduction: int, error: ValueError) -> NDArray[np.uint8]:
-        if "subsampling" in str(error) or self._frame.marker == 0xC3:  # 4:1:0 and the like, or lossless
+        if "subsampling" in str(error) or self._coding == 0xC3:  # 4:1:0 and the like, or lossless
             return formats.reduced_jpeg(self._data, self._name, self._channels, reduction)
         # Harmless flaws give the same messages as real damage. So never excuse a message: mend, and try again.
         for data in self._mended():
@@ -153,7 +154,7 @@ class Jpeg:
         raise DecodeError(f"{self._name} is {problem} ({error}).") from error
 
     def _has_end(self) -> bool:
-        return self._data.find(END, self._parts[-1].end) >= 0
+        return self._data.find(END, self._body_at) >= 0
 
     def _mended(self) -> Iterator[bytes]:
         """The file with a tidy header, and without zero padding at the end of its data."""
@@ -162,12 +163,12 @@ class Jpeg:
             part = self._data[start:end]
             if marker == _JFIF and part[4:9] == b"JFIF\0":
                 header.append(part[:9] + b"\1" + part[10:])  # a known version
-            elif marker == _SCAN and self._frame.marker in _SEQUENTIAL:
+            elif marker == _SCAN and self._coding in _SEQUENTIAL:
                 header.append(part[:-3] + b"\0\x3f\0")  # some phones write zeros for these unused fields
             elif marker < _JFIF or marker == _ADOBE:
                 header.append(part)
-        body, end_marker, _ = self._data[self._parts[-1].end :].partition(END)
-        if end_marker or self._frame.marker in _SEQUENTIAL:  # a progressive file may lack whole scans
+        body, end_marker, _ = self._data[self._body_at :].partition(END)
+        if end_marker or self._coding in _SEQUENTIAL:  # a progressive file may lack whole scans
             bare = body.rstrip(b"\xff").rstrip(b"\0")
             for length in range(len(bare), min(len(bare) + 3, len(body)) + 1):  # the last zeros may be data
                 yield b"".join([*header, body[:length], END])
@@ -191,7 +192,7 @@ def _header(data: bytes, name: str) -> list[_Part]:
             position += 1
             continue
         end = position + 2 + max(data[position + 2] << 8 | data[position + 3], 2)
-        parts.append(_Part(marker, position, end))
+        parts.append((marker, position, end))
         if marker == _SCAN and end < len(data):
             return parts
         position = end

@@ -1,5 +1,7 @@
 """Resizing with Pillow's filters, which are antialiased, or with OpenCV's, for models that were trained on those."""
 
+import threading
+from functools import lru_cache
 from typing import Any
 
 import cv2
@@ -47,15 +49,31 @@ def nearest_indices(start: float, end: float, count: int) -> NDArray[np.intp]:
 
 def _with_resizer(image: NDArray[Any], box: Box, size: tuple[int, int], interpolation: str) -> NDArray[Any]:
     height, width, channels = image.shape
-    pixel_type = resizer.PixelType[_PIXEL_TYPES[image.dtype.char] + (f"x{channels}" if channels > 1 else "")]
-    algorithm = resizer.ResizeAlg.convolution(resizer.FilterType[_FILTERS[interpolation]])
-    options = resizer.ResizeOptions(algorithm, use_alpha=False)
+    kit = _kit(threading.get_ident(), image.dtype.char, channels, interpolation)
+    options = kit.options
     if box != (0, 0, width, height):
+        options = options.copy()
         # Shaved, since the library refuses a box that passes the edge by a rounding error.
         options.crop_box = resizer.CropBox(box[0], box[1], box[2] - box[0] - 1e-9, box[3] - box[1] - 1e-9)
-    result = resizer.ImageData(size[1], size[0], pixel_type)
-    resizer.Resizer().resize(resizer.ImageData(width, height, pixel_type, image.tobytes()), result, options)
-    return np.frombuffer(result.get_buffer(), image.dtype).reshape(*size, channels)
+    if kit.size != size:
+        kit.size, kit.result = size, resizer.ImageData(size[1], size[0], kit.pixel_type)
+    kit.resizer.resize(resizer.ImageData(width, height, kit.pixel_type, image.tobytes()), kit.result, options)
+    return np.ndarray((*size, channels), image.dtype, kit.result.get_buffer())
+
+
+class _Kit:
+    """The library's objects for one kind of image. They hold its working memory, so each thread has its own."""
+
+    def __init__(self, thread: int, dtype: str, channels: int, interpolation: str) -> None:
+        self.resizer = resizer.Resizer()
+        self.pixel_type = resizer.PixelType[_PIXEL_TYPES[dtype] + (f"x{channels}" if channels > 1 else "")]
+        algorithm = resizer.ResizeAlg.convolution(resizer.FilterType[_FILTERS[interpolation]])
+        self.options = resizer.ResizeOptions(algorithm, use_alpha=False)
+        self.size = 0, 0
+        self.result: Any = None
+
+
+_kit = lru_cache(maxsize=8)(_Kit)
 
 
 def _with_pillow(image: NDArray[Any], box: Box, size: tuple[int, int], interpolation: str) -> NDArray[Any]:

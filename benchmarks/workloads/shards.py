@@ -1,7 +1,9 @@
 """The ImageNet training recipe from WebDataset tar shards, and from the same photos as files."""
 
 import io
+import shutil
 import tarfile
+from functools import partial
 from pathlib import Path
 
 from photos import CLASSES, Photos
@@ -15,6 +17,8 @@ SHUFFLE_BUFFER = 1000
 
 def prepare(photos: Photos) -> Workload:
     folder = write_shards(photos.epoch, photos.scratch / "shards")
+    # Copies, as in the shards: links to a few files would stay in the processor's cache.
+    files = shutil.copytree(photos.folder, photos.scratch / "copies")
     return Workload(
         title="from tar shards: decode, random resized crop, flip, normalise",
         samples=photos.per_epoch,
@@ -23,8 +27,9 @@ def prepare(photos: Photos) -> Workload:
         dtype="float32",
         loaders={
             "runflat": Loader(with_runflat, folder, RUNFLAT_MODULES),
-            "runflat-files": Loader(imagenet.with_runflat, photos.folder, RUNFLAT_MODULES),
-            "webdataset": Loader(with_webdataset, folder, ("webdataset", "torchvision.transforms.v2")),
+            "runflat-files": Loader(imagenet.with_runflat, files, RUNFLAT_MODULES),
+            "webdataset-pillow": Loader(partial(with_webdataset, pillow=True), folder, ("webdataset", "torchvision")),
+            "webdataset-v2": Loader(with_webdataset, folder, ("webdataset", "torchvision.transforms.v2")),
         },
     )
 
@@ -49,8 +54,11 @@ def with_runflat(folder: Path, workers: int) -> Batches:
     return runflat_loader(source, workers, batch_size=BATCH_SIZE, transform=imagenet.runflat_steps())
 
 
-def with_webdataset(folder: Path, workers: int) -> Batches:
-    """Shuffled while still encoded, decoded by torchvision, uint8 until after the resize, batched in the workers."""
+def with_webdataset(folder: Path, workers: int, pillow: bool = False) -> Batches:
+    """Shuffled while still encoded, decoded by torchvision, uint8 until after the resize, batched in the workers.
+
+    With `pillow`, it decodes and resizes as webdataset's own examples do.
+    """
     import torch
     import webdataset
     from torchvision import io
@@ -65,11 +73,13 @@ def with_webdataset(folder: Path, workers: int) -> Batches:
         v2.ToDtype(torch.float32, scale=True),
         v2.Normalize(MEAN, STD, inplace=True),
     ]
+    if pillow:
+        steps = [partial(webdataset.imagehandler("pil"), "jpg"), *steps[:2], v2.PILToTensor(), *steps[2:]]
     dataset = (
         webdataset.WebDataset(sorted(map(str, folder.glob("*.tar"))), shardshuffle=SHARDS, empty_check=False)
         .shuffle(SHUFFLE_BUFFER)
         .to_tuple("jpg", "cls")
-        .map_tuple(v2.Compose([decode, *steps]), int)
+        .map_tuple(v2.Compose(steps if pillow else [decode, *steps]), int)
     )
     torch.set_num_threads(1)
     # PyTorch's collate stacks straight into shared memory, which saves a copy over webdataset's `batched`.
