@@ -2,6 +2,7 @@
 
 from runflat import sources, transforms
 from runflat.books import Stats
+from runflat.cache import Cache
 from runflat.data_loader import DataLoader
 from runflat.epoch import BatchInfo
 from runflat.errors import BatchError, EmptyEpoch, SampleError, Skip, TooManyFailures
@@ -13,6 +14,7 @@ from runflat.workers import WorkerError
 __all__ = [
     "BatchError",
     "BatchInfo",
+    "Cache",
     "ChainError",
     "DataLoader",
     "EmptyEpoch",

@@ -27,6 +27,7 @@ class Stats:
     dropped: int = 0
     stand_ins: int = 0
     dropped_boxes: int = 0  # that steps cropped away, or found to have no area
+    cache_hits: int = 0
     restarts: int = 0
     step_seconds: dict[str, float] = field(default_factory=dict)  # summed over the workers
     wait_seconds: float = 0.0  # that the training loop spent waiting for batches
@@ -65,6 +66,7 @@ class Books:
         stats.delivered += delivered
         stats.stand_ins += stand_ins
         stats.dropped_boxes += result.dropped_boxes
+        stats.cache_hits += result.cache_hits
 
     def close(self, has_samples: bool) -> None:
         stats = self.stats

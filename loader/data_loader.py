@@ -11,6 +11,7 @@ import numpy as np
 
 from runflat import options, ranks, state
 from runflat.books import Stats
+from runflat.cache import Cache, Storage
 from runflat.epoch import Epoch
 from runflat.epoch_counter import EpochCounter
 from runflat.errors import SampleError
@@ -21,10 +22,10 @@ from runflat.job import Job, Task
 from runflat.output import OUTPUTS, converter
 from runflat.plan import Plan
 from runflat.quarantine import Quarantine
-from runflat.ranks import Shard
+from runflat.ranks import Shard, default_workers
 from runflat.records import RecordWriter
 from runflat.seeding import epoch_seed
-from runflat.staff import Staff, default_workers
+from runflat.staff import Staff
 from runflat.state import Bookmark
 from runflat.stream import Reading, StreamPlan, is_stream
 from runflat.transforms import Decode
@@ -74,6 +75,7 @@ class DataLoader:
         worker_init_fn: Callable[[int], object] | None = None,
         start_method: str | None = None,
         shard: tuple[int, int] | str | bool | None = None,
+        cache: Cache | str | os.PathLike[str] | None = None,
     ) -> None:
         self.dataset = options.dataset(dataset)
         self.batch_size = options.integer("batch_size", batch_size, 1)
@@ -116,6 +118,8 @@ class DataLoader:
         self._bookmark: Bookmark | None = None
         self._reading: Reading | None = None
         self._first_items: Items = {}
+        self.cache = Cache.of(cache)
+        self._storage: Storage | None = None
         self._clean_files: Segment | None = None
         self._job()  # to refuse a bad chain now
         converter(output)
@@ -206,7 +210,7 @@ class DataLoader:
     def close(self) -> None:
         """Stop the workers and free their memory. Batches stay intact, and a new pass starts new workers."""
         self._staff.close()
-        self._clean_files = None
+        self._clean_files = self._storage = None
 
     def __enter__(self) -> "DataLoader":
         return self
@@ -257,9 +261,7 @@ class DataLoader:
         if getattr(self.dataset, "keypoint_pairs", None) is not None:
             facts["keypoint_pairs"] = "present"
         check_chain(steps, facts, batch_steps)
-        if not self._clean_files and any(isinstance(part, Decode) for step in steps for part in step.parts):
-            files = _STREAMS_CLEAN_FILES if is_stream(self.dataset) else min(len(self.dataset), _MAX_CLEAN_FILES)
-            self._clean_files = Segment(CleanFiles.BYTES_PER_FILE * (files + 64))
+        self._prepare_for_decoding(any(isinstance(part, Decode) for step in steps for part in step.parts))
         return Job(
             ItemDataset() if is_stream(self.dataset) else self.dataset,
             steps,
@@ -271,7 +273,19 @@ class DataLoader:
             self._clean_files,
             self._ragged_objects,
             self._plan().equal_steps,
+            self._storage,
         )
+
+    def _prepare_for_decoding(self, decodes: bool) -> None:
+        """The memory that all workers share for it, from pass to pass."""
+        if self.cache and not decodes:
+            raise ValueError("cache keeps what Decode decodes, but there is no Decode among the steps. Add it.")
+        samples = None if not decodes or is_stream(self.dataset) else len(self.dataset)
+        if decodes and not self._clean_files:
+            files = _STREAMS_CLEAN_FILES if samples is None else min(samples, _MAX_CLEAN_FILES)
+            self._clean_files = Segment(CleanFiles.BYTES_PER_FILE * (files + 64))
+        if self.cache != (self._storage and self._storage.cache):
+            self._storage = Storage.make(self.cache, samples) if self.cache else None
 
     def _flight(self, staff: Staff, job: Job, workers: int) -> Flight:
         return staff.flight(job, workers, self.sample_timeout or math.inf, self.start_method)

@@ -54,6 +54,7 @@ class Gatherer:
                 result.indices.append(row.reference)
                 result.stand_ins.append(True)
         result.dropped_boxes = sum(row.dropped_boxes for row in rows) if self._samples.job.steps else 0
+        result.cache_hits = self._samples.cache.hits if self._samples.cache else 0
         result.other_failures += self._samples.bad_partners.values()
         return rows, result
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from runflat.cache import Storage
 from runflat.collate import Collator
 from runflat.failure import Failure, Step
 from runflat.items import Items
@@ -26,6 +27,7 @@ class Job:
     clean_files: Segment | None
     ragged_objects: bool = True  # whether boxes, labels and so on stay lists
     equal_steps: bool = False  # an empty batch gets one stand-in
+    cache: Storage | None = None
     collator: type[Collator] = Collator
 
     def start(self, worker: int | None) -> Handler:
@@ -99,5 +101,6 @@ class Result:
     barred: list[Hashable] = field(default_factory=list)
     filtered: int = 0
     dropped_boxes: int = 0
+    cache_hits: int = 0
     seconds: list[float] = field(default_factory=list)  # by step position
     error: Exception | None = None  # for the loader to raise

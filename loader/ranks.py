@@ -5,6 +5,8 @@ import os
 import sys
 from typing import Any, NamedTuple
 
+from runflat.workers import usable_cpus
+
 # Those of torchrun, of Paddle's launcher, and of srun.
 _VARIABLES = (
     ("RANK", "WORLD_SIZE"),
@@ -12,6 +14,8 @@ _VARIABLES = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
 )
+_MAX_DEFAULT_WORKERS = 16
+_LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "PADDLE_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
 
 
 class Shard(NamedTuple):
@@ -61,3 +65,13 @@ def checked(shard: Any) -> Shard:
     if not (is_pair and all(isinstance(each, numbers.Integral) for each in shard) and 0 <= shard[0] < shard[1]):
         raise ValueError(f'shard must be (rank, world_size) with rank below world_size, "auto" or False: {shard!r}.')
     return Shard(*map(int, shard))
+
+
+def local_ranks() -> int:
+    """How many ranks share this machine."""
+    return max(1, next((int(os.environ[name]) for name in _LOCAL_RANKS if os.environ.get(name, "").isdigit()), 1))
+
+
+def default_workers() -> int:
+    """This process's share of the CPUs that it may use."""
+    return max(1, min(usable_cpus() // local_ranks(), _MAX_DEFAULT_WORKERS))

@@ -49,9 +49,12 @@ class SampleRunner:
         self.job = job
         self.generators = Generators(job.parts(), restore=in_caller)
         clean_files = CleanFiles(job.clean_files.mapping()) if job.clean_files else None
+        self.cache = job.cache.open() if job.cache else None
         per_object = [name for step in job.steps + job.batch_steps for part in step.parts for name in part.per_object]
         # Contexts and chains go by how many steps a sample gets. A partner gets those before the one that drew it.
-        self._contexts = [Context(job.dataset, per_object, clean_files) for _ in range(len(job.steps) + 1)]
+        self._contexts = [
+            Context(job.dataset, per_object, clean_files, cache=self.cache) for _ in range(len(job.steps) + 1)
+        ]
         self._in_caller = in_caller
         self._has_user_steps = any(_runs_user_code(step) for step in job.steps)
         decoders = (at for at, step in enumerate(job.steps, 1) if any(isinstance(p, Decode) for p in step.parts))
@@ -63,6 +66,8 @@ class SampleRunner:
     def begin(self, task: Task, progress: Progress) -> None:
         self.task = task
         self.progress = progress
+        if self.cache:
+            self.cache.hits = 0
         if task.items is not None:
             self.job.dataset.items, self.job.dataset.first_count = task.items, task.first_count
         for context in self._contexts:

@@ -1,21 +1,11 @@
 """A loader's workers, from one pass to the next."""
 
-import os
 import weakref
 from collections.abc import Callable
 
 from runflat.flight import Flight
 from runflat.job import Job
-from runflat.workers import AnyPool, InlinePool, Pool, Snapshot, usable_cpus
-
-_MAX_DEFAULT_WORKERS = 16
-_LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "PADDLE_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
-
-
-def default_workers() -> int:
-    """This process's share of the CPUs that it may use."""
-    ranks = next((int(os.environ[name]) for name in _LOCAL_RANKS if os.environ.get(name, "").isdigit()), 1)
-    return max(1, min(usable_cpus() // max(ranks, 1), _MAX_DEFAULT_WORKERS))
+from runflat.workers import AnyPool, InlinePool, Pool, Snapshot
 
 
 class Staff:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from runflat.transforms.cache import PixelCache
 from runflat.transforms.errors import ChainError
 from runflat.transforms.jpeg import CleanFiles
 
@@ -27,10 +28,12 @@ class Context:
         per_object: Sequence[str] = (),
         clean_files: CleanFiles | None = None,
         partners: Sequence[Any] = (),
+        cache: PixelCache | None = None,
     ) -> None:
         self.epoch = 0
         self.per_object = tuple(dict.fromkeys(per_object))  # one that is named twice must not lose rows twice
         self.clean_files = clean_files
+        self.cache = cache
         self.partner = partners_from(iter(partners))
         self._dataset = dataset
         self._rng: np.random.Generator | None = None

@@ -44,7 +44,14 @@ class Decode(Transform):
             size = tuple(fields["mask"].shape)
         elif size is None and getattr(fields.get("masks"), "ndim", 0) == 3 and len(fields["masks"]):
             size = tuple(fields["masks"].shape[1:])
-        image = fields["image"] = self._decode(self.image_of(fields), fields.get("path"), size, context)
+        file = self.image_of(fields)
+        if context.cache and not isinstance(file, (Image.Image, Pending)):
+            file = file if isinstance(file, _ENCODED) else _bytes_of(file)[0]
+            settings = self.mode, bool(self.keep_depth), float(self.max_pixels), size and tuple(map(int, size))
+            image = context.cache.image(file, settings, lambda: self._decode(file, fields.get("path"), size, context))
+        else:
+            image = self._decode(file, fields.get("path"), size, context)
+        fields["image"] = image
         if annotated is not None and all(annotated) and size != (image.height, image.width):
             raise AnnotationError(
                 f"The annotation is for an image of {annotated[1]} x {annotated[0]}, but the image is "

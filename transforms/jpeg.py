@@ -50,6 +50,7 @@ class Jpeg:
     """A JPEG of which only the header has been read. Its shape is that of the upright image."""
 
     dtype = np.dtype(np.uint8)
+    may_reduce = True
 
     def __init__(self, data: bytes, name: str, channels: int, clean_files: CleanFiles | None) -> None:
         self._data = data
@@ -83,6 +84,8 @@ class Jpeg:
 
     def reduction(self, spare: float) -> int:
         """The largest reduction that the decoder has, where the picture can spare this factor."""
+        if not self.may_reduce:
+            return 1
         sampling = self._data[self._frame_at + 11]
         across, down = sampling >> 4, sampling & 15
         # Colour that is halved both ways is decoded at the reduced size. Any other stays coarser than that, which

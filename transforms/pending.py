@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -23,6 +24,15 @@ _MIN_REDUCED = 48  # pixels on each side
 _DEPTHS = {np.dtype(name): name for name in ("uint8", "uint16", "float32")}  # dtype.name is slow
 
 
+@dataclass(frozen=True)
+class Shrunk:
+    """Fewer pixels that stand for an image, which keeps its full size as far as steps and labels can tell."""
+
+    pixels: NDArray[Any]
+    shape: tuple[int, int, int]
+    dtype: np.dtype[Any]
+
+
 class Pending:
     """Source, then one crop, change of colour, resize and flip, then padding, then a scale and offset, then layout.
 
@@ -30,7 +40,7 @@ class Pending:
     """
 
     __slots__ = (  # noqa: RUF023, in the order of the form
-        "source",  # an HWC array, or a JPEG that is not decoded yet
+        "source",  # an HWC array, a JPEG that is not decoded yet, or a shrunk image from a cache
         "window",  # left, top, right and bottom of the source pixels that count
         "changes",  # of colour, pixel by pixel. They wait for the crop, which leaves fewer pixels
         "box",  # the part of the window to resize, in fractions of a pixel; None without a resize
@@ -47,7 +57,7 @@ class Pending:
     )
     stage = "decoded"
 
-    def __init__(self, source: NDArray[Any] | Jpeg, layout: str = "HWC", flat: bool = False) -> None:
+    def __init__(self, source: NDArray[Any] | Jpeg | Shrunk, layout: str = "HWC", flat: bool = False) -> None:
         self.source = source
         self.height, self.width = self.size = source.shape[:2]
         self.window = 0, 0, self.width, self.height
@@ -212,6 +222,8 @@ class Pending:
 
     def decoded(self) -> "Pending":
         """The same image with an array for its source. A JPEG is decoded as small and as short as will do."""
+        if type(self.source) is Shrunk:
+            return self._on_fewer_pixels(self.source.pixels)
         if not isinstance(self.source, Jpeg):
             return self
         new = self._copy()
@@ -267,7 +279,7 @@ class Pending:
             self.write(out)
             return out
         out = self.hwc().reshape(self.shape)
-        shared = not isinstance(self.source, Jpeg) and np.may_share_memory(out, self.source)
+        shared = isinstance(self.source, np.ndarray) and np.may_share_memory(out, self.source)
         return out.copy() if shared or not (out.flags.writeable and out.flags.c_contiguous) else out
 
     def write(self, out: NDArray[Any]) -> None:
@@ -283,6 +295,22 @@ class Pending:
             box = box[0] - left, box[1] - top, box[2] - left, box[3] - top
             picture = resample(picture, box, image.size, image.interpolation)
         return pixels.flip(picture, *image.flips)
+
+    def _on_fewer_pixels(self, fewer: NDArray[Any]) -> "Pending":
+        new, (rows, columns), (height, width) = self._copy(), fewer.shape[:2], self.source.shape[:2]
+        left, top, right, bottom = self.window
+        new.source = fewer
+        new.window = (
+            left * columns // width,
+            top * rows // height,
+            -(-right * columns // width),
+            -(-bottom * rows // height),
+        )
+        x0, y0, x1, y1 = self.box or self.window
+        new.box = x0 * columns / width, y0 * rows / height, x1 * columns / width, y1 * rows / height
+        if self.interpolation in OPENCV_FILTERS:  # which take whole pixels
+            new.box = new.window
+        return new
 
     def _changed(self, picture: NDArray[Any]) -> NDArray[Any]:
         for change, amount in self.changes:

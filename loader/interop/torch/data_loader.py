@@ -13,7 +13,7 @@ from runflat.interop.torch import rebuilding
 from runflat.interop.torch.engine import Engine
 from runflat.interop.torch.rebuilding import Carrier
 from runflat.quarantine import Quarantine
-from runflat.staff import default_workers
+from runflat.ranks import default_workers
 from runflat.workers import START_METHODS
 
 

@@ -1,0 +1,93 @@
+"""The `cache` argument, and where its pixels are kept."""
+
+import os
+import shutil
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+from runflat import options
+from runflat.ranks import local_ranks
+from runflat.transforms.cache import PixelCache
+from runflat.transforms.store import FORMAT_VERSION, Store, table_bytes
+from runflat.workers import Segment, available_memory
+
+_FOLDER_SLOTS = 1 << 22  # part of the format; the table is sparse, and takes space only where it is used
+_STREAM_SLOTS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Keep decoded images in memory, or in `folder`, up to `budget` bytes. The rest are decoded each time.
+
+    The budget defaults to half of what is free. With `max_side`, larger images are kept scaled down to it.
+    """
+
+    folder: str | os.PathLike[str] | None = None
+    budget: int | None = None
+    max_side: int | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.budget, float) and self.budget.is_integer():  # as in 20e9
+            object.__setattr__(self, "budget", int(self.budget))
+        for name in ("budget", "max_side"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, options.integer(name, getattr(self, name), 1))
+
+    @classmethod
+    def of(cls, value: Any) -> "Cache | None":
+        if value is None or isinstance(value, Cache):
+            return value
+        if not isinstance(value, (str, os.PathLike)):
+            raise TypeError(f'cache must be "memory", a folder or a Cache(...), not {value!r}.')
+        return cls(None if value == "memory" else value)
+
+
+@dataclass(frozen=True)
+class Storage:
+    """A cache's place, as workers get it."""
+
+    cache: Cache
+    place: Segment | str
+    slots: int
+    budget: int
+    floor: int  # stop adding below this much free space: other loaders and programs take from it too
+
+    @classmethod
+    def make(cls, cache: Cache, samples: int | None) -> "Storage":
+        if cache.folder is None:
+            slots, free = _STREAM_SLOTS if samples is None else min(2 * samples + 64, _FOLDER_SLOTS), available_memory()
+            budget = cache.budget or free // 2 // local_ranks()
+            return cls(cache, Segment(table_bytes(slots)), slots, budget, free // (20 if cache.budget else 4))
+        folder = os.path.abspath(os.path.expanduser(cache.folder))
+        path = os.path.join(folder, f"pixels-v{FORMAT_VERSION}.bin")
+        try:
+            os.close(_open(path))
+            free, used = shutil.disk_usage(folder).free, os.stat(path).st_blocks * 512
+        except OSError as error:
+            raise ValueError(f"Cannot use {folder} as a cache: {error}. Name a folder to write in.") from error
+        # What the file holds already counts as free, or each run would take half of the rest.
+        return cls(cache, path, _FOLDER_SLOTS, cache.budget or (free + used) // 2, min(free // 4, 1 << 30))
+
+    def open(self) -> PixelCache:
+        if isinstance(self.place, Segment):
+            store = Store(self.place.fd, self.slots, self.budget, self._has_room, verify=False)
+        else:
+            store = Store(fd := _open(self.place), self.slots, self.budget, self._has_room, verify=True)
+            weakref.finalize(store, os.close, fd)
+        return PixelCache(store, self.cache.max_side)
+
+    def _has_room(self) -> bool:
+        if isinstance(self.place, Segment):
+            return available_memory() > self.floor
+        try:
+            return shutil.disk_usage(os.path.dirname(self.place)).free > self.floor
+        except OSError:  # the folder was removed
+            return False
+
+
+def _open(path: str) -> int:
+    """For reading alone, if that is all that is allowed: a cache that someone else filled still serves."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    writable = os.access(path, os.W_OK) or not os.path.exists(path)
+    return os.open(path, os.O_RDWR | os.O_CREAT if writable else os.O_RDONLY, 0o666)

@@ -1,0 +1,142 @@
+"""Decoded images in one file, which any number of processes read and add to.
+
+    table of 64-byte slots, found by key | pixels, appended
+
+Pixels are written before their slot and never changed, so a writer that is killed leaves only unused space.
+The lock is the kernel's, which a dead process gives up, and nobody waits long for it.
+"""
+
+import contextlib
+import fcntl
+import mmap
+import os
+import struct
+import threading
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+FORMAT_VERSION = 1
+SLOT_BYTES = 64
+# Key, offset, stored height and width, full height and width, channels, dtype, and the checksum of the pixels.
+_SLOT = struct.Struct("<16sQIIIIBcxxI12x")  # then four bytes, the checksum of all that
+_PROBES = 8
+_BLOCK = 2048
+_LOCK_TRIES = 20
+_WRITES_PER_LOOK = 16
+_threads = threading.Lock()  # the kernel's lock does not tell the threads of a process apart
+
+
+class Stored(NamedTuple):
+    pixels: NDArray[Any]  # H x W x C
+    full_size: tuple[int, int]
+
+
+class Store:
+    """`has_room` says whether the machine can spare more. With `verify`, pixels are checked at each read, since a
+    disk that lost power may have kept a slot without them.
+    """
+
+    def __init__(self, fd: int, slots: int, budget: int, has_room: Callable[[], bool], *, verify: bool) -> None:
+        self._fd = fd
+        self._slots = slots
+        self._start = table_bytes(slots)
+        self._limit = self._start + budget
+        self._has_room = has_room
+        self._verify = verify
+        self._memory: Any = b""
+        self._writes = 0
+        self._is_short = False
+
+    def get(self, key: bytes) -> Stored | None:
+        """The pixels are read-only."""
+        try:
+            _, bucket = self._bucket(key)
+            if (at := bucket.find(key)) < 0 or at % SLOT_BYTES:
+                return None
+            slot = bucket[at : at + SLOT_BYTES]
+            if slot != _sealed(slot[: _SLOT.size]):
+                return None
+            _, offset, height, width, full_height, full_width, channels, code, checksum = _SLOT.unpack_from(slot)
+            dtype = np.dtype(code)
+            end = offset + height * width * channels * dtype.itemsize
+            if self._verify and end > os.fstat(self._fd).st_size:  # cut short by someone else
+                return None
+            if end > len(self._memory):
+                self._memory = mmap.mmap(self._fd, 0, access=mmap.ACCESS_READ)
+        except OSError:
+            return None
+        pixels: NDArray[Any] = np.ndarray((height, width, channels), dtype, self._memory, offset)
+        return None if self._verify and checksum != _checksum(pixels) else Stored(pixels, (full_height, full_width))
+
+    def takes(self, size: int) -> bool:
+        if not self._writes % _WRITES_PER_LOOK:
+            self._is_short = not self._has_room()
+        self._writes += 1
+        return not self._is_short and max(os.fstat(self._fd).st_size, self._start) + size <= self._limit
+
+    def put(self, key: bytes, image: Stored) -> None:
+        """If it cannot be done, the image is simply decoded again next time."""
+        pixels = np.ascontiguousarray(image.pixels)
+        with contextlib.suppress(OSError):
+            with self._locked():
+                offset = -(-max(os.fstat(self._fd).st_size, self._start) // SLOT_BYTES) * SLOT_BYTES
+                if offset + pixels.nbytes > self._limit or self._free_slot(key) is None:
+                    return
+                os.ftruncate(self._fd, offset + pixels.nbytes)
+            if os.pwrite(self._fd, pixels.data, offset) < pixels.nbytes:
+                return
+            height, width, channels = pixels.shape
+            checksum = _checksum(pixels) if self._verify else 0
+            slot = _SLOT.pack(
+                key, offset, height, width, *image.full_size, channels, pixels.dtype.char.encode(), checksum
+            )
+            with self._locked():
+                if (at := self._free_slot(key)) is not None:
+                    os.pwrite(self._fd, _sealed(slot), at)
+
+    def _bucket(self, key: bytes) -> tuple[int, bytes]:
+        start = int.from_bytes(key[:8], "little") % self._slots * SLOT_BYTES
+        return start, os.pread(self._fd, _PROBES * SLOT_BYTES, start)
+
+    def _free_slot(self, key: bytes) -> int | None:
+        """Its own, whose pixels have gone bad, or an empty one."""
+        start, bucket = self._bucket(key)
+        keys = [bucket[at : at + len(key)] for at in range(0, _PROBES * SLOT_BYTES, SLOT_BYTES)]
+        usable = [place for place, found in enumerate(keys) if found == key or not any(found)]
+        return start + usable[0] * SLOT_BYTES if usable else None
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        with _threads:
+            for _ in range(_LOCK_TRIES):
+                with contextlib.suppress(BlockingIOError, PermissionError):
+                    fcntl.lockf(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                time.sleep(1e-4)
+            else:
+                raise TimeoutError  # its holder may be stopped, and waiting would get a good sample blamed
+            try:
+                yield
+            finally:
+                fcntl.lockf(self._fd, fcntl.LOCK_UN)
+
+
+def table_bytes(slots: int) -> int:
+    return (slots + _PROBES) * SLOT_BYTES
+
+
+def _sealed(slot: bytes) -> bytes:
+    return slot + zlib.crc32(slot).to_bytes(4, "little")
+
+
+def _checksum(pixels: NDArray[Any]) -> int:
+    """Of a sum for each block, which takes a fraction of the time of a CRC of them all."""
+    data = pixels.reshape(-1).view(np.uint8)
+    whole = len(data) // _BLOCK * _BLOCK
+    sums = np.add.reduce(data[:whole].view("<u8").reshape(-1, _BLOCK // 8), 1)
+    return zlib.crc32(data[whole:].data, zlib.crc32(sums.data))
