@@ -34,6 +34,7 @@ from runflat.workers.tickets import Ticket
 _MAX_QUEUED = 16  # for each worker; far below what would fill a socket
 # Deaths in a row outside any task before the pool gives up. A kill from outside says less about the set-up.
 _MAX_IDLE_DEATHS, _MAX_IDLE_KILLS = 3, 20
+_FIRST_WAIT_SECONDS = 0.25
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 
 
@@ -84,7 +85,9 @@ class Pool:
     def wait(self, tickets: Collection[Ticket], *, block: bool = True) -> list[Ticket]:
         """Supervise the workers until at least one of the tickets has an outcome, and return those that have."""
         with self._working():
-            seconds: float | None = 0
+            # Most waits end before the clocks need a look. Looking comes second, as replies may be waiting.
+            must_wait = block and not self._backlog and not any(ticket.outcome for ticket in tickets)
+            seconds: float | None = min(self._timeout / 4, _FIRST_WAIT_SECONDS) if must_wait else 0
             while True:
                 for key, _ in self._selector.select(seconds):
                     if self._selector.get_map().get(key.fd) is key:  # an earlier event may have closed it
