@@ -5,10 +5,12 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from runflat.transforms.check import Facts, Review, in_words
 from runflat.transforms.context import Context
 from runflat.transforms.errors import ChainError
-from runflat.transforms.fields import Fields, as_item, render
+from runflat.transforms.fields import Fields, as_item, render, render_new
 from runflat.transforms.pending import Pending
 
 ANY_IMAGE: Facts = {"stage": "decoded"}
@@ -28,6 +30,7 @@ class Transform:
     gives = NOTHING
     draws_partners = False
     on_batches = False
+    makes_pixels = False  # whether `apply` may put an array in the image that nothing else holds
     per_object: tuple[str, ...] = ()
 
     def __call__(self, sample: Any, *partners: Any) -> Any:
@@ -35,11 +38,18 @@ class Transform:
 
         A step that mixes samples takes its partners as further arguments.
         """
-        parts = self.parts
-        context = Context(per_object=[name for part in parts for name in part.per_object], partners=partners)
-        if any(part.on_batches for part in parts):
+        per_object: tuple[str, ...] = ()
+        on_batches = False
+        for part in self.parts:
+            per_object += part.per_object
+            on_batches |= part.on_batches
+        context = Context(per_object=per_object, partners=partners)
+        if on_batches:
             return [render(each) for each in self.run_batch(list(sample), context)]
-        return render(self.run(sample, context))
+        result = self.run(sample, context)
+        if self.makes_pixels and not partners:
+            return render_new(result, sample)
+        return render(result)
 
     def run(self, sample: Any, context: Context) -> Any:
         """Transform a sample without changing it. The result's image may be pending."""
@@ -59,7 +69,9 @@ class Transform:
 
     def fields_of(self, sample: Any) -> Fields:
         """A dict of the step's own, from a mapping, an (image, label) tuple or a bare image."""
-        if isinstance(sample, Mapping):
+        if type(sample) is np.ndarray:  # first, since asking for a Mapping is slow
+            return {"image": sample}
+        if isinstance(sample, (dict, Mapping)):
             return dict(sample)
         if not isinstance(sample, (tuple, list)):
             return {"image": sample}
@@ -72,7 +84,7 @@ class Transform:
         return self.fields_of(image) | ({"label": rest[0]} if rest else {})
 
     def in_form_of(self, sample: Any, fields: Fields) -> Any:
-        if isinstance(sample, Mapping):
+        if type(sample) is not np.ndarray and isinstance(sample, (dict, Mapping)):
             return fields
         if not isinstance(sample, (tuple, list)):
             return fields["image"]

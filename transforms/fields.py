@@ -28,7 +28,21 @@ def map_fields(function: Callable[[Any], Any], sample: Any) -> Any:
 
 def render(sample: Any) -> Any:
     """The sample with an ordinary array for each pending image."""
-    return map_fields(lambda value: value.array() if type(value) is Pending else value, sample)
+    return sample.array() if type(sample) is Pending else map_fields(_rendered, sample)
+
+
+def render_new(result: Any, given: Any) -> Any:
+    """Like `render`, for a step whose image is either the given one or new. A new one needs no further copy."""
+    if type(given) is dict:
+        return render(result | {"image": render_new(result["image"], given["image"])})
+    if type(given) is not np.ndarray or result.source is given or np.may_share_memory(result.source, given):
+        return render(result)
+    # Its source is new, and never read-only. A crop of it is still only a view.
+    return np.ascontiguousarray(result.hwc().reshape(result.shape)) if result.layout == "HWC" else result.array()
+
+
+def _rendered(value: Any) -> Any:
+    return value.array() if type(value) is Pending else value
 
 
 def as_item(value: Any, container: Sized) -> Any:

@@ -1,6 +1,7 @@
 """The moves that geometric transforms are made of. Each moves the labels at once, and the pixels later if it can."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import cv2
@@ -101,25 +102,17 @@ def pad(
     mode: str = "constant",
 ) -> None:
     """The margins are left, top, right and bottom."""
-    left, top, right, bottom = margins
-    old, sides = fields["image"], [(top, bottom), (left, right)]
-    mirrors: Any = None if mode == "constant" else mode
-
-    def pad_mask(mask: NDArray[Any], semantic: bool) -> NDArray[Any]:
-        if mirrors and semantic:
-            return np.asarray(np.pad(mask, [(0, 0)] * (mask.ndim - 2) + sides, mirrors))
-        shape = (*mask.shape[:-2], top + old.height + bottom, left + old.width + right)
-        padded = np.full(shape, mask_fill * semantic, mask.dtype)
-        padded[..., top : top + old.height, left : left + old.width] = mask
-        return padded
-
+    old = fields["image"]
     if labelled := not SPATIAL.isdisjoint(fields):
         if mode in ("reflect", "symmetric") and any(objects.has(fields, name) for name in ("boxes", "masks")):
             raise ChainError(f"Padding with {mode!r} {MIRRORED_OBJECTS}")
-        objects.change_masks(fields, pad_mask)
-    fields["image"] = old.replaced(np.pad(old.hwc(), [*sides, (0, 0)], mirrors)) if mirrors else old.pad(*margins, fill)
+        objects.change_masks(fields, partial(_pad_mask, margins, mask_fill, mode))
+    if mode == "constant":
+        fields["image"] = old.pad(*margins, fill)
+    else:
+        fields["image"] = old.replaced(pixels.extended(old.hwc(), *margins, mode))
     if labelled:
-        objects.move(fields, context, scale_and_shift(x=left, y=top))
+        objects.move(fields, context, scale_and_shift(x=margins[0], y=margins[1]))
 
 
 def warp(
@@ -147,6 +140,17 @@ def warp(
     objects.change_masks(fields, warp_mask)
     fields["image"] = old.replaced(pixels.through_opencv(old.hwc(), lambda part, at: warped(part, method, colour[at])))
     objects.move(fields, context, matrix)
+
+
+def _pad_mask(
+    margins: tuple[int, int, int, int], fill: int, mode: Any, mask: NDArray[Any], semantic: bool
+) -> NDArray[Any]:
+    (left, top, right, bottom), (height, width) = margins, mask.shape[-2:]
+    if semantic and mode != "constant":
+        return np.asarray(np.pad(mask, [(0, 0)] * (mask.ndim - 2) + [(top, bottom), (left, right)], mode))
+    padded = np.full((*mask.shape[:-2], top + height + bottom, left + width + right), fill * semantic, mask.dtype)
+    padded[..., top : top + height, left : left + width] = mask
+    return padded
 
 
 def _resize_mask(mask: NDArray[Any], height: int, width: int) -> NDArray[Any]:

@@ -21,6 +21,7 @@ from runflat.transforms.errors import AnnotationError, ChainError
 from runflat.transforms.fields import Fields
 from runflat.transforms.pad import Padding, fit
 
+_LABELS = ("label", "mask", *objects.PER_OBJECT)
 _TRIES = 8
 _TINY_BATCH = 3
 
@@ -70,9 +71,7 @@ class _Mixer(geometry.Geometric):
 
     def form(self, fields: Fields, context: Context) -> tuple[Any, ...]:
         """What must be the same in samples that are mixed."""
-        names = [
-            name for name in ("label", "mask", *objects.PER_OBJECT, *context.per_object) if objects.has(fields, name)
-        ]
+        names = [name for name in (*_LABELS, *context.per_object) if fields.get(name) is not None]
         return fields["image"].depth, fields["image"].channels, *names
 
     def _prepared(self, sample: Any, context: Context) -> Fields:
@@ -107,7 +106,7 @@ class _PairMixer(_Mixer):
     def apply(self, fields: Fields, context: Context) -> None:
         if context.random() < self.p:
             other = self.partner(fields, context)
-            _pad_to(fields, context, *np.maximum(_size(fields), _size(other)).tolist())
+            _pad_to(fields, context, *map(max, _size(fields), _size(other)))
             _pad_to(other, context, *_size(fields))
             share = self.mix(fields, other, context, context.rng.beta(self.alpha, self.alpha))
             fields.update(objects.joined([fields, other], context))
@@ -133,7 +132,7 @@ class _PairMixer(_Mixer):
         count = self.num_classes or context.class_count
         if not count:
             raise ChainError(f"{self.name} needs num_classes=, since the dataset has no classes attribute.")
-        if not 0 <= label < count:
+        if not 0 <= label.item() < count:
             raise AnnotationError(f"The label is {label}, but there are {count} classes. Check num_classes.")
         soft = np.zeros(count, np.float32)
         soft[int(label)] = 1
@@ -244,7 +243,8 @@ def _paste(fields: Fields, tile: Fields, context: Context, canvas: NDArray[Any],
         mask = fields["mask"] = fields["mask"].astype(np.promote_types(fields["mask"].dtype, tile["mask"].dtype))
         window = slice(top, top + rows), slice(left, left + columns)
         mask[window if mask.shape[:2] == canvas.shape[:2] else (..., *window)] = tile.pop("mask")
-    geometry.pad(tile, context, (left, top, canvas.shape[1] - left - columns, canvas.shape[0] - top - rows), 0)
+    if not objects.SPATIAL.isdisjoint(tile):
+        geometry.pad(tile, context, (left, top, canvas.shape[1] - left - columns, canvas.shape[0] - top - rows), 0)
 
 
 def _cover(fields: Fields, context: Context, left: int, top: int, right: int, bottom: int) -> None:

@@ -27,8 +27,8 @@ def has(fields: Fields, name: str) -> bool:
 def per_object_names(fields: Fields, context: Context) -> Iterator[str]:
     for name in (*PER_OBJECT, *context.per_object):
         # Keypoints of K x 2 or K x 3 are one skeleton, unless there is one for each box.
-        skeleton = name == "keypoints" and np.ndim(fields.get(name, 0)) == 2 and not _one_per_box(fields, name)
-        if has(fields, name) and not skeleton:
+        value = fields.get(name)
+        if value is not None and (name != "keypoints" or np.ndim(value) != 2 or _one_per_box(fields, name)):
             yield name
 
 

@@ -17,6 +17,8 @@ from runflat.transforms.fields import Fields
 class GaussianBlur(Transform):
     """`kernel_size` is one odd number or (across, down). `sigma` is one number, or a range to draw from."""
 
+    makes_pixels = True
+
     def __init__(self, kernel_size: Size, sigma: float | Sequence[float] = (0.1, 2.0)) -> None:
         self.kernel_size = size_pair(kernel_size)
         if not all(side % 2 for side in self.kernel_size):
@@ -26,8 +28,10 @@ class GaussianBlur(Transform):
     def apply(self, fields: Fields, context: Context) -> None:
         image, sigma = fields["image"], context.uniform(*self.sigma)
         # Beyond four sigmas the weights add up to less than a level.
-        size = [min(side, 2 * math.ceil(4 * sigma) + 1) for side in self.kernel_size]
-        blurred = pixels.through_opencv(image.hwc(), lambda part, _: cv2.GaussianBlur(part, size, sigma))
+        sides = (min(side, 2 * math.ceil(4 * sigma) + 1) for side in self.kernel_size)
+        across, down = (cv2.getGaussianKernel(side, sigma, cv2.CV_32F) for side in sides)
+        # OpenCV's own GaussianBlur works in fixed point on integers, which is coarser and no faster.
+        blurred = pixels.through_opencv(image.hwc(), lambda part, _: cv2.sepFilter2D(part, -1, across, down))
         fields["image"] = image.replaced(blurred)
 
 
@@ -35,6 +39,7 @@ class RandomErasing(Transform):
     """With probability `p`, paint over a rectangle: with `value`, in the image's units, or with "random" noise."""
 
     needs = ANY_IMAGE
+    makes_pixels = True
 
     def __init__(
         self,

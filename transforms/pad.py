@@ -22,6 +22,8 @@ _GREY = 114
 class Padding(geometry.Geometric):
     """A step that may pad. `fill` is in the units that the image has then, and `mask_fill` is for `mask`."""
 
+    makes_pixels = True
+
     def __init__(self, fill: Fill | None, mask_fill: int, padding_mode: str = "constant") -> None:
         self.fill = None if fill is None else colour(fill)
         self.mask_fill = mask_fill
@@ -38,9 +40,9 @@ class Padding(geometry.Geometric):
             geometry.pad(fields, context, sides, self.fill_for(fields, context), self.mask_fill, self.padding_mode)
 
     def fill_for(self, fields: Fields, context: Context) -> Fill:
-        image: Pending = fields["image"]
         if self.fill is not None:
             return self.fill
+        image: Pending = fields["image"]
         if white := WHITE.get(image.depth):
             return _GREY * white // 255
         mean, std = context.normalized_by
@@ -48,8 +50,10 @@ class Padding(geometry.Geometric):
 
     def pad_around(self, fields: Fields, context: Context, height: int, width: int) -> None:
         """To at least this size, with the image in the middle."""
-        rows, columns = max(height - fields["image"].height, 0), max(width - fields["image"].width, 0)
-        self.pad(fields, context, columns // 2, rows // 2, (columns + 1) // 2, (rows + 1) // 2)
+        image = fields["image"]
+        if image.height < height or image.width < width:
+            rows, columns = max(height - image.height, 0), max(width - image.width, 0)
+            self.pad(fields, context, columns // 2, rows // 2, (columns + 1) // 2, (rows + 1) // 2)
 
     def review(self, review: Review) -> None:
         if self.padding_mode in ("reflect", "symmetric") and "boxes" in review.labels:

@@ -8,8 +8,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+Channels = tuple[float, ...]  # one number for each channel
+Levels = tuple[Channels, Channels]  # scale and offset
+_TINY = 3 * 48 * 48  # values
+_STRIP = 100_000
 WHITE = {"uint8": 255, "uint16": 65535}  # for floats it is 1
 _OPENCV_DTYPES = frozenset(map(np.dtype, ("uint8", "uint16", "float32")))
+_BORDERS = {"edge": cv2.BORDER_REPLICATE, "reflect": cv2.BORDER_REFLECT_101, "symmetric": cv2.BORDER_REFLECT}
 # For each EXIF orientation: whether to transpose, then to flip left to right, and top to bottom.
 ORIENTATIONS = {
     1: (False, False, False),
@@ -60,6 +65,13 @@ def flip(image: NDArray[Any], across: bool, down: bool) -> NDArray[Any]:
     return image[:: -1 if down else 1, :: -1 if across else 1]
 
 
+def extended(image: NDArray[Any], left: int, top: int, right: int, bottom: int, mode: Any) -> NDArray[Any]:
+    """With a border that repeats or mirrors the image, by one of `np.pad`'s modes."""
+    if suits_opencv(image):
+        return np.atleast_3d(cv2.copyMakeBorder(image, top, bottom, left, right, _BORDERS[mode]))
+    return np.asarray(np.pad(image, [(top, bottom), (left, right), (0, 0)], mode))
+
+
 def reverse_channels(image: NDArray[Any], _: None = None) -> NDArray[Any]:
     if suits_opencv(image) and image.shape[2] == 3:
         return cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
@@ -77,33 +89,83 @@ def write(
     picture: NDArray[Any],
     out: NDArray[Any],
     corner: tuple[int, int],
-    fill: tuple[float, ...] | None,
-    levels: tuple[tuple[float, ...], tuple[float, ...]] | None,
+    fill: Channels | None,
+    levels: Levels | None,
 ) -> None:
     """Scale the picture into `out`, and fill what is around it. `out` may be a transposed view of planes."""
-    planar = _is_planar(out)
-    rows, columns, _ = picture.shape
+    rows, columns, channels = picture.shape
+    planar, (top, left) = _is_planar(out), corner
+    if planar and out.size <= _TINY:
+        return _write_tiny(picture, out.transpose(2, 0, 1), corner, fill, levels)
+    by_opencv = suits_opencv(picture) and rows > 1 and columns > 1
     if fill:
-        top, left = corner
+        if by_opencv and not levels and channels > 1 and out.flags.c_contiguous:
+            cv2.copyMakeBorder(
+                picture, top, len(out) - top - rows, left, out.shape[1] - left - columns, cv2.BORDER_CONSTANT, out, fill
+            )
+            return None
         band = out[top : top + rows]
         for border in (out[:top], out[top + rows :], band[:, :left], band[:, left + columns :]):
             paint(border, fill)
         out = band[:, left : left + columns]
 
-    if planar and _is_planar(picture) and not levels:
+    if not levels and (not planar or _is_planar(picture) or not by_opencv):
         out[:] = picture
-    elif planar and suits_opencv(picture) and rows > 1 and columns > 1:
-        for channel, plane in enumerate(cv2.split(picture)):
-            if levels:
-                scale, offset = levels[0][channel], levels[1][channel]
-                cv2.addWeighted(plane, scale, plane, 0, offset, out[:, :, channel], cv2.CV_32F)
-            else:
-                out[:, :, channel] = plane
-    elif levels:
-        np.multiply(picture, row_of(levels[0], columns, out.dtype), out=out, casting="unsafe")
-        out += row_of(levels[1], columns, out.dtype)
+        return None
+    for strip in strips(picture):
+        if planar and by_opencv:
+            _write_planes(picture[strip], out[strip], levels)
+        elif levels:
+            _write_scaled(picture[strip], out[strip], levels)
+
+
+def strips(image: NDArray[Any]) -> list[slice]:
+    """Rows that are few enough to stay in the processor's cache from one pass to the next."""
+    count = min(image.size // _STRIP, len(image) // 2) or 1
+    return [slice(len(image) * at // count, len(image) * (at + 1) // count) for at in range(count)]
+
+
+def _write_tiny(
+    picture: NDArray[Any], planes: NDArray[Any], corner: tuple[int, int], fill: Channels | None, levels: Levels | None
+) -> None:
+    """Here the calls cost more than the pixels, so it makes the fewest, on whole contiguous arrays."""
+    inside = picture.transpose(2, 0, 1)
+    if levels:
+        inside = inside.astype(planes.dtype, "C")
+        scale, offset = _planes_of(levels, inside.shape)
+        inside *= scale
+        inside += offset
+    if fill:
+        planes[:] = row_of(fill, 1, planes.dtype).reshape(-1, 1, 1)
+        planes = planes[:, corner[0] : corner[0] + inside.shape[1], corner[1] : corner[1] + inside.shape[2]]
+    planes[:] = inside
+
+
+def _write_planes(picture: NDArray[Any], out: NDArray[Any], levels: Levels | None) -> None:
+    # OpenCV splits a cropped view up to ten times as slowly as a copy of it.
+    for channel, plane in enumerate(cv2.split(np.ascontiguousarray(picture))):
+        if levels:
+            cv2.addWeighted(plane, levels[0][channel], plane, 0, levels[1][channel], out[:, :, channel], cv2.CV_32F)
+        else:
+            out[:, :, channel] = plane
+
+
+def _write_scaled(picture: NDArray[Any], out: NDArray[Any], levels: Levels) -> None:
+    if out.shape[2] == 3 and out.strides[1:] == (12, 4) and min(out.shape) > 1:
+        cv2.transform(picture.astype(np.float32, copy=False), _matrix_of(levels), out)
     else:
-        out[:] = picture
+        np.multiply(picture, row_of(levels[0], out.shape[1], out.dtype), out=out, casting="unsafe")
+        out += row_of(levels[1], out.shape[1], out.dtype)
+
+
+@lru_cache(maxsize=64)
+def _matrix_of(levels: Levels) -> NDArray[np.float32]:
+    return np.column_stack([np.diag(levels[0]), levels[1]]).astype(np.float32)
+
+
+@lru_cache(maxsize=128)
+def _planes_of(levels: Levels, shape: tuple[int, ...]) -> list[NDArray[np.float32]]:
+    return [np.full(shape, np.reshape(each, (-1, 1, 1)), np.float32) for each in levels]
 
 
 @lru_cache(maxsize=64)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from runflat.transforms.pixels import cast, suits_opencv, through_opencv
+from runflat.transforms.pixels import cast, strips, suits_opencv, through_opencv
 
 try:
     import cykooz_resizer as resizer
@@ -30,7 +30,7 @@ def resample(image: NDArray[Any], box: Box, size: tuple[int, int], interpolation
     height, width, channels = image.shape
     box = max(box[0], 0), max(box[1], 0), min(box[2], width), min(box[3], height)  # rounding may overshoot
     if interpolation == "nearest":
-        return image.take(nearest_indices(box[1], box[3], size[0]), 0).take(nearest_indices(box[0], box[2], size[1]), 1)
+        return _picked(image, nearest_indices(box[1], box[3], size[0]), nearest_indices(box[0], box[2], size[1]))
     if not suits_opencv(image):
         return through_opencv(image, lambda plane, _: resample(plane, box, size, interpolation))
     if interpolation in OPENCV_FILTERS:
@@ -42,9 +42,19 @@ def resample(image: NDArray[Any], box: Box, size: tuple[int, int], interpolation
     return (_with_resizer if resizer else _with_pillow)(image, box, size, interpolation)
 
 
+@lru_cache(maxsize=64)
 def nearest_indices(start: float, end: float, count: int) -> NDArray[np.intp]:
     # The nudge settles exact ties the same way, however the box was arrived at.
     return (start + 1e-7 + (np.arange(count) + 0.5) * ((end - start) / count)).astype(np.intp)
+
+
+def _picked(image: NDArray[Any], rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[Any]:
+    if not suits_opencv(image):
+        return image.take(rows, 0).take(columns, 1)
+    out = np.empty((len(rows), len(columns), image.shape[2]), image.dtype)
+    for strip in strips(out):  # picking rows is so much faster than picking columns that it pays for two transposes
+        cv2.transpose(cv2.transpose(image.take(rows[strip], 0)).take(columns, 0), out[strip])
+    return out
 
 
 def _with_resizer(image: NDArray[Any], box: Box, size: tuple[int, int], interpolation: str) -> NDArray[Any]:
