@@ -1,12 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 EXTRAS ?= test
+PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 SOURCES := $(sort $(shell find loader transforms workers -name '*.py'))
 # mypy needs the strict kind of editable install, which links each file. So a new file needs a new install.
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(CURDIR) $(EXTRAS) $(SOURCES) | cksum))
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint peers
 
 install: $(INSTALLED)
 
@@ -20,6 +21,12 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p runflat
+
+# The benchmarks' peers take gigabytes, so they stay out of the project's environment.
+# Wheels only: DALI's source packages are stubs that fail to build.
+peers:
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --only-binary :all: --editable . --requirement benchmarks/peers.txt
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

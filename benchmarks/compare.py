@@ -2,10 +2,13 @@
 
     python benchmarks/compare.py                      # everything, on generated JPEGs
     python benchmarks/compare.py --data photos --workloads imagenet --loaders runflat pytorch --json results.json
+    python benchmarks/compare.py --data photos --workloads cached --epochs 10
 
 The loaders take turns, each in a fresh process, for several rounds. A figure is the median of the rounds, with the
 lowest and highest in brackets. Use a machine that is otherwise idle, with as many cores as workers: a loader's
-training process can use any cores beyond those. The peers need `pip install torch torchvision grain`.
+training process can use any cores beyond those.
+
+`make peers` installs runflat and all the peers apart from the project: run this with `.venv-peers/bin/python`.
 """
 
 import argparse
@@ -24,6 +27,8 @@ from workloads import Workload
 LABELS = {
     "samples_per_s": ("steady state, samples/s", ",.0f"),
     "runflat_ratio": ("runflat's speed / this", ".2f"),
+    "whole_run_s": ("whole run, s", ".2f"),
+    "whole_run_ratio": ("runflat's speed / this", ".2f"),
     "first_batch_s": ("first batch, s", ".2f"),
     "first_epoch_s": ("first epoch, s", ".2f"),
     "cpu_us_per_sample": ("all CPU, us/sample", ",.1f"),
@@ -88,8 +93,9 @@ def summarise(rounds: dict[str, list[Measurement]]) -> dict[str, dict[str, Sprea
     if "runflat" in rounds:
         for peer in rounds.keys() - {"runflat"}:
             # Round by round, since neighbours in time met the same conditions.
-            pairs = zip(rounds["runflat"], rounds[peer], strict=True)
+            pairs = list(zip(rounds["runflat"], rounds[peer], strict=True))
             figures[peer]["runflat_ratio"] = Spread.of([ours.samples_per_s / its.samples_per_s for ours, its in pairs])
+            figures[peer]["whole_run_ratio"] = Spread.of([its.whole_run_s / ours.whole_run_s for ours, its in pairs])
     return figures
 
 

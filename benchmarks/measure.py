@@ -18,9 +18,10 @@ class Measurement:
     """Steady state is every epoch but the first, with the gaps between them. CPU figures cover that span."""
 
     samples_per_s: float
-    # These two count from building the loader, after the imports.
+    # These three count from building the loader, after the imports.
     first_batch_s: float
     first_epoch_s: float
+    whole_run_s: float
     # The whole process tree, the consumer included.
     cpu_us_per_sample: float
     system_percent: float
@@ -73,10 +74,11 @@ def measure(workload: Workload, loader_name: str, workers: int, epochs: int) -> 
     setup = workload.loaders[loader_name]
     for module in setup.modules:
         importlib.import_module(module)
+    data = setup.preload(setup.data) if setup.preload else setup.data
     first, steady = Consumer(workload, setup.may_lose), Consumer(workload, setup.may_lose)
 
     started = time.perf_counter()
-    loader = setup.build(setup.data, workers)
+    loader = setup.build(data, workers)
     first.run_epoch(loader)
     assert first.first_batch_at is not None
 
@@ -98,6 +100,7 @@ def measure(workload: Workload, loader_name: str, workers: int, epochs: int) -> 
         samples_per_s=steady.samples / (ended - warm),
         first_batch_s=first.first_batch_at - started,
         first_epoch_s=warm - started,
+        whole_run_s=ended - started,
         cpu_us_per_sample=1e6 * (user + system) / steady.samples,
         system_percent=100 * system / (user + system) if system else 0.0,
         own_cpu_ms_per_batch=1e3 * (own_after - own_before - steady.cpu_s) / steady.batches,

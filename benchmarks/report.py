@@ -11,7 +11,21 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-PACKAGES = ("runflat", "numpy", "pillow", "opencv-python-headless", "torch", "torchvision", "grain")
+PACKAGES = (
+    "runflat",
+    "numpy",
+    "pillow",
+    "opencv-python-headless",
+    "torch",
+    "torchvision",
+    "grain",
+    "albumentations",
+    "nvidia-dali-cuda120",
+    "tensorflow-cpu",
+    "spdl",
+    "turboloader",
+    "webdataset",
+)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """How each loader is set up, wherever that is the same for every workload."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -29,6 +30,13 @@ def pytorch_loader(dataset: Any, workers: int, *, batch_size: int, **options: An
     return loader
 
 
+def shared_tensor(shape: tuple[int, ...]) -> Any:
+    """Float32 zeros in shared memory. PyTorch's own collation builds its batches there, which saves it a copy."""
+    import torch
+
+    return torch.empty(0).set_(torch.UntypedStorage._new_shared(4 * math.prod(shape))).view(shape)
+
+
 def grain_loader(records: Any, workers: int, batch_size: int, prepare: Any, collate: Any) -> Batches:
     """Threads, since the image libraries release the GIL and threads need no transport.
 
@@ -51,6 +59,18 @@ class Epochs:
 
     def __iter__(self) -> Iterator[Any]:
         return islice(self.stream, self.batches_per_epoch)
+
+
+@dataclass
+class Mapped:
+    records: Sequence[Any]
+    recipe: Callable[[Any], Any]
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.recipe(self.records[index])
 
 
 @dataclass

@@ -6,12 +6,16 @@ loader. Those functions import their library themselves, so that a process holds
 
 import importlib
 import importlib.util
+import os
 import pkgutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from photos import Photos
+
+# No peer is to look for updates or probe for a cloud.
+os.environ.update(NO_ALBUMENTATIONS_UPDATE="1", NO_GCE_CHECK="true")
 
 # Each pass is one epoch. A batch is (images, labels), or a dict with "image" and "label".
 Batches = Iterable[Any]
@@ -25,9 +29,10 @@ class Loader:
     data: object
     modules: tuple[str, ...]  # imported before the clock starts
     may_lose: int = 0  # bad samples in an epoch
+    preload: Callable[[Any], object] | None = None  # converts `data` in the measuring process, before the clock starts
 
     def installed(self) -> bool:
-        return all(importlib.util.find_spec(module.partition(".")[0]) for module in self.modules)
+        return all(map(is_installed, self.modules))
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,12 @@ class Workload:
     shape: tuple[int | None, ...]  # of one sample's image; None where it varies
     dtype: str
     loaders: dict[str, Loader]
+
+
+def is_installed(module: str) -> bool:
+    """Imports no library. `nvidia` is only a namespace, which PyTorch's dependencies use too."""
+    top = module.partition(".")[0]
+    return bool(importlib.util.find_spec(top) and (top != "nvidia" or importlib.util.find_spec(module)))
 
 
 def names() -> list[str]:

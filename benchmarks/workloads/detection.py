@@ -2,10 +2,8 @@
 
 import json
 import math
-import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,11 +13,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from photos import Photos
-from setups import grain_loader, pytorch_loader, runflat_loader
+from setups import Mapped, grain_loader, pytorch_loader, runflat_loader, shared_tensor
 from workloads import RUNFLAT_MODULES, Batches, Loader, Workload
 from workloads.imagenet import MEAN, STD
-
-os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 
 BATCH_SIZE, SHORT, LONG, STRIDE, ZOOM = 16, 512, 1333, 32, (1.0, 1.25)
 Record = tuple[str, NDArray[np.float32]]  # a file and its boxes
@@ -56,20 +52,9 @@ def with_runflat(annotations: Path, workers: int) -> Batches:
     return runflat_loader(dataset, workers, batch_size=BATCH_SIZE, transform=steps, batch_transform=T.PadBatch(STRIDE))
 
 
-@dataclass
-class Mapped:
-    records: list[Record]
-    recipe: Callable[[Record], Sample]
-
-    def __len__(self) -> int:
-        return len(self.records)
-
-    def __getitem__(self, index: int) -> Sample:
-        return self.recipe(self.records[index])
-
-
 def with_pytorch(recipe: Any, records: list[Record], workers: int) -> Batches:
-    return pytorch_loader(Mapped(records, recipe()), workers, batch_size=BATCH_SIZE, collate_fn=_pad_into_shared_memory)
+    collate = partial(_pad, zeros=shared_tensor)
+    return pytorch_loader(Mapped(records, recipe()), workers, batch_size=BATCH_SIZE, collate_fn=collate)
 
 
 def with_grain(recipe: Any, records: list[Record], workers: int) -> Batches:
@@ -167,16 +152,6 @@ def _pad(
     for image, row in zip(images, np.asarray(batch), strict=True):
         row[:, : image.shape[1], : image.shape[2]] = image
     return {"image": batch, "boxes": boxes, "labels": labels}
-
-
-def _pad_into_shared_memory(samples: Sequence[Sample]) -> dict[str, Any]:
-    """As PyTorch's own collation does, which saves it a copy. New shared memory is zero already."""
-    import torch
-
-    def shared(shape: tuple[int, ...]) -> Any:
-        return torch.empty(0).set_(torch.UntypedStorage._new_shared(4 * math.prod(shape))).view(shape)
-
-    return _pad(samples, shared)
 
 
 def _records(files: list[Path], data: Path | None) -> list[Record]:
