@@ -112,6 +112,8 @@ def write(
     if not levels and (not planar or _is_planar(picture) or not by_opencv):
         out[:] = picture
         return None
+    if not levels and picture.flags.c_contiguous:  # nothing is read twice, so strips would only add calls
+        return _write_planes(picture, out, None)
     for strip in strips(picture):
         if planar and by_opencv:
             _write_planes(picture[strip], out[strip], levels)
