@@ -31,10 +31,10 @@ class Context:
         cache: PixelCache | None = None,
     ) -> None:
         self.epoch = 0
-        self.per_object = tuple(dict.fromkeys(per_object))  # one that is named twice must not lose rows twice
+        self.per_object = tuple(dict.fromkeys(per_object)) if per_object else ()  # each once, or it loses rows twice
         self.clean_files = clean_files
         self.cache = cache
-        self.partner = partners_from(iter(partners))
+        self.partner = partners_from(iter(partners)) if partners else _NO_PARTNERS
         self._dataset = dataset
         self._rng: np.random.Generator | None = None
         self._seed: int | None = None
@@ -74,6 +74,8 @@ class Context:
 
     def random(self) -> float:
         if not self._draws:
+            if self._rng is None:
+                return np.random.random()
             self._draws = self.rng.random(16).tolist()  # sixteen cost little more than one
         return self._draws.pop()
 
@@ -101,3 +103,6 @@ def partners_from(samples: Iterator[Any]) -> Partners:
         raise ChainError("A step that mixes samples needs a loader, or partners of its sample's form as arguments.")
 
     return partner
+
+
+_NO_PARTNERS = partners_from(iter(()))

@@ -1,4 +1,3 @@
-import io
 import os
 from typing import Any
 
@@ -98,7 +97,7 @@ def upright_size(path: str) -> tuple[int, int]:
 def _bytes_of(image: Any, path: Any = None) -> tuple[bytes, str]:
     """The file's content, and what to call it. Bytes go by their sample's `path`, if it has one."""
     if isinstance(image, (str, os.PathLike)):
-        with io.FileIO(image) as file:
+        with open(image, "rb", buffering=0) as file:
             return file.readall(), os.fsdecode(image)
     if isinstance(image, (bytes, bytearray, memoryview)) or (
         isinstance(image, np.ndarray) and image.ndim == 1 and image.dtype == np.uint8

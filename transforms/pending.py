@@ -180,8 +180,7 @@ class Pending:
         new = self.rendered() if self.levels else self._copy()
         new.levels = scale, offset
         if new.fill:
-            stored = np.array(new.fill).astype(new.source.dtype).tolist()
-            new.fill = tuple(value * a + b for value, a, b in zip(stored, scale, offset, strict=True))
+            new.fill = _rescaled(new.fill, new.source.dtype, scale, offset)
         return new
 
     def recolour(self, change: Change) -> "Pending":
@@ -215,7 +214,7 @@ class Pending:
         return colour
 
     def per_channel(self, name: str, values: float | Sequence[float]) -> Channels:
-        given: Channels = tuple(values) if isinstance(values, (tuple, Sequence, np.ndarray)) else (values,)
+        given: Channels = (values,) if isinstance(values, (int, float, np.generic)) else tuple(values)
         if len(given) not in (1, self.channels):
             raise ValueError(f"{name} has {len(given)} values, but the image has {self.channels} channels.")
         return given * (self.channels // len(given))
@@ -345,3 +344,9 @@ class Pending:
 def _holds(dtype: np.dtype[Any], colour: Channels) -> bool:
     with np.errstate(invalid="ignore"):
         return np.array_equal(np.array(colour).astype(dtype), colour)
+
+
+@lru_cache(maxsize=64)
+def _rescaled(colour: Channels, dtype: np.dtype[Any], scale: Channels, offset: Channels) -> Channels:
+    stored = np.array(colour).astype(dtype).tolist()
+    return tuple(value * a + b for value, a, b in zip(stored, scale, offset, strict=True))

@@ -71,6 +71,7 @@ def test_long_list_of_indices_reaches_a_worker(make_loader):
 
 @linux_only
 def test_batches_above_64_mb_put_nothing_in_dev_shm(make_loader):
+    others = _maps_in_dev_shm(psutil.Process())  # other libraries, in earlier tests, leave semaphores there
     loader = make_loader(Numbered(4, shape=(3000, 3000)), 2, num_workers=1)
     batches = run_epoch(loader)
     assert batches[0]["x"].nbytes > 64 << 20
@@ -81,7 +82,7 @@ def test_batches_above_64_mb_put_nothing_in_dev_shm(make_loader):
     for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
         with os.scandir(f"/proc/{process.pid}/fd") as entries:
             assert device not in [entry.stat().st_dev for entry in entries]
-        assert not [each for each in process.memory_maps() if each.path.startswith("/dev/shm")]
+        assert not _maps_in_dev_shm(process) - others
 
 
 @pytest.mark.parametrize("limit", ["RLIMIT_FSIZE", pytest.param("RLIMIT_AS", marks=linux_only)])
@@ -104,3 +105,7 @@ def test_no_memory_for_a_batch_is_an_error_with_the_sizes(limit):
     assert out.startswith("Cannot get 100.1 MB of shared memory")
     assert out.endswith("Lower batch_size, prefetch or num_workers, or raise the limit. 0\n")
     assert errors == ""
+
+
+def _maps_in_dev_shm(process):
+    return {each.path for each in process.memory_maps() if each.path.startswith("/dev/shm")}
