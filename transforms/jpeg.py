@@ -102,24 +102,26 @@ class Jpeg:
             raise DecodeError(f"{self._name} is cut short: it has no end marker.")
         return formats.deep_jpeg(self._data, self._name, self.precision)
 
-    def decode(self, reduction: int, rows: int) -> tuple[NDArray[np.uint8], int, int]:
-        """The upright image at 1/reduction of its size, down to at least row `rows` of the full size.
+    def decode(self, reduction: int, needed: tuple[int, int, int, int]) -> tuple[NDArray[np.uint8], int, int]:
+        """The upright image at 1/reduction of its size, or a part with at least `needed` (left, top, right, bottom).
 
-        Also returns how far the picture moved right and down: a last, partial pixel comes first after a flip.
+        Also returns how far the picture moved right and down: after a flip, what was decoded last comes first.
         """
+        transposed, across, down = pixels.ORIENTATIONS[self.orientation]
         if self._clean_files is None or not self._can_stop_early():
             image = self._decode_whole(reduction)
         elif (fingerprint := self._fingerprint()) in self._clean_files:
-            image = self._decode_top(reduction, rows)
+            (start, end), flipped = (needed[::2], across) if transposed else (needed[1::2], down)
+            image = self._decode_top(reduction, self._height - start if flipped else end)
         else:
             image = self._decode_whole(reduction, fingerprint)
-        _, across, down = pixels.ORIENTATIONS[self.orientation]
+        image = pixels.upright(image, self.orientation)
         height, width, _ = self.shape
-        return pixels.upright(image, self.orientation), -width % reduction * across, -height % reduction * down
+        return image, (image.shape[1] * reduction - width) * across, (image.shape[0] * reduction - height) * down
 
     def _can_stop_early(self) -> bool:
         one_scan = self._data[self._scan_at + 4] == self._data[self._frame_at + 9]
-        return self._coding in _SEQUENTIAL and one_scan and self.orientation == 1
+        return self._coding in _SEQUENTIAL and one_scan
 
     def _fingerprint(self) -> int:
         # Of the content, so that a file damaged since is not trusted. Sums take a fraction of a CRC's time,

@@ -6,7 +6,7 @@ import numpy as np
 from runflat.transforms.base import ANY_IMAGE, Transform
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
-from runflat.transforms.pending import Channels, Pending
+from runflat.transforms.pending import Channels, Pending, per_channel
 from runflat.transforms.pixels import WHITE
 
 _FAR_ABOVE_ONE = 16
@@ -36,9 +36,8 @@ class Normalize(Transform):
         if white == 1:
             image = image.settled()
             _check_scale(image)
-        mean, std = image.per_channel("mean", self.mean), image.per_channel("std", self.std)
-        context.normalized_by = mean, std
-        fields["image"] = image.rescale(*_levels(mean, std, white))
+        context.normalized_by = self.mean, self.std
+        fields["image"] = image.rescale(*_levels(self.mean, self.std, white, image.source.shape[2]))
 
 
 class ToCHW(Transform):
@@ -51,7 +50,8 @@ class ToCHW(Transform):
 
 
 @lru_cache(maxsize=64)
-def _levels(mean: Channels, std: Channels, white: int) -> tuple[Channels, Channels]:
+def _levels(mean: Channels, std: Channels, white: int, channels: int) -> tuple[Channels, Channels]:
+    mean, std = per_channel("mean", mean, channels), per_channel("std", std, channels)
     return tuple(1 / (white * each) for each in std), tuple(-a / b for a, b in zip(mean, std, strict=True))
 
 

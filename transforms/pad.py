@@ -45,7 +45,7 @@ class Padding(geometry.Geometric):
         image: Pending = fields["image"]
         if white := WHITE.get(image.depth):
             return _GREY * white // 255
-        mean, std = context.normalized_by
+        mean, std = (image.per_channel("mean or std", each) for each in context.normalized_by)
         return tuple((_GREY / 255 - a) / b for a, b in zip(mean, std, strict=True))
 
     def pad_around(self, fields: Fields, context: Context, height: int, width: int) -> None:

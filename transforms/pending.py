@@ -17,6 +17,7 @@ from runflat.transforms.resample import OPENCV_FILTERS, SUPPORT, resample
 
 Channels = tuple[float, ...]  # one number for each channel
 Change = tuple[Callable[[NDArray[Any], Any], NDArray[Any]], Any]  # a function of pixels, and its amount
+_NUMBERS = (int, float, np.generic)
 _FLOAT32 = np.dtype(np.float32)
 _NEAREST = ("nearest", "opencv-nearest")
 _AVERAGING = ("bilinear", "opencv-linear", "opencv-area")
@@ -191,8 +192,9 @@ class Pending:
 
     def thinned(self, stride: int) -> NDArray[Any]:
         """Every so many pixels of the image, to take statistics from. It must not be resized, padded or scaled."""
-        left, top, right, bottom = self.window
-        return self._changed(self.decoded().source[top:bottom:stride, left:right:stride])  # type: ignore[index]
+        image = self.decoded()
+        left, top, right, bottom = image.window
+        return self._changed(image.source[top:bottom:stride, left:right:stride])  # type: ignore[index]
 
     def channels_first(self) -> "Pending":
         new = self._copy()
@@ -208,16 +210,10 @@ class Pending:
         return new
 
     def colour(self, fill: float | Sequence[float]) -> Channels:
-        colour = self.per_channel("fill", fill)
-        if self.dtype.kind != "f" and not _holds(self.dtype, colour):
-            raise ValueError(f"fill is {fill}, which a {self.depth} image cannot hold. Give it in the image's units.")
-        return colour
+        return _colour(fill if isinstance(fill, _NUMBERS) else tuple(fill), self.source.shape[2], self.dtype)
 
     def per_channel(self, name: str, values: float | Sequence[float]) -> Channels:
-        given: Channels = (values,) if isinstance(values, (int, float, np.generic)) else tuple(values)
-        if len(given) not in (1, self.channels):
-            raise ValueError(f"{name} has {len(given)} values, but the image has {self.channels} channels.")
-        return given * (self.channels // len(given))
+        return per_channel(name, values, self.channels)
 
     def decoded(self) -> "Pending":
         """The same image with an array for its source. A JPEG is decoded as small and as short as will do."""
@@ -227,21 +223,23 @@ class Pending:
             return self
         new = self._copy()
         if not self.box:
-            new.source = self.source.decode(1, self.window[3])[0]
+            new.source, x, y = self.source.decode(1, self.window)
+            left, top, right, bottom = self.window
+            new.window = left + x, top + y, right + x, bottom + y
             return new
-        left, top, right, bottom = self.box
+        x0, y0, x1, y1 = self.box
         # While twice the output remains, the result stays within 0.6 levels of a full decode's. Not so for a tiny
         # output, which is mostly edge: there a reduced pixel holds some of what lies outside.
         rows, columns = max(2 * self.size[0], _MIN_REDUCED), max(2 * self.size[1], _MIN_REDUCED)
-        spare = min((right - left) / columns, (bottom - top) / rows)
+        spare = min((x1 - x0) / columns, (y1 - y0) / rows)
         antialiased = self.interpolation != "nearest" and self.interpolation not in OPENCV_FILTERS
         reduction = self.source.reduction(spare) if antialiased else 1
-        new.source, x, y = self.source.decode(reduction, self._reach()[3])
-        new.box = (left + x) / reduction, (top + y) / reduction, (right + x) / reduction, (bottom + y) / reduction
+        new.source, x, y = self.source.decode(reduction, self._reach())
+        new.box = (x0 + x) / reduction, (y0 + y) / reduction, (x1 + x) / reduction, (y1 + y) / reduction
         left, top, right, bottom = self.window
         new.window = (
-            (left + x) // reduction,
-            (top + y) // reduction,
+            max(left + x, 0) // reduction,
+            max(top + y, 0) // reduction,
             -(-(right + x) // reduction),
             -(-(bottom + y) // reduction),
         )
@@ -287,9 +285,11 @@ class Pending:
         pixels.write(self._picture(), hwc, self.corner, self.fill, self.levels)
 
     def _picture(self) -> NDArray[Any]:
-        image = self.decoded()
-        left, top, right, bottom = image._reach()
-        picture = self._changed(image.source[top:bottom, left:right])  # type: ignore[index]
+        image = self if type(self.source) is np.ndarray else self.decoded()
+        left, top, right, bottom = image._reach() if image.box else image.window
+        picture = image.source[top:bottom, left:right]  # type: ignore[index]
+        if self.changes:
+            picture = self._changed(picture)
         if box := image.box:
             box = box[0] - left, box[1] - top, box[2] - left, box[3] - top
             picture = resample(picture, box, image.size, image.interpolation)
@@ -340,10 +340,20 @@ class Pending:
         return new
 
 
+def per_channel(name: str, values: float | Sequence[float], channels: int) -> Channels:
+    given: Channels = (values,) if isinstance(values, _NUMBERS) else tuple(values)
+    if len(given) not in (1, channels):
+        raise ValueError(f"{name} has {len(given)} values, but the image has {channels} channels.")
+    return given * (channels // len(given))
+
+
 @lru_cache(maxsize=64)
-def _holds(dtype: np.dtype[Any], colour: Channels) -> bool:
+def _colour(fill: float | Channels, channels: int, dtype: np.dtype[Any]) -> Channels:
+    colour = per_channel("fill", fill, channels)
     with np.errstate(invalid="ignore"):
-        return np.array_equal(np.array(colour).astype(dtype), colour)
+        if dtype.kind != "f" and not np.array_equal(np.array(colour).astype(dtype), colour):
+            raise ValueError(f"fill is {fill}, which a {dtype.name} image cannot hold. Give it in the image's units.")
+    return colour
 
 
 @lru_cache(maxsize=64)

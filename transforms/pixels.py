@@ -138,7 +138,7 @@ def _write_tiny(
         inside *= scale
         inside += offset
     if fill:
-        planes[:] = row_of(fill, 1, planes.dtype).reshape(-1, 1, 1)
+        planes[:] = _filled(fill, planes.shape, planes.dtype)
         planes = planes[:, corner[0] : corner[0] + inside.shape[1], corner[1] : corner[1] + inside.shape[2]]
     planes[:] = inside
 
@@ -167,7 +167,12 @@ def _matrix_of(levels: Levels) -> NDArray[np.float32]:
 
 @lru_cache(maxsize=128)
 def _planes_of(levels: Levels, shape: tuple[int, ...]) -> list[NDArray[np.float32]]:
-    return [np.full(shape, np.reshape(each, (-1, 1, 1)), np.float32) for each in levels]
+    return [_filled(each, shape, np.dtype(np.float32)) for each in levels]
+
+
+@lru_cache(maxsize=16)
+def _filled(colour: Channels, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    return np.full(shape, np.reshape(colour, (-1, 1, 1)).astype(dtype))
 
 
 @lru_cache(maxsize=64)

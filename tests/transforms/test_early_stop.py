@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import simplejpeg
-from pictures import SUBSAMPLINGS, encoded, images_of, jpeg, noise, write_files
+from pictures import SUBSAMPLINGS, encoded, exif, images_of, jpeg, noise, with_segment, write_files
 from PIL import Image
 
 from runflat import DataLoader
@@ -14,18 +14,28 @@ from runflat.transforms import pending
 NOISE = noise(203, 173, 3)  # in which any row that is not real shows
 FILES = {
     **{name: jpeg(NOISE, name) for name in SUBSAMPLINGS},
+    # Stored as NOISE is, and shown in each other way.
+    **{f"turned {way}": with_segment(jpeg(NOISE), 0xE1, exif(way)) for way in range(2, 9)},
     "grey": jpeg(NOISE[:, :, 0]),
     "restarts": jpeg(NOISE, restarts=3),
     "cmyk": encoded(Image.fromarray(NOISE).convert("CMYK"), "JPEG"),
 }
-CHAINS = [
-    [T.RandomCrop((5, 40))],
-    [T.RandomVerticalFlip(), T.RandomCrop(30, padding=20)],
-    *([T.RandomResizedCrop(size, (0.02, 0.6))] for size in (40, 16, 8, 3)),
-    [T.RandomResizedCrop(12, interpolation="nearest")],
-    *([T.Resize(size, "lanczos"), T.RandomCrop((1, 8))] for size in (80, 40, 20, 10)),
-    [T.RandomCrop((130, 173)), T.Resize(2)],
-]
+
+
+def chains(sideways):
+    """Each leaves out some of the last rows as they are stored, which for a sideways file are columns."""
+
+    def crop(rows, columns):
+        return T.RandomCrop((columns, rows) if sideways else (rows, columns))
+
+    return [
+        [crop(5, 40)],
+        [T.RandomVerticalFlip(), T.RandomCrop(30, padding=20)],
+        *([T.RandomResizedCrop(size, (0.02, 0.6))] for size in (40, 16, 8, 3)),
+        [T.RandomResizedCrop(12, interpolation="nearest")],
+        *([T.Resize(size, "lanczos"), crop(1, 8)] for size in (80, 40, 20, 10)),
+        [crop(130, 173), T.Resize(2)],
+    ]
 
 
 @pytest.fixture
@@ -56,7 +66,7 @@ def distinct_copies(data, count):
 @pytest.mark.parametrize("kind", FILES)
 def test_stopping_early_gives_the_same_bytes(kind, early_stops, monkeypatch):
     monkeypatch.setattr(pending, "_MIN_REDUCED", 0)  # so that a small file reaches every reduction
-    for seed, steps in enumerate(CHAINS):
+    for seed, steps in enumerate(chains(sideways=kind[-2:] in (" 5", " 6", " 7", " 8"))):
         dataset, before = distinct_copies(FILES[kind], 12), len(early_stops)
         loader = DataLoader(dataset, 12, transform=[T.Decode(), *steps], seed=seed, num_workers=0)
         first = epoch_zero(loader)
@@ -66,8 +76,8 @@ def test_stopping_early_gives_the_same_bytes(kind, early_stops, monkeypatch):
     assert set(early_stops) == {1, 2, 4, 8}
 
 
-def test_progressive_turned_and_mended_files_are_always_decoded_whole(early_stops):
-    files = [jpeg(NOISE, progressive=True), jpeg(NOISE, orientation=3), FILES["420"][:-2] + bytes(99) + b"\xff\xd9"]
+def test_progressive_and_mended_files_are_always_decoded_whole(early_stops):
+    files = [jpeg(NOISE, progressive=True), FILES["420"][:-2] + bytes(99) + b"\xff\xd9"]
     loader = DataLoader([{"image": data} for data in files], transform=[T.Decode(), T.CenterCrop(9)], num_workers=0)
     assert np.array_equal(epoch_zero(loader), epoch_zero(loader))
     assert not early_stops
