@@ -14,6 +14,7 @@ from runflat.workers import Segment, available_memory
 
 _FOLDER_SLOTS = 1 << 22  # part of the format; the table is sparse, and takes space only where it is used
 _STREAM_SLOTS = 1 << 18
+_SLOTS_PER_SAMPLE = 8  # in a fuller table, some images find no slot near their own
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Cache:
     max_side: int | None = None
 
     def __post_init__(self) -> None:
+        if self.folder == "memory":  # as in cache="memory"
+            object.__setattr__(self, "folder", None)
         if isinstance(self.budget, float) and self.budget.is_integer():  # as in 20e9
             object.__setattr__(self, "budget", int(self.budget))
         for name in ("budget", "max_side"):
@@ -40,7 +43,7 @@ class Cache:
             return value
         if not isinstance(value, (str, os.PathLike)):
             raise TypeError(f'cache must be "memory", a folder or a Cache(...), not {value!r}.')
-        return cls(None if value == "memory" else value)
+        return cls(value)
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,8 @@ class Storage:
     @classmethod
     def make(cls, cache: Cache, samples: int | None) -> "Storage":
         if cache.folder is None:
-            slots, free = _STREAM_SLOTS if samples is None else min(2 * samples + 64, _FOLDER_SLOTS), available_memory()
+            slots = _STREAM_SLOTS if samples is None else min(_SLOTS_PER_SAMPLE * samples + 64, _FOLDER_SLOTS)
+            free = available_memory()
             budget = cache.budget or free // 2 // local_ranks()
             return cls(cache, Segment(table_bytes(slots)), slots, budget, free // (20 if cache.budget else 4))
         folder = os.path.abspath(os.path.expanduser(cache.folder))

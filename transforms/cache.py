@@ -55,6 +55,7 @@ class PixelCache:
             changed_at = status.st_ctime_ns
             name = (
                 path if os.path.isabs(path) else os.path.abspath(path),
+                status.st_ino,  # a moved link or folder gives the path to another file, and changes no time
                 status.st_size,
                 status.st_mtime_ns,
                 changed_at,

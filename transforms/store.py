@@ -13,6 +13,7 @@ import os
 import struct
 import threading
 import time
+import weakref
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -28,7 +29,17 @@ _PROBES = 8
 _BLOCK = 2048
 _LOCK_TRIES = 20
 _WRITES_PER_LOOK = 16
+_MAX_MAPPINGS = 4
 _threads = threading.Lock()  # the kernel's lock does not tell the threads of a process apart
+
+
+def _renew_lock() -> None:
+    """A child has none of its parent's other threads, so one that held the lock would never give it up."""
+    global _threads
+    _threads = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 class Stored(NamedTuple):
@@ -49,6 +60,7 @@ class Store:
         self._has_room = has_room
         self._verify = verify
         self._memory: Any = b""
+        self._mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
         self._writes = 0
         self._is_short = False
 
@@ -66,11 +78,12 @@ class Store:
             end = offset + height * width * channels * dtype.itemsize
             if self._verify and end > os.fstat(self._fd).st_size:  # cut short by someone else
                 return None
-            if end > len(self._memory):
-                self._memory = mmap.mmap(self._fd, 0, access=mmap.ACCESS_READ)
-        except OSError:
+            memory = self._memory
+            if end > len(memory):
+                memory, offset = self._beyond_mapping(offset, end)
+            pixels: NDArray[Any] = np.ndarray((height, width, channels), dtype, memory, offset)
+        except (OSError, TypeError, ValueError):  # the last two if the file was cut short just now
             return None
-        pixels: NDArray[Any] = np.ndarray((height, width, channels), dtype, self._memory, offset)
         return None if self._verify and checksum != _checksum(pixels) else Stored(pixels, (full_height, full_width))
 
     def takes(self, size: int) -> bool:
@@ -98,6 +111,15 @@ class Store:
             with self._locked():
                 if (at := self._free_slot(key)) is not None:
                     os.pwrite(self._fd, _sealed(slot), at)
+
+    def _beyond_mapping(self, offset: int, end: int) -> tuple[Any, int]:
+        """Memory with these bytes, and where they start in it."""
+        # Each mapping holds a descriptor while a sample uses it, so a large batch could use them all up.
+        if len(self._mappings) >= _MAX_MAPPINGS:
+            return os.pread(self._fd, end - offset, offset), 0
+        self._memory = mmap.mmap(self._fd, 0, access=mmap.ACCESS_READ)
+        self._mappings.add(self._memory)
+        return self._memory, offset
 
     def _bucket(self, key: bytes) -> tuple[int, bytes]:
         start = int.from_bytes(key[:8], "little") % self._slots * SLOT_BYTES

@@ -1,6 +1,7 @@
 import os
 import resource
 import signal
+import threading
 import time
 
 import numpy as np
@@ -11,6 +12,7 @@ from pictures import difference, encoded, jpeg, photo, write_files
 
 from runflat import Cache
 from runflat import transforms as T
+from runflat.transforms import store
 
 STEPS = [T.Decode(), T.RandomResizedCrop(24), T.RandomHorizontalFlip()]
 IMAGE_BYTES = 200 * 260 * 3
@@ -172,3 +174,53 @@ def test_a_cache_that_could_do_nothing_is_refused(make_loader, samples, tmp_path
         make_loader(samples, transform=STEPS, cache=True)
     with pytest.raises(ValueError, match="budget"):
         Cache(budget=0.5)
+
+
+def dots(count):
+    return [b"P6 2 1 255 " + n.to_bytes(6, "big") for n in range(count)]
+
+
+def test_hits_on_a_growing_cache_do_not_use_up_descriptors(make_loader):
+    def few_descriptors(_):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(map(int, os.listdir("/dev/fd"))) + 50,) * 2)
+
+    twice = [file for file in dots(400) for _ in range(2)]
+    loader = make_loader(
+        twice, 800, transform=T.Decode(), cache="memory", num_workers=1, worker_init_fn=few_descriptors
+    )
+    assert [batch.tobytes() for batch in loader] == [b"".join(file[-6:] for file in twice)]
+    assert loader.stats().cache_hits == 400
+
+
+def test_every_image_that_fits_the_budget_is_kept(make_loader):
+    loader = make_loader(dots(3000), 500, transform=T.Decode(), cache="memory", num_workers=0)
+    assert [first_epoch_hits(loader), first_epoch_hits(loader)] == [0, 3000]
+
+
+def test_a_link_moved_to_a_file_of_the_same_size_and_times_is_decoded_again(make_loader, tmp_path, monkeypatch):
+    def stat_in_one_tick(path, stat=os.stat, **options):
+        status = stat(path, **options)
+        return os.stat_result(status, {"st_mtime_ns": 1, "st_ctime_ns": 1}) if path == str(link) else status
+
+    files, link = [tmp_path / "a", tmp_path / "b"], tmp_path / "link"
+    for path, data in zip(files, dots(2), strict=True):
+        path.write_bytes(data)
+    monkeypatch.setattr(os, "stat", stat_in_one_tick)
+    loader = make_loader([str(link)], transform=T.Decode(), cache="memory", num_workers=0)
+    for path in files:
+        link.unlink(missing_ok=True)
+        link.symlink_to(path)
+        assert [batch.tobytes() for batch in loader] == [path.read_bytes()[-6:]]
+
+
+def test_a_worker_forked_while_another_thread_adds_to_a_cache_does_not_hang(make_loader, monkeypatch):
+    monkeypatch.setattr(store, "_threads", threading.Lock())
+    loader = make_loader(
+        dots(2), 2, transform=T.Decode(), cache="memory", num_workers=1, start_method="fork", sample_timeout=5
+    )
+    with store._threads:
+        assert [len(batch) for batch in loader] == [2]
+
+
+def test_memory_means_the_same_with_a_budget():
+    assert Cache("memory", budget=1000) == Cache(budget=1000)
