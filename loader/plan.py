@@ -131,7 +131,7 @@ class Plan:
         for block in _blocks([_reference(index) for index in batch] for batch in batches):
             nearby = [reference for batch in block for reference in batch]
             spares = earlier = (earlier + nearby)[-max(len(nearby), _BLOCK) :]
-            for batch in filter(None, block):
+            for batch in block if spares and self.equal_steps else filter(None, block):  # an empty one is a step too
                 yield PlannedBatch(step, slot, batch, spares, self.drop_last and len(batch) < self.batch_size)
                 step, slot = step + 1, slot + len(batch)
 

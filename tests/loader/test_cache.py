@@ -1,3 +1,4 @@
+import errno
 import os
 import resource
 import signal
@@ -139,6 +140,18 @@ def test_a_disk_that_fills_up_only_stops_the_caching(make_loader, samples, tmp_p
     expected, _ = first_epoch(loader)
     assert first_epoch(loader) == (expected, 2)
     assert not loader.quarantine
+
+
+def test_writes_that_fail_do_not_use_up_the_budget(make_loader, samples, tmp_path, monkeypatch):
+    def over_quota(*_):
+        raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    options = {"transform": STEPS, "cache": Cache(tmp_path, 12 * IMAGE_BYTES)}
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "pwrite", over_quota)
+        expected, _ = first_epoch(make_loader(samples, 2, **options))
+    later = make_loader(samples, 2, **options)
+    assert [first_epoch(later), first_epoch(later)] == [(expected, 0), (expected, 10)]
 
 
 @pytest.mark.parametrize("damage", ["zeroed", "cut"])

@@ -48,6 +48,13 @@ def test_every_rank_takes_every_step_when_all_failures_fall_on_one(make_loader, 
     assert sorted(own_rows(loaders[0]) + own_rows(loaders[1])) == [n for n in range(last) if n not in bad]
 
 
+def test_an_empty_batch_from_a_ranks_sampler_is_still_a_step(make_loader, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    loader = make_loader(Numbered(8), batch_sampler=[[1, 3], [], [5]], with_info=True)
+    assert [info.stand_ins for _, info in run_epoch(loader)] == [[False, False], [True], [False]]
+
+
 def test_a_rank_with_nothing_to_stand_in_raises(make_loader):
     with pytest.raises(BatchError, match=r"(?s)no sample for its next step.*a bad sample"):
         list(make_loader(Numbered(8), 2, shard=(0, 2), transform=fail))
