@@ -113,8 +113,7 @@ class DataLoader:
             drop_last=drop_last,
         )
         options.order(is_stream(dataset), shuffle, shuffle_buffer, sampler is not None or batch_sampler is not None)
-        if self.shard and (shuffle or shuffle_buffer) and seed is None:
-            raise ValueError("With shard, all ranks must shuffle alike. Give each the same seed=.")
+        self._check_shared_seed()
         self._bookmark: Bookmark | None = None
         self._reading: Reading | None = None
         self._first_items: Items = {}
@@ -226,6 +225,10 @@ class DataLoader:
         (epoch, samplers_epoch), loaded = self._epochs.upcoming(plan), self._bookmark
         resumes = loaded and loaded.resuming and loaded.stats.epoch == epoch
         return loaded if loaded and resumes else Bookmark(Stats(epoch), samplers_epoch)
+
+    def _check_shared_seed(self) -> None:
+        if self.shard and (self.shuffle or self.shuffle_buffer) and not self._seed_was_given:
+            raise ValueError("With shard, all ranks must shuffle alike. Give each the same seed=.")
 
     def _check_in_step(self, plan: Plan | StreamPlan) -> None:
         last = self._bookmark

@@ -46,8 +46,11 @@ class Job:
     @property
     def draws_others(self) -> bool:
         """Whether a task may need samples besides its own, as stand-ins or as partners."""
-        mixes = any(part.draws_partners for step in self.steps for part in step.parts)
-        return self.fill_gaps or self.equal_steps or mixes
+        return self.fill_gaps or self.equal_steps or self.mixes
+
+    @property
+    def mixes(self) -> bool:
+        return any(part.draws_partners for step in self.steps for part in step.parts)
 
     @property
     def collate_position(self) -> int:

@@ -56,7 +56,7 @@ class SampleRunner:
             Context(job.dataset, per_object, clean_files, cache=self.cache) for _ in range(len(job.steps) + 1)
         ]
         self._in_caller = in_caller
-        self._mixes = any(part.draws_partners for step in job.steps for part in step.parts)
+        self._mixes = job.mixes
         self._has_user_steps = any(_runs_user_code(step) for step in job.steps)
         decoders = (at for at, step in enumerate(job.steps, 1) if any(isinstance(p, Decode) for p in step.parts))
         self._decode_position = next(decoders, None)

@@ -28,7 +28,7 @@ def read(data: bytes, name: str, keep_depth: bool, max_pixels: int) -> tuple[NDA
         if data[8:12] == b"WEBP" and len(data) < 8 + int.from_bytes(data[4:8], "little"):
             raise DecodeError(f"{name} is cut short: it is smaller than its header says.")
         try:
-            image = Image.open(io.BytesIO(data), formats=_FORMATS)
+            image = _open(data)
         except UnidentifiedImageError:
             if not data.startswith(_TIFF):
                 raise DecodeError(f"{name} {_what_else(data)}.") from None
@@ -38,9 +38,7 @@ def read(data: bytes, name: str, keep_depth: bool, max_pixels: int) -> tuple[NDA
                 raise DecodeError(f"{name} is cut short or damaged: its TIFF tags give no image size.") from None
             check_size(name, tags[_HEIGHT], tags[_WIDTH], max_pixels)
             return _read_deep(data), 1
-        check_size(name, image.height, image.width, max_pixels)
-        if image.format == "PNG":
-            Image.open(io.BytesIO(data)).verify()  # loading skips the checksums
+        _check_file(image, data, name, max_pixels)
         image.load()
         if keep_depth and image.mode in ("RGB", "RGBA") and _has_16_bits(image, data):
             return _read_deep(data), orientation_of(image)  # Pillow has only 8 bits for colour
@@ -51,12 +49,10 @@ def read_mask(data: bytes, name: str, max_pixels: int) -> NDArray[Any]:
     """Class ids as H x W: a palette's indices, and not its colours. They are uint8, or int32 from a deeper file."""
     with _decoding(name):
         try:
-            image = Image.open(io.BytesIO(data), formats=_FORMATS)
+            image = _open(data)
         except UnidentifiedImageError:
             raise DecodeError(f"{name} {_what_else(data)}.") from None
-        check_size(name, image.height, image.width, max_pixels)
-        if image.format == "PNG":
-            Image.open(io.BytesIO(data)).verify()  # loading skips the checksums
+        _check_file(image, data, name, max_pixels)
         deep = _read_deep(data) if image.mode in ("RGB", "RGBA") and _has_16_bits(image, data) else None
     return opened_mask(image, f"The mask {name}", max_pixels, deep)
 
@@ -79,7 +75,7 @@ def opened_mask(image: Image.Image, name: str, max_pixels: int, deep: NDArray[An
 def upright_size(data: bytes, name: str) -> tuple[int, int]:
     with _decoding(name):
         try:
-            image = Image.open(io.BytesIO(data), formats=_FORMATS)
+            image = _open(data)
         except UnidentifiedImageError:
             image = None
     if image is None or (image.format == "PNG" and b"eXIf" in data):  # the header may not tell all
@@ -153,6 +149,17 @@ def check_size(name: str, height: int, width: int, max_pixels: int) -> None:
 
 def orientation_of(image: Image.Image) -> int:
     return orientation_in(image.info["exif"]) if "exif" in image.info else 1  # Pillow turns a TIFF itself
+
+
+def _open(data: bytes) -> Image.Image:
+    return Image.open(io.BytesIO(data), formats=_FORMATS)
+
+
+def _check_file(image: Image.Image, data: bytes, name: str, max_pixels: int) -> None:
+    """What must hold before any pixel is loaded."""
+    check_size(name, image.height, image.width, max_pixels)
+    if image.format == "PNG":
+        _open(data).verify()  # loading skips the checksums
 
 
 def _has_16_bits(image: Image.Image, data: bytes) -> bool:

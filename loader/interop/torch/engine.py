@@ -82,8 +82,7 @@ class Engine(DataLoader):
         if not self._batched:
             self.collate_fn = Alone(loader.collate_fn)
         checks.exclusive("collate_fn", self.collate_fn, ragged=self.ragged)
-        if self.shard and self.shuffle and not self._seed_was_given:
-            raise ValueError("With shard, all ranks must shuffle alike. Give each the same seed=.")
+        self._check_shared_seed()
         self.num_workers, self.ordered = loader.num_workers, loader.in_order
         self.worker_init_fn = loader.worker_init_fn
         self.start_method = self._given.get("start_method") or loader._start_method or DEFAULT_START_METHOD
