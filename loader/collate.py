@@ -1,6 +1,7 @@
 """The default collation: a list of samples to one batch of the same structure."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
@@ -74,16 +75,15 @@ class Collator:
         return self._stack([value], {type(value)})[0] if type(value) in (np.ndarray, Pending) else value
 
     def _stack(self, values: list[Any], kinds: set[type]) -> NDArray[Any]:
-        shape = values[0].shape
-        out = self._outbox.empty((len(values), *shape), forms.common_dtype([value.dtype for value in values]))
+        shape, dtypes = values[0].shape, Counter([value.dtype for value in values])
+        out = self._outbox.empty((len(values), *shape), forms.common_dtype(dtypes))
         if Pending not in kinds and shape and out.size:
             np.concatenate(values, out=out.reshape(-1, *shape[1:]))  # much less work for each sample than np.stack
+        elif out.size and np.ndarray not in kinds and len(dtypes) == 1:
+            Pending.write_all(values, out)
         elif out.size:
             for row, value in enumerate(values):
-                if type(value) is Pending and value.dtype == out.dtype:
-                    value.write(out[row])
-                else:
-                    out[row] = value.array() if type(value) is Pending else value
+                out[row] = value.array() if type(value) is Pending else value
         return out
 
 

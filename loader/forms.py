@@ -69,11 +69,11 @@ def as_numpy(value: Any) -> Any:
     return np.asarray(value) if plain or (foreign and "bfloat" not in str(value.dtype).lower()) else value
 
 
-def common_dtype(dtypes: list[np.dtype[Any]]) -> np.dtype[Any]:
+def common_dtype(dtypes: Counter[np.dtype[Any]]) -> np.dtype[Any]:
     """For arrays that passed `judge`. Only empty ones can be of different kinds, and there the commonest wins."""
-    if len({dtype.kind for dtype in set(dtypes)}) > 1:
-        return Counter(dtypes).most_common(1)[0][0]
-    return np.result_type(*set(dtypes))
+    if len({dtype.kind for dtype in dtypes}) > 1:
+        return dtypes.most_common(1)[0][0]
+    return np.result_type(*dtypes)
 
 
 def judge(values: list[Any], path: Path, first_samples: Callable[[], list[Any]]) -> None:

@@ -18,7 +18,7 @@ from runflat.structure import Path
 from runflat.transforms import ChainError, Decode, DecodeError
 from runflat.transforms.compose import UserStep
 from runflat.transforms.context import Context
-from runflat.transforms.fields import map_fields
+from runflat.transforms.fields import map_pending
 from runflat.transforms.jpeg import CleanFiles
 from runflat.transforms.pending import Pending
 from runflat.workers import Progress, WorkerError
@@ -216,14 +216,13 @@ def _runs_user_code(step: Any) -> bool:
 
 
 def _decode(sample: Any, context: Context) -> Any:
-    return map_fields(lambda value: value.decoded() if type(value) is Pending else value, sample)
+    return map_pending(Pending.decoded, sample)
 
 
 def _settle(sample: Any, context: Context) -> Any:
-    return map_fields(lambda value: value.settled() if _worth_settling(value) else value, sample)
+    return map_pending(_settled, sample)
 
 
-def _worth_settling(value: Any) -> bool:
-    if type(value) is not Pending:
-        return False
-    return bool(value.box or value.changes) or getattr(value.source, "nbytes", 1e9) > _SMALL_SOURCE
+def _settled(image: Pending) -> Pending:
+    is_worth_it = image.box or image.changes or getattr(image.source, "nbytes", 1e9) > _SMALL_SOURCE
+    return image.settled() if is_worth_it else image

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from runflat.transforms.jpeg import Jpeg
-from runflat.transforms.pending import Pending, Shrunk
+from runflat.transforms.pending import Pending
 from runflat.transforms.store import Store, Stored
+from runflat.transforms.unloaded import Shrunk
 
 # A file can change again, unseen, within one tick of its file system's clock.
 _FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000

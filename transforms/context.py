@@ -1,7 +1,9 @@
 """What a step knows besides its sample."""
 
 import math
+import struct
 from collections.abc import Callable, Iterator, Sequence
+from hashlib import blake2b
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +15,7 @@ from runflat.transforms.jpeg import CleanFiles
 # Gives another sample, after passing it through the function. If that raises, the fault is the other sample's.
 Partners = Callable[[Callable[[Any], Any]], Any]
 _AS_IT_WAS = (0,), (1,)
+_WORDS = struct.Struct("<16I")
 Item = TypeVar("Item")
 
 
@@ -22,6 +25,15 @@ class Context:
     Until `reset` gives it a seed, it draws from numpy's global generator.
     """
 
+    # Defaults stand here, since a step that is called alone makes a context each time.
+    epoch = 0
+    dropped_boxes = 0
+    labels_checked = False  # until a user's function has had them
+    moved = False
+    normalized_by: tuple[Sequence[float], Sequence[float]] = _AS_IT_WAS  # mean and std
+    _seed: int | None = None
+    _rng: np.random.Generator | None = None
+
     def __init__(
         self,
         dataset: Any = None,
@@ -30,28 +42,18 @@ class Context:
         partners: Sequence[Any] = (),
         cache: PixelCache | None = None,
     ) -> None:
-        self.epoch = 0
         self.per_object = tuple(dict.fromkeys(per_object)) if per_object else ()  # each once, or it loses rows twice
         self.clean_files = clean_files
         self.cache = cache
         self.partner = partners_from(iter(partners)) if partners else _NO_PARTNERS
         self._dataset = dataset
-        self._rng: np.random.Generator | None = None
-        self._seed: int | None = None
-        self._draws: list[float] = []
-        self.dropped_boxes = 0
-        self.labels_checked = False  # until a user's function has had them
-        self.moved = False
-        self.normalized_by: tuple[Sequence[float], Sequence[float]] = _AS_IT_WAS  # mean and std
 
     def reset(self, seed: int) -> None:
-        if self._rng is None:
-            self._rng = np.random.Generator(np.random.Philox(0))
-            self._state = self._rng.bit_generator.state
         self._seed = seed
-        self._draws = []
+        self._block = b""  # what the next draws are hashed from
+        self._draws: list[int] = []
         self.dropped_boxes = 0
-        self.labels_checked = self.moved = False
+        self.labels_checked = self.moved = self._rng_is_seeded = False
         self.normalized_by = _AS_IT_WAS
 
     @property
@@ -64,20 +66,26 @@ class Context:
 
     @property
     def rng(self) -> np.random.Generator:
-        if self._rng is None:
+        """For arrays of draws, and other distributions."""
+        if self._seed is None:
             return np.random.Generator(np.random.get_bit_generator())  # type: ignore[attr-defined]
-        if self._seed is not None:  # put off until now, since many samples never draw
+        if self._rng is None:
+            self._rng = np.random.Generator(np.random.Philox(0))
+            self._state = self._rng.bit_generator.state
+        if not self._rng_is_seeded:  # put off until now, since most samples never need it
             self._state["state"]["key"][0] = self._seed
             self._rng.bit_generator.state = self._state
-            self._seed = None
+            self._rng_is_seeded = True
         return self._rng
 
     def random(self) -> float:
+        if self._seed is None:
+            return np.random.random()
         if not self._draws:
-            if self._rng is None:
-                return np.random.random()
-            self._draws = self.rng.random(16).tolist()  # sixteen cost little more than one
-        return self._draws.pop()
+            # One hash gives sixteen draws, in a third of the time that seeding a generator takes.
+            self._block = blake2b(self._block or self._seed.to_bytes(8, "little")).digest()
+            self._draws = list(_WORDS.unpack(self._block))
+        return self._draws.pop() / 2**32
 
     def uniform(self, low: float, high: float) -> float:
         return low + (high - low) * self.random()

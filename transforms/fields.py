@@ -26,9 +26,20 @@ def map_fields(function: Callable[[Any], Any], sample: Any) -> Any:
     return function(sample)
 
 
+def map_pending(function: Callable[[Pending], Any], sample: Any) -> Any:
+    """Like `map_fields`, for the pending images alone. Every sample comes here, so a dict takes the short way."""
+    if type(sample) is not dict:
+        return map_fields(lambda value: function(value) if type(value) is Pending else value, sample)
+    mapped = sample.copy()
+    for name, value in sample.items():
+        if type(value) is Pending:
+            mapped[name] = function(value)
+    return mapped
+
+
 def render(sample: Any) -> Any:
     """The sample with an ordinary array for each pending image."""
-    return sample.array() if type(sample) is Pending else map_fields(_rendered, sample)
+    return sample.array() if type(sample) is Pending else map_pending(Pending.array, sample)
 
 
 def render_new(result: Any, given: Any) -> Any:
@@ -39,10 +50,6 @@ def render_new(result: Any, given: Any) -> Any:
         return render(result)
     # Its source is new, and never read-only. A crop of it is still only a view.
     return np.ascontiguousarray(result.hwc().reshape(result.shape)) if result.layout == "HWC" else result.array()
-
-
-def _rendered(value: Any) -> Any:
-    return value.array() if type(value) is Pending else value
 
 
 def as_item(value: Any, container: Sized) -> Any:

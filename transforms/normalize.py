@@ -4,9 +4,10 @@ from functools import lru_cache
 import numpy as np
 
 from runflat.transforms.base import ANY_IMAGE, Transform
+from runflat.transforms.channels import Channels, Levels, per_channel
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
-from runflat.transforms.pending import Channels, Pending, per_channel
+from runflat.transforms.pending import Pending
 from runflat.transforms.pixels import WHITE
 
 _FAR_ABOVE_ONE = 16
@@ -50,7 +51,7 @@ class ToCHW(Transform):
 
 
 @lru_cache(maxsize=64)
-def _levels(mean: Channels, std: Channels, white: int, channels: int) -> tuple[Channels, Channels]:
+def _levels(mean: Channels, std: Channels, white: int, channels: int) -> Levels:
     mean, std = per_channel("mean", mean, channels), per_channel("std", std, channels)
     return tuple(1 / (white * each) for each in std), tuple(-a / b for a, b in zip(mean, std, strict=True))
 

@@ -1,37 +1,25 @@
 """The pending image: a recipe of one fixed form, which steps edit in place of pixels."""
 
-import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from runflat.transforms import pixels
+from runflat.transforms import canvas, pixels, unloaded
+from runflat.transforms.channels import NUMBERS, Channels, Levels, fill_colour, per_channel
 from runflat.transforms.jpeg import Jpeg
-from runflat.transforms.resample import OPENCV_FILTERS, SUPPORT, resample
+from runflat.transforms.resample import OPENCV_FILTERS, Box, resample
+from runflat.transforms.unloaded import Shrunk
 
-Channels = tuple[float, ...]  # one number for each channel
 Change = tuple[Callable[[NDArray[Any], Any], NDArray[Any]], Any]  # a function of pixels, and its amount
-_NUMBERS = (int, float, np.generic)
 _FLOAT32 = np.dtype(np.float32)
+_UNFLIPPED = False, False
 _NEAREST = ("nearest", "opencv-nearest")
 _AVERAGING = ("bilinear", "opencv-linear", "opencv-area")
-_MIN_REDUCED = 48  # pixels on each side
 _DEPTHS = {np.dtype(name): name for name in ("uint8", "uint16", "float32")}  # dtype.name is slow
-
-
-@dataclass(frozen=True)
-class Shrunk:
-    """Fewer pixels that stand for an image, which keeps its full size as far as steps and labels can tell."""
-
-    pixels: NDArray[Any]
-    shape: tuple[int, int, int]
-    dtype: np.dtype[Any]
 
 
 class Pending:
@@ -51,7 +39,8 @@ class Pending:
         "corner",  # where the picture lies on the canvas
         "height",  # of the canvas
         "width",
-        "fill",  # in the units of the result; None without padding
+        "fill",  # None without padding
+        "fills_late",  # whether the fill is in the units of the result, and not in those of the source
         "levels",  # scale and offset, or None
         "layout",
         "flat",  # whether the result has no channel axis
@@ -63,12 +52,13 @@ class Pending:
         self.height, self.width = self.size = source.shape[:2]
         self.window = 0, 0, self.width, self.height
         self.changes: tuple[Change, ...] = ()
-        self.box: tuple[float, float, float, float] | None = None
+        self.box: Box | None = None
         self.interpolation = "bilinear"
-        self.flips = False, False
+        self.flips = _UNFLIPPED
         self.corner = 0, 0
         self.fill: Channels | None = None
-        self.levels: tuple[Channels, Channels] | None = None
+        self.fills_late = False
+        self.levels: Levels | None = None
         self.layout = layout
         self.flat = flat
 
@@ -118,14 +108,15 @@ class Pending:
         if self.box and self.interpolation in OPENCV_FILTERS:
             return self.settled().crop(top, left, height, width)
         (rows, columns), (y, x) = self.size, self.corner
-        y0, y1 = max(top - y, 0), min(top + height - y, rows)
-        x0, x1 = max(left - x, 0), min(left + width - x, columns)
+        # What is left of the picture. Conditions take a quarter of the time of max and min.
+        y0, y1 = top - y if top > y else 0, top + height - y if top + height - y < rows else rows
+        x0, x1 = left - x if left > x else 0, left + width - x if left + width - x < columns else columns
         if y0 >= y1 or x0 >= x1:  # nothing but padding
             return self.rendered().crop(top, left, height, width)
         new = self._copy()
         new.height, new.width = height, width
         new.size = y1 - y0, x1 - x0
-        new.corner = max(y - top, 0), max(x - left, 0)
+        new.corner = y + y0 - top, x + x0 - left
         if new.size == (height, width):
             new.fill = None
         if self.flips[0]:
@@ -146,9 +137,7 @@ class Pending:
             return self
         # Only averaging commutes with what follows a resize: nearest breaks ties one way, and the others clip.
         reordered = (
-            self.flips != (False, False)
-            if interpolation in _NEAREST
-            else interpolation not in _AVERAGING and self.levels
+            self.flips != _UNFLIPPED if interpolation in _NEAREST else interpolation not in _AVERAGING and self.levels
         )
         new = self.rendered() if self.fill or reordered else self.settled() if self.box else self._copy()
         new.box, new.interpolation = new.window, interpolation
@@ -169,19 +158,18 @@ class Pending:
         if not (left or top or right or bottom):
             return self
         colour = self.colour(fill)
-        new = self._copy() if self.fill in (None, colour) else self.rendered()
+        fits = not self.fill or (self.fill == colour and self.fills_late == bool(self.levels))
+        new = self._copy() if fits else self.rendered()
         new.corner = new.corner[0] + top, new.corner[1] + left
         new.height += top + bottom
         new.width += left + right
-        new.fill = colour
+        new.fill, new.fills_late = colour, bool(new.levels)
         return new
 
     def rescale(self, scale: Channels, offset: Channels) -> "Pending":
         """Make each value `value * scale + offset`, as float32."""
         new = self.rendered() if self.levels else self._copy()
         new.levels = scale, offset
-        if new.fill:
-            new.fill = _rescaled(new.fill, new.source.dtype, scale, offset)
         return new
 
     def recolour(self, change: Change) -> "Pending":
@@ -210,46 +198,29 @@ class Pending:
         return new
 
     def colour(self, fill: float | Sequence[float]) -> Channels:
-        return _colour(fill if isinstance(fill, _NUMBERS) else tuple(fill), self.source.shape[2], self.dtype)
+        return fill_colour(fill if isinstance(fill, NUMBERS) else tuple(fill), self.source.shape[2], self.dtype)
 
     def per_channel(self, name: str, values: float | Sequence[float]) -> Channels:
         return per_channel(name, values, self.channels)
 
     def decoded(self) -> "Pending":
-        """The same image with an array for its source. A JPEG is decoded as small and as short as will do."""
-        if type(self.source) is Shrunk:
-            return self._on_fewer_pixels(self.source.pixels)
-        if not isinstance(self.source, Jpeg):
+        """The same image with an array for its source."""
+        source = self.source
+        if isinstance(source, np.ndarray):
             return self
         new = self._copy()
-        if not self.box:
-            new.source, x, y = self.source.decode(1, self.window)
-            left, top, right, bottom = self.window
-            new.window = left + x, top + y, right + x, bottom + y
-            return new
-        x0, y0, x1, y1 = self.box
-        # While twice the output remains, the result stays within 0.6 levels of a full decode's. Not so for a tiny
-        # output, which is mostly edge: there a reduced pixel holds some of what lies outside.
-        rows, columns = max(2 * self.size[0], _MIN_REDUCED), max(2 * self.size[1], _MIN_REDUCED)
-        spare = min((x1 - x0) / columns, (y1 - y0) / rows)
-        antialiased = self.interpolation != "nearest" and self.interpolation not in OPENCV_FILTERS
-        reduction = self.source.reduction(spare) if antialiased else 1
-        new.source, x, y = self.source.decode(reduction, self._reach())
-        new.box = (x0 + x) / reduction, (y0 + y) / reduction, (x1 + x) / reduction, (y1 + y) / reduction
-        left, top, right, bottom = self.window
-        new.window = (
-            max(left + x, 0) // reduction,
-            max(top + y, 0) // reduction,
-            -(-(right + x) // reduction),
-            -(-(bottom + y) // reduction),
-        )
+        if isinstance(source, Shrunk):
+            loaded = unloaded.from_shrunk(source, self.window, self.box, self.interpolation)
+        else:
+            loaded = unloaded.from_jpeg(source, self.window, self.box, self.size, self.interpolation)
+        new.source, new.window, new.box = loaded
         return new
 
     def settled(self) -> "Pending":
         """The same image with the crop, resize and flip done: it is small now, and can no longer fail."""
         new = self._copy()
         new.source = np.ascontiguousarray(self._picture())
-        new.window, new.box, new.flips = (0, 0, self.size[1], self.size[0]), None, (False, False)
+        new.window, new.box, new.flips = (0, 0, self.size[1], self.size[0]), None, _UNFLIPPED
         new.changes = ()
         return new
 
@@ -266,7 +237,7 @@ class Pending:
         if not self.fill and not self.levels:
             return self._picture()
         out = np.empty((self.height, self.width, self.channels), self.dtype)
-        pixels.write(self._picture(), out, self.corner, self.fill, self.levels)
+        canvas.write(self._picture(), out, self.corner, self._final_fill(), self.levels)
         return out
 
     def array(self) -> NDArray[Any]:
@@ -275,60 +246,50 @@ class Pending:
             out = np.empty(self.shape, self.dtype)
             self.write(out)
             return out
-        out = self.hwc().reshape(self.shape)
+        out = self.hwc()[:, :, 0] if self.flat else self.hwc()
         shared = isinstance(self.source, np.ndarray) and np.may_share_memory(out, self.source)
-        return out.copy() if shared or not (out.flags.writeable and out.flags.c_contiguous) else out
+        return out.copy() if shared or not out.flags.carray else out
 
     def write(self, out: NDArray[Any]) -> None:
         """Render into an array of this image's shape and dtype."""
         hwc = out.transpose(1, 2, 0) if self.layout == "CHW" else out[:, :, None] if self.flat else out
-        pixels.write(self._picture(), hwc, self.corner, self.fill, self.levels)
+        canvas.write(self._picture(), hwc, self.corner, self._final_fill(), self.levels)
+
+    @staticmethod
+    def write_all(images: Sequence["Pending"], out: NDArray[Any]) -> None:
+        """Render images of one shape and dtype into the rows of an array."""
+        first = images[0]
+        forms = {(each.levels, each.source.dtype, each.layout) for each in images}
+        fills = {(each.fill, each.fills_late) for each in images if each.fill}
+        fill, late = fills.pop() if fills else (None, False)
+        if canvas.are_tiny(out) and len(forms) == 1 and first.layout == "CHW" and not fills and not late:
+            pictures = [(each._picture(), each.corner) for each in images]
+            canvas.write_tiny(pictures, out, fill, first.levels)
+        else:
+            for image, row in zip(images, out, strict=True):
+                image.write(row)
+
+    def _final_fill(self) -> Channels | None:
+        if self.fill and self.levels and not self.fills_late:
+            return canvas.rescaled(self.fill, self.source.dtype, self.levels)
+        return self.fill
 
     def _picture(self) -> NDArray[Any]:
         image = self if type(self.source) is np.ndarray else self.decoded()
-        left, top, right, bottom = image._reach() if image.box else image.window
+        box, window = image.box, image.window
+        left, top, right, bottom = unloaded.reach(window, box, image.size, image.interpolation) if box else window
         picture = image.source[top:bottom, left:right]  # type: ignore[index]
         if self.changes:
             picture = self._changed(picture)
-        if box := image.box:
+        if box:
             box = box[0] - left, box[1] - top, box[2] - left, box[3] - top
             picture = resample(picture, box, image.size, image.interpolation)
-        return pixels.flip(picture, *image.flips)
-
-    def _on_fewer_pixels(self, fewer: NDArray[Any]) -> "Pending":
-        new, (rows, columns), (height, width) = self._copy(), fewer.shape[:2], self.source.shape[:2]
-        left, top, right, bottom = self.window
-        new.source = fewer
-        new.window = (
-            left * columns // width,
-            top * rows // height,
-            -(-right * columns // width),
-            -(-bottom * rows // height),
-        )
-        x0, y0, x1, y1 = self.box or self.window
-        new.box = x0 * columns / width, y0 * rows / height, x1 * columns / width, y1 * rows / height
-        if self.interpolation in OPENCV_FILTERS:  # which take whole pixels
-            new.box = new.window
-        return new
+        return picture if image.flips == _UNFLIPPED else pixels.flip(picture, *image.flips)
 
     def _changed(self, picture: NDArray[Any]) -> NDArray[Any]:
         for change, amount in self.changes:
             picture = change(picture, amount)
         return picture
-
-    def _reach(self) -> tuple[int, int, int, int]:
-        """The part of the window that has any effect on the result."""
-        if not self.box or self.box == self.window:
-            return self.window
-        left, top, right, bottom = self.box
-        across = SUPPORT[self.interpolation] * max(1, (right - left) / self.size[1])
-        down = SUPPORT[self.interpolation] * max(1, (bottom - top) / self.size[0])
-        return (
-            max(self.window[0], math.floor(left - across)),
-            max(self.window[1], math.floor(top - down)),
-            min(self.window[2], math.ceil(right + across)),
-            min(self.window[3], math.ceil(bottom + down)),
-        )
 
     def _copy(self) -> "Pending":
         new = object.__new__(Pending)  # spelled out, as copy.copy takes ten times as long
@@ -336,27 +297,5 @@ class Pending:
         new.interpolation, new.size, new.flips = self.interpolation, self.size, self.flips
         new.corner, new.height, new.width = self.corner, self.height, self.width
         new.changes, new.fill, new.levels = self.changes, self.fill, self.levels
-        new.layout, new.flat = self.layout, self.flat
+        new.fills_late, new.layout, new.flat = self.fills_late, self.layout, self.flat
         return new
-
-
-def per_channel(name: str, values: float | Sequence[float], channels: int) -> Channels:
-    given: Channels = (values,) if isinstance(values, _NUMBERS) else tuple(values)
-    if len(given) not in (1, channels):
-        raise ValueError(f"{name} has {len(given)} values, but the image has {channels} channels.")
-    return given * (channels // len(given))
-
-
-@lru_cache(maxsize=64)
-def _colour(fill: float | Channels, channels: int, dtype: np.dtype[Any]) -> Channels:
-    colour = per_channel("fill", fill, channels)
-    with np.errstate(invalid="ignore"):
-        if dtype.kind != "f" and not np.array_equal(np.array(colour).astype(dtype), colour):
-            raise ValueError(f"fill is {fill}, which a {dtype.name} image cannot hold. Give it in the image's units.")
-    return colour
-
-
-@lru_cache(maxsize=64)
-def _rescaled(colour: Channels, dtype: np.dtype[Any], scale: Channels, offset: Channels) -> Channels:
-    stored = np.array(colour).astype(dtype).tolist()
-    return tuple(value * a + b for value, a, b in zip(stored, scale, offset, strict=True))

@@ -8,9 +8,6 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-Channels = tuple[float, ...]  # one number for each channel
-Levels = tuple[Channels, Channels]  # scale and offset
-_TINY = 3 * 48 * 48  # values
 _STRIP = 100_000
 WHITE = {"uint8": 255, "uint16": 65535}  # for floats it is 1
 _OPENCV_DTYPES = frozenset(map(np.dtype, ("uint8", "uint16", "float32")))
@@ -49,7 +46,7 @@ def cast(image: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 def paint(out: NDArray[Any], colour: tuple[float, ...]) -> None:
     if not out.size:
         return
-    if not _is_planar(out):
+    if not is_planar(out):
         out[:] = row_of(colour, out.shape[1], out.dtype)
     elif any(colour) or out.strides[1] != out.itemsize:
         out[:] = colour
@@ -85,94 +82,10 @@ def upright(image: NDArray[Any], orientation: int) -> NDArray[Any]:
     return flip(image, across, down)
 
 
-def write(
-    picture: NDArray[Any],
-    out: NDArray[Any],
-    corner: tuple[int, int],
-    fill: Channels | None,
-    levels: Levels | None,
-) -> None:
-    """Scale the picture into `out`, and fill what is around it. `out` may be a transposed view of planes."""
-    rows, columns, channels = picture.shape
-    planar, (top, left) = _is_planar(out), corner
-    if planar and out.size <= _TINY:
-        return _write_tiny(picture, out.transpose(2, 0, 1), corner, fill, levels)
-    by_opencv = suits_opencv(picture) and rows > 1 and columns > 1
-    if fill:
-        if by_opencv and not levels and channels > 1 and out.flags.c_contiguous:
-            cv2.copyMakeBorder(
-                picture, top, len(out) - top - rows, left, out.shape[1] - left - columns, cv2.BORDER_CONSTANT, out, fill
-            )
-            return None
-        band = out[top : top + rows]
-        for border in (out[:top], out[top + rows :], band[:, :left], band[:, left + columns :]):
-            paint(border, fill)
-        out = band[:, left : left + columns]
-
-    if not levels and (not planar or _is_planar(picture) or not by_opencv):
-        out[:] = picture
-        return None
-    if not levels and picture.flags.c_contiguous:  # nothing is read twice, so strips would only add calls
-        return _write_planes(picture, out, None)
-    for strip in strips(picture):
-        if planar and by_opencv:
-            _write_planes(picture[strip], out[strip], levels)
-        elif levels:
-            _write_scaled(picture[strip], out[strip], levels)
-
-
 def strips(image: NDArray[Any]) -> list[slice]:
     """Rows that are few enough to stay in the processor's cache from one pass to the next."""
     count = min(image.size // _STRIP, len(image) // 2) or 1
     return [slice(len(image) * at // count, len(image) * (at + 1) // count) for at in range(count)]
-
-
-def _write_tiny(
-    picture: NDArray[Any], planes: NDArray[Any], corner: tuple[int, int], fill: Channels | None, levels: Levels | None
-) -> None:
-    """Here the calls cost more than the pixels, so it makes the fewest, on whole contiguous arrays."""
-    inside = picture.transpose(2, 0, 1)
-    if levels:
-        inside = inside.astype(planes.dtype, "C")
-        scale, offset = _planes_of(levels, inside.shape)
-        inside *= scale
-        inside += offset
-    if fill:
-        planes[:] = _filled(fill, planes.shape, planes.dtype)
-        planes = planes[:, corner[0] : corner[0] + inside.shape[1], corner[1] : corner[1] + inside.shape[2]]
-    planes[:] = inside
-
-
-def _write_planes(picture: NDArray[Any], out: NDArray[Any], levels: Levels | None) -> None:
-    # OpenCV splits a cropped view up to ten times as slowly as a copy of it.
-    for channel, plane in enumerate(cv2.split(np.ascontiguousarray(picture))):
-        if levels:
-            cv2.addWeighted(plane, levels[0][channel], plane, 0, levels[1][channel], out[:, :, channel], cv2.CV_32F)
-        else:
-            out[:, :, channel] = plane
-
-
-def _write_scaled(picture: NDArray[Any], out: NDArray[Any], levels: Levels) -> None:
-    if out.shape[2] == 3 and out.strides[1:] == (12, 4) and min(out.shape) > 1:
-        cv2.transform(picture.astype(np.float32, copy=False), _matrix_of(levels), out)
-    else:
-        np.multiply(picture, row_of(levels[0], out.shape[1], out.dtype), out=out, casting="unsafe")
-        out += row_of(levels[1], out.shape[1], out.dtype)
-
-
-@lru_cache(maxsize=64)
-def _matrix_of(levels: Levels) -> NDArray[np.float32]:
-    return np.column_stack([np.diag(levels[0]), levels[1]]).astype(np.float32)
-
-
-@lru_cache(maxsize=128)
-def _planes_of(levels: Levels, shape: tuple[int, ...]) -> list[NDArray[np.float32]]:
-    return [_filled(each, shape, np.dtype(np.float32)) for each in levels]
-
-
-@lru_cache(maxsize=16)
-def _filled(colour: Channels, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    return np.full(shape, np.reshape(colour, (-1, 1, 1)).astype(dtype))
 
 
 @lru_cache(maxsize=64)
@@ -181,5 +94,5 @@ def row_of(colour: tuple[float, ...], width: int, dtype: np.dtype[Any]) -> NDArr
     return np.tile(np.array(colour).astype(dtype), (width, 1))
 
 
-def _is_planar(image: NDArray[Any]) -> bool:
+def is_planar(image: NDArray[Any]) -> bool:
     return image.strides[2] > image.strides[1]

@@ -9,7 +9,7 @@ from PIL import Image
 from runflat import DataLoader
 from runflat import transforms as T
 from runflat.sources import ImageFolder
-from runflat.transforms import pending
+from runflat.transforms import unloaded
 
 NOISE = noise(203, 173, 3)  # in which any row that is not real shows
 FILES = {
@@ -65,7 +65,7 @@ def distinct_copies(data, count):
 
 @pytest.mark.parametrize("kind", FILES)
 def test_stopping_early_gives_the_same_bytes(kind, early_stops, monkeypatch):
-    monkeypatch.setattr(pending, "_MIN_REDUCED", 0)  # so that a small file reaches every reduction
+    monkeypatch.setattr(unloaded, "_MIN_REDUCED", 0)  # so that a small file reaches every reduction
     for seed, steps in enumerate(chains(sideways=kind[-2:] in (" 5", " 6", " 7", " 8"))):
         dataset, before = distinct_copies(FILES[kind], 12), len(early_stops)
         loader = DataLoader(dataset, 12, transform=[T.Decode(), *steps], seed=seed, num_workers=0)
