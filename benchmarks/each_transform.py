@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from photos import _photo_like
+from photos import photo_like
 from report import add_json_option, table, write_json
 from runflat import transforms as T
 
@@ -238,7 +238,7 @@ def main() -> None:
     results: dict[str, dict[str, dict[str, float]]] = {}
     notes: dict[str, int] = {}
     for height, width in SIZES:
-        image = np.array(_photo_like((width, height), np.random.default_rng(0)))
+        image = np.array(photo_like((width, height), np.random.default_rng(0)))
         size = f"{width} x {height}"
         rows, results[size] = [[f"{size}, microseconds", *LIBRARIES, "times the faster peer"]], {}
         for case in cases(height, width):

@@ -65,11 +65,11 @@ def generate(folder: Path) -> Path:
         size = (375, 500) if number % 4 == 0 else (500, 375)
         # As in ImageNet, most files keep their colour at full resolution.
         subsampling = "4:2:0" if number % 5 == 0 else "4:4:4"
-        _photo_like(size, rng).save(folder / f"{number}.jpg", quality=96, subsampling=subsampling)
+        photo_like(size, rng).save(folder / f"{number}.jpg", quality=96, subsampling=subsampling)
     return folder
 
 
-def _photo_like(size: tuple[int, int], rng: np.random.Generator) -> Image.Image:
+def photo_like(size: tuple[int, int], rng: np.random.Generator) -> Image.Image:
     """Noise at every scale, fainter as it gets finer, and mostly in brightness: the spectrum of a photograph."""
     width, height = size
     planes = np.full((3, height, width), 128, np.float32)

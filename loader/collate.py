@@ -14,6 +14,7 @@ from runflat.transforms.pending import Pending
 from runflat.workers import Outbox
 
 _NATIVE = {dict, tuple, list, int, float, bool, str, Pending, np.ndarray, type(None)}
+_SMALL_ARRAY = 1 << 12  # such as boxes, which are many and need no place in the slab
 
 
 class Collator:
@@ -67,11 +68,15 @@ class Collator:
 
     def _alone(self, value: Any) -> Any:
         """A copy, since the batch must not share memory with the dataset."""
+        if type(value) is np.ndarray:
+            return self._copy(value)
         if isinstance(value, (list, tuple)) and value and all(map(forms.is_number, value)):
             return _numbers(list(value), set(map(type, value)))
         return map_leaves(self._copy, value)
 
     def _copy(self, value: Any) -> Any:
+        if type(value) is np.ndarray and value.nbytes < _SMALL_ARRAY and value.dtype.isnative:
+            return value.copy()
         return self._stack([value], {type(value)})[0] if type(value) in (np.ndarray, Pending) else value
 
     def _stack(self, values: list[Any], kinds: set[type]) -> NDArray[Any]:

@@ -4,6 +4,8 @@ import hashlib
 import pickle
 from typing import Any
 
+import numpy as np
+
 from runflat.errors import FirstItemsNeeded
 from runflat.workers import pickling
 
@@ -29,26 +31,26 @@ class ItemDataset:
         return self.first_count
 
 
-def frozen(item: Any) -> bytes:
-    """Pickled as soon as it is read, since a reader may fill the same buffer again."""
-    pickler = _ItemPickler()
-    try:
-        pickler.dump(item)
-    except Exception as error:
-        return pickling.dumps(_Unsendable(f"The item cannot be sent to a worker: {error}"))
-    return pickler.stream.getvalue()
-
-
 def digest(item: bytes) -> bytes:
     """What an item is known by from epoch to epoch, since its place may change."""
     return hashlib.blake2b(item, digest_size=16).digest()
 
 
-class _ItemPickler(pickling.Pickler):
+class Freezer(pickling.Pickler):
     """Pickles a class from a script or notebook once, and not for each item, and keeps it the trainer's class."""
 
+    def freeze(self, item: Any) -> bytes:
+        """Call it as soon as the item is read, since a reader may fill the same buffer again."""
+        self.globals_ref.clear()  # or a function in this item would share its globals with one in the last
+        try:
+            self.dump(item)
+        except Exception as error:
+            self.parts()
+            self.dump(_Unsendable(f"The item cannot be sent to a worker: {error}"))
+        return b"".join(self.parts())
+
     def reducer_override(self, value: Any) -> Any:
-        if not isinstance(value, type):
+        if value is np.ndarray or not isinstance(value, type):
             return super().reducer_override(value)
         if value not in _class_pickles:
             if value.__module__ == "builtins" or super().reducer_override(value) is NotImplemented:

@@ -14,7 +14,7 @@ from runflat.errors import FirstItemsNeeded, Skip
 from runflat.failure import Failure, identity
 from runflat.job import Job, Result, Task
 from runflat.seeding import Generators, derive
-from runflat.structure import Path
+from runflat.structure import Path, may_hold_none
 from runflat.transforms import ChainError, Decode, DecodeError
 from runflat.transforms.compose import UserStep
 from runflat.transforms.context import Context
@@ -151,7 +151,7 @@ class SampleRunner:
             draft = self.draft(row, position, history.get(position))
             return replace(draft, kind="none", message="it returned None", hint=hint)
         row.sample, row.dropped_boxes = sample, context.dropped_boxes
-        if self._has_user_steps:
+        if self._has_user_steps and may_hold_none(sample):
             end = self.job.resample_position
             history[end] = sample
             row.none_makers = diagnose.none_makers(history, end)

@@ -87,6 +87,7 @@ class Generators:
             self._on_trial = []
         before = [(each, each.state()) for each in self._all if self._restore or each not in self._seeded]
         missed: list[str] = []
+        untouched: list[_Stream] = []
         try:
             yield missed
             self._judge()
@@ -94,13 +95,15 @@ class Generators:
                 if stream not in self._seeded and stream.state() != state:
                     self._seeded.append(stream)
                     missed.append("a generator at rest")
+            untouched = [stream for stream, _ in before if stream not in self._seeded]
             if (self._is_first_task or (not self._had_torch and "torch" in sys.modules)) and self._find():
                 missed.append("a generator that a step made or imported on first use")
             self._is_first_task = False
         finally:
             if self._restore:
                 for stream, state in before:
-                    stream.restore(state)
+                    if stream not in untouched:
+                        stream.restore(state)
 
 
 def _stream(path: str, value: Any) -> _Stream | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from runflat.items import FIRST_ITEMS, Items, frozen
+from runflat.items import FIRST_ITEMS, Freezer, Items
 from runflat.plan import PlannedBatch, step_count
 from runflat.ranks import Shard
 
@@ -39,6 +39,7 @@ class Reading:
         self.first: Items = {}
         self.count = 0
         self._iterator: Iterator[Any] | None = None
+        self._freezer = Freezer()
         self._unsettled: Items = {}
         self._error: Exception | None = None
         self._lock = threading.Lock()  # an abandoned pass's thread may still be reading
@@ -80,7 +81,7 @@ class Reading:
             if self._iterator is None:
                 self._latest_run[0] = self._run
                 self._iterator = iter(self.source if isinstance(self.source, Iterable) else self.source())
-            self._unsettled[self.count] = item = frozen(next(self._iterator))
+            self._unsettled[self.count] = item = self._freezer.freeze(next(self._iterator))
         except StopIteration:
             self._iterator = iter(())
             return False

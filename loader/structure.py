@@ -5,7 +5,12 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
+import numpy as np
+
+from runflat.transforms.pending import Pending
+
 Path = tuple[Any, ...]
+_SOLID = frozenset((np.ndarray, Pending, int, float, bool, str, bytes))
 
 
 def children(value: Any) -> Mapping[Any, Any] | None:
@@ -55,6 +60,12 @@ def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     else:
         for key, part in parts.items():
             yield from leaves(part, (*path, key))
+
+
+def may_hold_none(sample: Any) -> bool:
+    """A quick look, which is enough for a flat sample."""
+    values = sample.values() if type(sample) is dict else sample if type(sample) is tuple else [sample]
+    return not _SOLID.issuperset(map(type, values))
 
 
 def field_at(value: Any, path: Path) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
+from runflat.transforms import plain_files
 from runflat.transforms.errors import AnnotationError, DecodeError
 from runflat.transforms.pixels import ORIENTATIONS, upright
 
@@ -24,6 +25,8 @@ _WIDTH, _HEIGHT, _BITS, _ORIENTATION = 256, 257, 258, 274
 
 def read(data: bytes, name: str, keep_depth: bool, max_pixels: int) -> tuple[NDArray[Any], int]:
     """The first frame as it is stored, in grey or RGB and at its own depth, and its EXIF orientation."""
+    if (plain := plain_files.read(data, max_pixels)) is not None:
+        return plain, 1
     with _decoding(name):
         if data[8:12] == b"WEBP" and len(data) < 8 + int.from_bytes(data[4:8], "little"):
             raise DecodeError(f"{name} is cut short: it is smaller than its header says.")

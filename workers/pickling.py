@@ -1,6 +1,5 @@
 """Pickling that sends lambdas and notebook classes by value, and leaves array data out of the stream."""
 
-import io
 import marshal
 import pickle
 import random
@@ -24,13 +23,22 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """`in_band` says whether a buffer goes into the stream; if not, it must keep the buffer itself."""
 
     def __init__(self, in_band: Callable[[pickle.PickleBuffer], bool] | None = None) -> None:
-        self.stream = io.BytesIO()
-        super().__init__(self.stream, protocol=5, buffer_callback=in_band)
+        self._parts: list[Any] = []  # large data gets here without a copy
+        super().__init__(types.SimpleNamespace(write=self._parts.append), protocol=5, buffer_callback=in_band)
+
+    def parts(self) -> list[Any]:
+        """What was dumped since the last call, as buffers that may be the value's own. The next dump starts afresh."""
+        parts = [part.raw() if type(part) is pickle.PickleBuffer else part for part in self._parts]
+        self._parts.clear()
+        self.clear_memo()
+        return parts
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if kind is np.ndarray:  # a read-only one would arrive read-only
-            return NotImplemented if value.flags.writeable else value.copy().__reduce_ex__(5)
+        if kind is np.ndarray:
+            return _reduce_array(value)
+        if value is np.ndarray:
+            return NotImplemented
         if kind is types.CodeType:  # cloudpickle would drop the file name, which tracebacks need
             return marshal.loads, (marshal.dumps(value, 2),)  # later versions give other bytes each time
         if id(value) in trainer_ids:
@@ -44,9 +52,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def dumps(value: Any, in_band: Callable[[pickle.PickleBuffer], bool] | None = None) -> bytes:
+    return b"".join(dump_in_parts(value, in_band))
+
+
+def dump_in_parts(value: Any, in_band: Callable[[pickle.PickleBuffer], bool] | None = None) -> list[Any]:
     pickler = Pickler(in_band)
     pickler.dump(value)
-    return pickler.stream.getvalue()
+    return pickler.parts()
 
 
 def global_generators() -> dict[str, Any]:
@@ -62,6 +74,18 @@ def share_classes_with_forks() -> None:
         kind = pending.pop()
         trainer_classes[id(kind)] = kind
         pending += type.__subclasses__(kind) if kind is not type else type.__subclasses__(type)
+
+
+def _reduce_array(array: NDArray[Any]) -> Any:
+    if not array.flags.writeable:  # it would arrive read-only
+        array = array.copy()
+    if array.flags.c_contiguous and array.dtype.isbuiltin == 1 and array.dtype.kind in "biufc":
+        return np.ndarray, (
+            array.shape,
+            array.dtype.str,
+            pickle.PickleBuffer(array.data),
+        )  # a third of numpy's own time
+    return array.__reduce_ex__(5)
 
 
 def _is_plain_tensor(tensor: Any, torch: Any) -> bool:

@@ -75,8 +75,11 @@ class Pool:
         return self._owner != os.getpid()
 
     def submit(self, snapshot: Snapshot, request: Any, *, urgent: bool = False, worker: int | None = None) -> Ticket:
-        """Tasks that name a worker run there, in the order in which they were submitted."""
-        ticket = Ticket(next(self._numbers), snapshot, pickling.dumps(request), worker)
+        """Tasks that name a worker run there, in the order in which they were submitted.
+
+        Large data in the request is not copied until the task is sent, so it must not change.
+        """
+        ticket = Ticket(next(self._numbers), snapshot, pickling.dump_in_parts(request), worker)
         with self._working():
             self._backlog.insert(0 if urgent else len(self._backlog), ticket)
             self._dispatch()

@@ -52,15 +52,14 @@ class Seat:
         assert ticket.lease
         slab = ticket.lease.slab
         slab.last_worker = self.number
-        slab.reserve(len(ticket.request))
-        slab.write(ticket.request, 0)
+        size = slab.fill(ticket.request)
         if not self.tickets:
             self._busy_since = monotonic()
         self.tickets[ticket.number] = ticket
         # Only if the worker may need them: Linux caps the descriptors in transit over all of a user's processes.
         has_snapshot = all(each.snapshot.number == self._loaded for each in self.tickets.values())
         self.channel.send(
-            (ticket.number, ticket.snapshot.number, slab.number, len(ticket.request)),
+            (ticket.number, ticket.snapshot.number, slab.number, size),
             [slab.fd] if has_snapshot else [slab.fd, *(segment.fd for segment in ticket.snapshot.segments)],
         )
 

@@ -27,8 +27,19 @@ class Slab(Segment):
         super().__init__(_SMALL_ARRAY)
         self.number = next(_numbers)
         self.last_worker = -1
-        self.used = 0
+        self.asked = 0  # the size of the last request
+        self.used = 0  # and of that or its result
         self.small_uses = 0  # in a row
+
+    def fill(self, parts: list[Any]) -> int:
+        """Returns how many bytes that took."""
+        *offsets, size = itertools.accumulate(map(len, parts), initial=0)
+        if size > _SMALL_ARRAY:
+            self.reserve(size)
+        for part, offset in zip(parts, offsets, strict=True):
+            self.write(part, offset)
+        self.asked = size
+        return size
 
 
 class Lease:
@@ -69,7 +80,7 @@ class Slabs:
         return Lease(slab, self._free)
 
     def reply(self, lease: Lease, start: int, end: int) -> Reply:
-        lease.slab.used = end
+        lease.slab.used = max(end, lease.slab.asked)
         spans, data = pickle.loads(lease.slab.mapping(end)[start:end])
         return Reply(partial(self._open, lease, spans, data) if spans else partial(self._unpickle, data), end)
 

@@ -66,7 +66,7 @@ class Snapshot:
             pickler.dump(dict(pickler.copied_classes))
         except Exception as error:
             raise WorkerError(_unsendable(job, pickler.last, error)) from error
-        parts = [pickler.stream.getbuffer(), *pickler.buffers]
+        parts = [memoryview(b"".join(pickler.parts())), *pickler.buffers]
         sizes = [len(part) for part in parts]
         header = pickle.dumps(Header(sys.path, sys.argv, os.getcwd(), sorted(pickler.modules), sizes))
         parts.insert(0, memoryview(len(header).to_bytes(8, "little") + header))

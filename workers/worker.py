@@ -67,7 +67,7 @@ def _run_tasks(number: int, channel: Channel, progress: Progress, inherited: Job
             del slabs[next(iter(slabs))]
 
         outbox = SlabOutbox(slab)
-        handlers[snapshot_number](pickle.loads(slab.mapping(size)[:size]), outbox, progress)
+        handlers[snapshot_number](pickle.loads(memoryview(slab.mapping(size))[:size]), outbox, progress)
         if os.getpid() != pid:  # the task forked, and the child came back here too
             return
         channel.send(("done", ticket, *outbox.packed))

@@ -43,8 +43,8 @@ def with_dali(records: Records, workers: int) -> Batches:
     return Epochs(batches(recipe()), len(records) // BATCH_SIZE)
 
 
-def with_tf_data(records: Records, workers: int) -> Batches:
-    """As TensorFlow's ResNet models do. It does less: no antialiasing, and JPEG's fast, inexact transform."""
+def with_tf_data(records: Records, workers: int, antialias: bool = False) -> Batches:
+    """As TensorFlow's ResNet models do. They do not antialias, and they take JPEG's fast, inexact transform."""
     import tensorflow as tf
 
     tf.config.threading.set_intra_op_parallelism_threads(1)
@@ -62,7 +62,7 @@ def with_tf_data(records: Records, workers: int) -> Batches:
             use_image_if_no_bounding_boxes=True,
         )
         image = tf.io.decode_and_crop_jpeg(encoded, tf.concat([start[:2], size[:2]], 0), channels=3)
-        image = tf.image.random_flip_left_right(tf.image.resize(image, (SIZE, SIZE)))
+        image = tf.image.random_flip_left_right(tf.image.resize(image, (SIZE, SIZE), antialias=antialias))
         # Planes first, since broadcasting along three interleaved channels is slow.
         return tf.transpose(image, (2, 0, 1)) * scale + shift, label
 

@@ -1,7 +1,7 @@
 """Hand-tuned OpenCV, under the loaders that bring no transforms of their own.
 
 Images stay uint8 until they are normalised straight into the batch. That beats stacking float samples.
-OpenCV's linear resize does not antialias, so these peers do a little less than runflat.
+OpenCV's linear resize does not antialias, so these peers do less than runflat, unless they borrow its resizer.
 """
 
 import math
@@ -23,9 +23,9 @@ Record = tuple[str | NDArray[Any], int]  # a file or its pixels, and a label
 Sample = tuple[NDArray[Any], int]
 
 
-def with_grain(records: Sequence[Record], workers: int) -> Batches:
+def with_grain(records: Sequence[Record], workers: int, antialias: bool = False) -> Batches:
     _one_thread()
-    return grain_loader(records, workers, BATCH_SIZE, _crop, _batch)
+    return grain_loader(records, workers, BATCH_SIZE, partial(_crop, _antialiased if antialias else _linear), _batch)
 
 
 def with_pytorch(records: Sequence[Record], workers: int) -> Batches:
@@ -68,18 +68,30 @@ def _one_thread() -> None:
     cv2.setNumThreads(1)
 
 
-def _crop(record: Record, rng: np.random.Generator) -> Sample:
+def _linear(image: NDArray[Any]) -> NDArray[Any]:
+    import cv2
+
+    return cv2.resize(image, (SIZE, SIZE), interpolation=cv2.INTER_LINEAR)
+
+
+def _antialiased(image: NDArray[Any]) -> NDArray[Any]:
+    from runflat.transforms.resample import resample
+
+    return resample(image, (0, 0, image.shape[1], image.shape[0]), (SIZE, SIZE), "bilinear")
+
+
+def _crop(resize: Callable[[NDArray[Any]], NDArray[Any]], record: Record, rng: np.random.Generator) -> Sample:
     import cv2
 
     source, label = record
     image = decode(source) if isinstance(source, str) else source
-    image = cv2.resize(_random_region(image, rng), (SIZE, SIZE), interpolation=cv2.INTER_LINEAR)
+    image = resize(_random_region(image, rng))
     return cv2.flip(image, 1) if rng.random() < 0.5 else image, label
 
 
 def _crop_unseeded(record: Record) -> Sample:
     """For loaders that hand out no generator. One for each process costs less than one for each sample."""
-    return _crop(record, _generator(os.getpid()))
+    return _crop(_linear, record, _generator(os.getpid()))
 
 
 @cache

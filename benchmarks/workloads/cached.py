@@ -11,7 +11,7 @@ from photos import Photos
 from recipe import opencv
 from workloads import Loader, Workload, imagenet
 
-FASTEST_FROM_FILES = ("grain-opencv", "dali", "tf.data", "turboloader")
+FASTEST_FROM_FILES = ("grain-opencv", "grain-antialiased", "tf.data", "turboloader")
 
 
 def prepare(photos: Photos) -> Workload:
@@ -19,6 +19,9 @@ def prepare(photos: Photos) -> Workload:
     loaders = {
         "runflat": replace(from_files.loaders["runflat"], build=partial(imagenet.with_runflat, cache="memory")),
         "grain-decoded": Loader(opencv.with_grain, photos.folder, ("grain", "cv2"), preload=opencv.decode_all),
+        "grain-decoded-antialiased": replace(
+            from_files.loaders["grain-antialiased"], data=photos.folder, preload=opencv.decode_all
+        ),
         "pytorch-decoded": Loader(opencv.with_pytorch, photos.folder, ("torch", "cv2"), preload=opencv.decode_all),
         **{name: from_files.loaders[name] for name in FASTEST_FROM_FILES},
     }

@@ -1,5 +1,6 @@
 """The usual ImageNet training recipe from JPEG files: random resized crop, flip, normalise, float32 CHW."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,11 @@ def prepare(photos: Photos) -> Workload:
                 pytorch.with_albumentations, folder, ("torchvision", "albumentations.pytorch")
             ),
             "grain-opencv": Loader(opencv.with_grain, records, ("grain", "cv2")),
+            "grain-antialiased": Loader(partial(opencv.with_grain, antialias=True), records, ("grain", "runflat")),
             "spdl-opencv": Loader(opencv.with_spdl, records, ("spdl.pipeline", "cv2")),
             "dali": Loader(native.with_dali, records, ("nvidia.dali",)),
             "tf.data": Loader(native.with_tf_data, records, ("tensorflow",)),
+            "tf.data-antialiased": Loader(partial(native.with_tf_data, antialias=True), records, ("tensorflow",)),
             "turboloader": Loader(native.with_turboloader, folder, ("turboloader", "torch"), preload=native.pack),
         },
     )
