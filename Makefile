@@ -3,7 +3,7 @@ VENV ?= .venv
 EXTRAS ?= test
 PEERS ?= .venv-peers
 BIN := $(VENV)/bin
-SOURCES := $(sort $(shell find loader transforms workers -name '*.py'))
+SOURCES := $(sort $(shell find loader transforms workers -name '*.py' -o -name '*.html'))
 # mypy needs the strict kind of editable install, which links each file. So a new file needs a new install.
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(CURDIR) $(EXTRAS) $(SOURCES) | cksum))
 

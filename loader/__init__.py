@@ -1,30 +1,55 @@
 """A fast data loader for training loops that no single sample can stop."""
 
-from runflat import sources, transforms
-from runflat.books import Stats
-from runflat.cache import Cache
-from runflat.data_loader import DataLoader
-from runflat.epoch import BatchInfo
-from runflat.errors import BatchError, EmptyEpoch, SampleError, Skip, TooManyFailures
-from runflat.failure import Failure
-from runflat.records import read_quarantine
-from runflat.transforms import ChainError
-from runflat.workers import WorkerError
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "BatchError",
-    "BatchInfo",
-    "Cache",
-    "ChainError",
-    "DataLoader",
-    "EmptyEpoch",
-    "Failure",
-    "SampleError",
-    "Skip",
-    "Stats",
-    "TooManyFailures",
-    "WorkerError",
-    "read_quarantine",
-    "sources",
-    "transforms",
-]
+if TYPE_CHECKING:
+    from runflat import sources as sources
+    from runflat import transforms as transforms
+    from runflat.books import Stats as Stats
+    from runflat.cache import Cache as Cache
+    from runflat.data_loader import DataLoader as DataLoader
+    from runflat.epoch import BatchInfo as BatchInfo
+    from runflat.errors import BatchError as BatchError
+    from runflat.errors import EmptyEpoch as EmptyEpoch
+    from runflat.errors import SampleError as SampleError
+    from runflat.errors import Skip as Skip
+    from runflat.errors import TooManyFailures as TooManyFailures
+    from runflat.failure import Failure as Failure
+    from runflat.records import read_quarantine as read_quarantine
+    from runflat.transforms import ChainError as ChainError
+    from runflat.views.sheet import preview as preview
+    from runflat.workers import WorkerError as WorkerError
+
+# Each name is imported on first use, so that a worker or `runflat --help` loads only what it needs.
+_HOMES = {
+    "BatchError": "errors",
+    "BatchInfo": "epoch",
+    "Cache": "cache",
+    "ChainError": "transforms",
+    "DataLoader": "data_loader",
+    "EmptyEpoch": "errors",
+    "Failure": "failure",
+    "SampleError": "errors",
+    "Skip": "errors",
+    "Stats": "books",
+    "TooManyFailures": "errors",
+    "WorkerError": "workers",
+    "preview": "views.sheet",
+    "read_quarantine": "records",
+    "sources": "sources",
+    "transforms": "transforms",
+}
+
+if not TYPE_CHECKING:  # which would take any misspelt name for one of these
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'runflat' has no attribute {name!r}")
+        home = importlib.import_module(f"runflat.{_HOMES[name]}")
+        globals()[name] = found = home if name == _HOMES[name] else getattr(home, name)
+        return found
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from runflat.errors import EmptyEpoch, SampleError, TooManyFailures
 from runflat.failure import Failure, printable
 from runflat.job import Result, Task
+from runflat.log import logger
 from runflat.quarantine import Quarantine
 
-logger = logging.getLogger("runflat")
 _MIN_MIDWAY, _MIN_AT_END = 64, 10  # a share of few samples says little
 _WARNINGS_PER_CAUSE = 10
 
@@ -31,6 +31,11 @@ class Stats:
     restarts: int = 0
     step_seconds: dict[str, float] = field(default_factory=dict)  # summed over the workers
     wait_seconds: float = 0.0  # that the training loop spent waiting for batches
+
+    def _repr_html_(self) -> str:
+        from runflat.views.pages import stats_html  # which imports this module
+
+        return stats_html(self)
 
 
 class Books:

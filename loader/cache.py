@@ -3,17 +3,21 @@
 import os
 import shutil
 import weakref
+from collections.abc import Sized
 from dataclasses import dataclass
 from typing import Any
 
 from runflat import options
 from runflat.ranks import local_ranks
+from runflat.transforms import Decode, Transform
 from runflat.transforms.cache import PixelCache
+from runflat.transforms.jpeg import CleanFiles
 from runflat.transforms.store import FORMAT_VERSION, Store, table_bytes
 from runflat.workers import Segment, available_memory
 
 _FOLDER_SLOTS = 1 << 22  # part of the format; the table is sparse, and takes space only where it is used
 _STREAM_SLOTS = 1 << 18
+_MAX_CLEAN_FILES, _STREAMS_CLEAN_FILES = 1 << 22, 1 << 17
 _SLOTS_PER_SAMPLE = 8  # in a fuller table, some images find no slot near their own
 
 
@@ -88,6 +92,26 @@ class Storage:
             return shutil.disk_usage(os.path.dirname(self.place)).free > self.floor
         except OSError:  # the folder was removed
             return False
+
+
+class DecodingMemory:
+    """What a loader's workers share for decoding, from pass to pass."""
+
+    def __init__(self) -> None:
+        self.clean_files: Segment | None = None
+        self.storage: Storage | None = None
+
+    def provide(self, cache: Cache | None, steps: list[Transform], dataset: Sized | None) -> None:
+        """`dataset` is None for a stream."""
+        decodes = any(isinstance(part, Decode) for step in steps for part in step.parts)
+        if cache and not decodes:
+            raise ValueError("cache keeps what Decode decodes, but there is no Decode among the steps. Add it.")
+        samples = None if not decodes or dataset is None else len(dataset)
+        if decodes and not self.clean_files:
+            files = _STREAMS_CLEAN_FILES if samples is None else min(samples, _MAX_CLEAN_FILES)
+            self.clean_files = Segment(CleanFiles.BYTES_PER_FILE * (files + 64))
+        if cache != (self.storage and self.storage.cache):
+            self.storage = Storage.make(cache, samples) if cache else None
 
 
 def _open(path: str) -> int:

@@ -1,4 +1,3 @@
-import contextlib
 import copy
 import math
 import os
@@ -11,31 +10,26 @@ import numpy as np
 
 from runflat import options, ranks, state
 from runflat.books import Stats
-from runflat.cache import Cache, Storage
+from runflat.cache import Cache, DecodingMemory
 from runflat.epoch import Epoch
-from runflat.epoch_counter import EpochCounter
 from runflat.errors import SampleError
 from runflat.failure import FATAL_KINDS, Failure
 from runflat.flight import Flight
 from runflat.items import ItemDataset, Items
 from runflat.job import Job, Task
 from runflat.output import OUTPUTS, converter
+from runflat.passes import Passes
 from runflat.plan import Plan
 from runflat.quarantine import Quarantine
 from runflat.ranks import Shard, default_workers
 from runflat.records import RecordWriter
 from runflat.seeding import epoch_seed
 from runflat.staff import Staff
-from runflat.state import Bookmark
 from runflat.stream import Reading, StreamPlan, is_stream
-from runflat.transforms import Decode
 from runflat.transforms.arguments import one_of
 from runflat.transforms.check import check_chain
 from runflat.transforms.compose import Step, as_steps
-from runflat.transforms.jpeg import CleanFiles
-from runflat.workers import DEFAULT_START_METHOD, START_METHODS, Segment
-
-_MAX_CLEAN_FILES, _STREAMS_CLEAN_FILES = 1 << 22, 1 << 17
+from runflat.workers import DEFAULT_START_METHOD, START_METHODS
 
 
 class DataLoader:
@@ -47,6 +41,8 @@ class DataLoader:
 
     _ragged_objects = True  # other loaders, and so the adapters, give no field name a meaning
     _insists_on_shard = True
+    _first_items: Items
+    _staff: Staff
 
     def __init__(
         self,
@@ -114,30 +110,19 @@ class DataLoader:
         )
         options.order(is_stream(dataset), shuffle, shuffle_buffer, sampler is not None or batch_sampler is not None)
         self._check_shared_seed()
-        self._bookmark: Bookmark | None = None
-        self._reading: Reading | None = None
-        self._first_items: Items = {}
         self.cache = Cache.of(cache)
-        self._storage: Storage | None = None
-        self._clean_files: Segment | None = None
-        self._job()  # to refuse a bad chain now
+        self._start_afresh()
+        self._job(self._plan())  # to refuse a bad chain now
         converter(output)
-
-        self.quarantine = Quarantine(None if quarantine_dir is None else RecordWriter(quarantine_dir))
-        self._epochs = EpochCounter()
-        self._stats = Stats()
-        self._staff = Staff()
-        weakref.finalize(self, self._staff.close)
+        if quarantine_dir is not None:
+            self.quarantine = Quarantine(RecordWriter(quarantine_dir))
 
     def __iter__(self) -> Iterator[Any]:
         """Start the next epoch, with the dataset and steps as they are now."""
         plan = self._plan()
-        self._check_in_step(plan)
-        flight = self._flight(self._staff, self._job(), self.num_workers)
-        bookmark = self._upcoming(plan)
-        self._epochs.start(plan)
-        self._bookmark = bookmark
-        epoch = Epoch(self, bookmark, plan, flight)
+        self._passes.check_in_step(plan)
+        flight = self._flight(self._staff, self._job(plan), self.num_workers)
+        epoch = Epoch(self, self._passes.start(plan), plan, flight)
         self._stats, self._first_items = epoch.stats, flight.first_items
         return epoch
 
@@ -147,23 +132,17 @@ class DataLoader:
 
     def set_epoch(self, epoch: int) -> None:
         """Number the next pass, and tell the sampler if it has a `set_epoch` too."""
-        bookmark = self._bookmark
-        if bookmark and bookmark.resuming and bookmark.stats.epoch == epoch:
-            return
-        self._epochs.set(options.integer("epoch", epoch, 0), self._plan())
-        self._bookmark = bookmark if bookmark and bookmark.live else None
+        self._passes.set_epoch(options.integer("epoch", epoch, 0), self._plan())
 
     @property
     def epoch(self) -> int:
         """The number of the next pass. After `load_state_dict`, start the training loop from it."""
-        return self._epochs.upcoming(self._plan())[0]
+        return self._passes.upcoming(self._plan()).stats.epoch
 
     def state_dict(self) -> dict[str, Any]:
         """What the training loop has received so far, as plain data that JSON can hold."""
-        plan, bookmark = self._plan(), self._bookmark
-        if not bookmark or bookmark.ended or bookmark.resuming:
-            bookmark = self._upcoming(plan)
-        return state.saved(bookmark, plan, self.seed, self.quarantine.bars)
+        plan = self._plan()
+        return state.saved(self._passes.reached(plan), plan, self.seed, self.quarantine.bars)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next pass the rest of the epoch that was stopped, which is nothing if it was at its last step.
@@ -172,9 +151,8 @@ class DataLoader:
         """
         plan = self._plan()
         bookmark, self.seed, bars = state.loaded(state_dict, plan, self.seed if self._seed_was_given else None)
-        self._epochs.restore(bookmark.stats.epoch, bookmark.sampler_epoch, plan)
+        self._passes.restore(bookmark, plan)
         self.quarantine.bar(bars)
-        self._bookmark = bookmark
 
     def stats(self) -> Stats:
         """The account of the current or last epoch, as of now."""
@@ -186,7 +164,7 @@ class DataLoader:
         It runs in this process and raises the original exception, so a debugger works. A crash or hang runs in
         a child. That, a None and a mismatch raise SampleError.
         """
-        job, kept = replace(self._job(), fill_gaps=False), self.quarantine.circumstances(failure)
+        job, kept = replace(self._job(self._plan()), fill_gaps=False), self.quarantine.circumstances(failure)
         if not kept and is_stream(self.dataset):
             raise ValueError("The item is gone: a stream's failure can only be replayed by the loader that met it.")
         spares, items = kept or (range(len(self.dataset)), None)
@@ -209,7 +187,7 @@ class DataLoader:
     def close(self) -> None:
         """Stop the workers and free their memory. Batches stay intact, and a new pass starts new workers."""
         self._staff.close()
-        self._clean_files = self._storage = None
+        self._memory = DecodingMemory()
 
     def __enter__(self) -> "DataLoader":
         return self
@@ -217,30 +195,30 @@ class DataLoader:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _start_afresh(self) -> None:
+        """All that a loader has besides its settings."""
+        self.quarantine = Quarantine()
+        self._passes = Passes()
+        self._stats = Stats()
+        self._memory = DecodingMemory()
+        self._reading: Reading | None = None
+        self._first_items = {}
+        self._staff = Staff()
+        weakref.finalize(self, self._staff.close)
+
+    def _with(self, **settings: Any) -> "DataLoader":
+        """A new loader of the same kind, with some settings changed. They are not checked again."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), **settings)
+        other._start_afresh()
+        return other
+
     def _pass_seed(self, epoch: int, rank: int) -> int:
         return epoch_seed(self.seed, epoch, rank)
-
-    def _upcoming(self, plan: Plan | StreamPlan) -> Bookmark:
-        """Where the next pass starts."""
-        (epoch, samplers_epoch), loaded = self._epochs.upcoming(plan), self._bookmark
-        resumes = loaded and loaded.resuming and loaded.stats.epoch == epoch
-        return loaded if loaded and resumes else Bookmark(Stats(epoch), samplers_epoch)
 
     def _check_shared_seed(self) -> None:
         if self.shard and (self.shuffle or self.shuffle_buffer) and not self._seed_was_given:
             raise ValueError("With shard, all ranks must shuffle alike. Give each the same seed=.")
-
-    def _check_in_step(self, plan: Plan | StreamPlan) -> None:
-        last = self._bookmark
-        if plan.shard.world_size == 1 or not last or last.ended or self._epochs.was_set:
-            return
-        with contextlib.suppress(TypeError):  # a stream with no length
-            if last.step >= len(plan):  # a loop that counts its steps never asks for the end
-                return
-        raise RuntimeError(
-            f"The pass of epoch {last.stats.epoch} was not finished. If only some ranks left it, they would now take "
-            "different epochs. Call set_epoch(n) on every rank before the next pass."
-        )
 
     def _ranks(self) -> tuple[Shard, Shard]:
         """Asked at each pass, since torch.distributed may start late."""
@@ -258,13 +236,13 @@ class DataLoader:
             self.dataset, self.batch_size, self.shuffle, self.sampler, self.batch_sampler, self.drop_last, shard, launch
         )
 
-    def _job(self) -> Job:
+    def _job(self, plan: Plan | StreamPlan) -> Job:
         steps, batch_steps = as_steps(self.transform), as_steps(self.batch_transform)
         facts = dict(getattr(self.dataset, "sample_facts", {}))
         if getattr(self.dataset, "keypoint_pairs", None) is not None:
             facts["keypoint_pairs"] = "present"
         check_chain(steps, facts, batch_steps)
-        self._prepare_for_decoding(any(isinstance(part, Decode) for step in steps for part in step.parts))
+        self._memory.provide(self.cache, steps, None if is_stream(self.dataset) else self.dataset)
         return Job(
             ItemDataset() if is_stream(self.dataset) else self.dataset,
             steps,
@@ -273,22 +251,11 @@ class DataLoader:
             self.ragged,
             self.on_error == "replace",
             self.worker_init_fn,
-            self._clean_files,
+            self._memory.clean_files,
             self._ragged_objects,
-            self._plan().equal_steps,
-            self._storage,
+            plan.equal_steps,
+            self._memory.storage,
         )
-
-    def _prepare_for_decoding(self, decodes: bool) -> None:
-        """The memory that all workers share for it, from pass to pass."""
-        if self.cache and not decodes:
-            raise ValueError("cache keeps what Decode decodes, but there is no Decode among the steps. Add it.")
-        samples = None if not decodes or is_stream(self.dataset) else len(self.dataset)
-        if decodes and not self._clean_files:
-            files = _STREAMS_CLEAN_FILES if samples is None else min(samples, _MAX_CLEAN_FILES)
-            self._clean_files = Segment(CleanFiles.BYTES_PER_FILE * (files + 64))
-        if self.cache != (self._storage and self._storage.cache):
-            self._storage = Storage.make(self.cache, samples) if self.cache else None
 
     def _flight(self, staff: Staff, job: Job, workers: int) -> Flight:
         return staff.flight(job, workers, self.sample_timeout or math.inf, self.start_method)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -20,6 +20,7 @@ from runflat.transforms.pending import Pending
 History = dict[int, Any]  # what each step got, by its position
 NONE_HINT = "cv2.imread gives None for a file that it cannot read; Decode says why."
 _MAX_FIELDS, _MAX_MESSAGE, _MAX_TRACEBACK = 24, 2000, 8000
+_MAX_BOXES = 100
 _PILLOW_REFUSALS = ("cannot identify image file", "image file is truncated", "broken data stream")
 _NAMES_NONE = ("NoneType", "empty()")  # OpenCV takes None for an empty image
 _TRIPPED_ON_NONE = (*_NAMES_NONE, "dtype('O')", "'object'", "|O")
@@ -40,6 +41,24 @@ def path_in(sample: Any) -> str | None:
     if type(found) in (tuple, list) and found:  # as in (path, label)
         found = found[0]
     return os.fsdecode(found)[:_MAX_MESSAGE] if isinstance(found, (str, os.PathLike)) else None
+
+
+def class_names(dataset: Any) -> Mapping[Any, Any]:
+    """By label. `label_names` is for a dataset whose labels do not count from 0 in the order of its classes."""
+    while not hasattr(dataset, "classes") and hasattr(dataset, "dataset"):  # as in PyTorch's Subset
+        dataset = dataset.dataset
+    classes = getattr(dataset, "label_names", None) or getattr(dataset, "classes", ())
+    return classes if isinstance(classes, Mapping) else dict(enumerate(classes))
+
+
+def boxes_in(sample: Any, dataset: Any) -> list[list[Any]]:
+    """The dataset's own boxes with their class names, for a report to draw on the file."""
+    for boxes, labels in (("boxes", "labels"), ("gt_bbox", "gt_class")):
+        with contextlib.suppress(Exception):
+            corners = np.nan_to_num(np.reshape(sample[boxes], (-1, 4))[:_MAX_BOXES].astype(float)).round(1).tolist()
+            names, numbers = class_names(dataset), np.ravel(sample.get(labels, [""] * len(corners))).tolist()
+            return [[*box, str(names.get(number, number))] for box, number in zip(corners, numbers, strict=False)]
+    return []
 
 
 def describe(sample: Any) -> dict[str, dict[str, Any]]:

@@ -100,8 +100,7 @@ class Epoch(Iterator[Any]):
         self.stats.planned, self.stats.dropped = self._planned, self._dropped
         if self._feed.error:
             raise self._feed.error
-        self._loader._epochs.finish(self._plan)
-        self._bookmark.ended = True
+        self._loader._passes.finish(self._bookmark, self._plan)
         self._books.close(self._plan.has_samples() and not self._may_be_empty)
         raise StopIteration
 

@@ -1,6 +1,6 @@
 """The record of one failed sample."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -31,11 +31,24 @@ class Failure:
     traceback: str = ""
     hint: str | None = None
     count: int = 1  # the epochs in which it failed
+    boxes: list[list[Any]] = field(default_factory=list)  # as the dataset gave them: the corners, then the class
 
     @property
     def cause(self) -> tuple[str, int, str | None]:
         """Equal for failures that probably have one remedy."""
         return self.kind, self.step.position, self.error_type
+
+    @property
+    def cause_in_words(self) -> str:
+        return f"{self.kind} at {self.step.repr}" + (f" ({self.error_type})" if self.kind == "error" else "")
+
+    @property
+    def brief(self) -> str:
+        return printable(self.message if self.kind != "error" else f"{self.error_type}: {self.message}")
+
+    @property
+    def inputs_in_words(self) -> str:
+        return "; ".join(f"{name}: {in_words(facts)}" for name, facts in self.inputs.items())
 
     @property
     def sample(self) -> str:
@@ -49,13 +62,21 @@ class Failure:
     def __str__(self) -> str:
         lines = [f"{self.place}: {self.error_type or self.kind}: {self.message}"]
         if self.inputs:
-            lines.append("it got " + "; ".join(f"{name}: {in_words(facts)}" for name, facts in self.inputs.items()))
+            lines.append(f"it got {self.inputs_in_words}")
         if self.hint:
             lines.append(f"hint: {self.hint}")
         return "\n  ".join([f"sample {self.sample}, epoch {self.epoch}", *map(printable, lines)])
 
     def in_full(self) -> str:
         return "\n".join([str(self), *map(printable, self.traceback.splitlines())])
+
+
+def by_cause(failures: Iterable[Failure]) -> list[list[Failure]]:
+    """The commonest cause first. They may be from several chains, so steps go by name and not by position."""
+    groups: dict[str, list[Failure]] = {}
+    for failure in failures:
+        groups.setdefault(failure.cause_in_words, []).append(failure)
+    return sorted(groups.values(), key=len, reverse=True)
 
 
 def in_words(facts: dict[str, Any]) -> str:
@@ -68,6 +89,8 @@ def in_words(facts: dict[str, Any]) -> str:
 
 def printable(text: str) -> str:
     """Escapes what could upset a terminal or a log file: control characters, and the undecodable bytes of a name."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

@@ -83,5 +83,10 @@ class Quarantine(Sequence[Failure]):
     def __iter__(self) -> Iterator[Failure]:
         return iter(list(self._failures))
 
+    def _repr_html_(self) -> str:
+        from runflat.views.pages import quarantine_html  # which uses a loader, for the thumbnails
+
+        return quarantine_html(self)
+
     def __repr__(self) -> str:
         return "\n".join([f"{len(self)} in quarantine", *map(str, self._failures[:20])])

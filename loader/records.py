@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import logging
 import os
 import time
 import uuid
@@ -12,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from runflat.failure import Failure, Step, identity
+from runflat.log import logger
 
 FORMAT_VERSION = 1
-logger = logging.getLogger("runflat")
 
 
 class RecordWriter:
@@ -29,8 +28,7 @@ class RecordWriter:
             raise ValueError(f"Cannot use {folder} as quarantine_dir: {error}. Name a folder to write in.") from error
 
     def write(self, failure: Failure) -> None:
-        record = {"version": FORMAT_VERSION, **vars(failure), "step": failure.step._asdict()}
-        line = json.dumps(record, default=repr, skipkeys=True) + "\n"  # in ASCII, which keeps any file name
+        line = json.dumps(as_record(failure), default=repr, skipkeys=True) + "\n"  # in ASCII, which keeps any file name
         self._path = (
             self._path or self._folder / f"failures-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:12]}.jsonl"
         )
@@ -41,6 +39,10 @@ class RecordWriter:
         except OSError as error:  # a full disk is no reason to stop training
             logger.error("runflat: cannot write to %s: %s. The failure is in loader.quarantine.", self._path, error)
             self._path = None  # it may end in half a line
+
+
+def as_record(failure: Failure) -> dict[str, Any]:
+    return {"version": FORMAT_VERSION, **vars(failure), "step": failure.step._asdict()}
 
 
 def read_quarantine(folder: str | os.PathLike[str]) -> list[Failure]:
@@ -55,7 +57,11 @@ def read_quarantine(folder: str | os.PathLike[str]) -> list[Failure]:
             epochs[same].add(failure.epoch)
             if same not in latest or failure.epoch >= latest[same].epoch:
                 latest[same] = failure
-    return [dataclasses.replace(failure, count=len(epochs[same])) for same, failure in latest.items()]
+    return [_counted(failure, len(epochs[same])) for same, failure in latest.items()]
+
+
+def _counted(failure: Failure, count: int) -> Failure:
+    return failure if failure.count == count else dataclasses.replace(failure, count=count)
 
 
 def _read(path: Path) -> Iterator[Failure]:

@@ -4,10 +4,10 @@ import contextlib
 import pickle
 from dataclasses import replace
 
-from runflat.books import logger
 from runflat.errors import BatchError
 from runflat.failure import Failure
 from runflat.job import WHOLE_BATCH, Job, Task
+from runflat.log import logger
 from runflat.workers import Death, WorkerError
 
 _HINTS = {

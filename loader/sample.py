@@ -37,6 +37,7 @@ class Row:
     seed: int
     sample: Any
     path: str | None = None
+    given: Any = None  # the dataset's own sample, if it names a file, and so is small
     none_makers: dict[Path, int] | None = None
     dropped_boxes: int = 0
 
@@ -94,9 +95,15 @@ class SampleRunner:
     def draft(self, row: Row, position: int, got: Any) -> Failure:
         """A record with all but the cause."""
         key = diagnose.key_of(self.job.dataset, row.reference, row.path or row.sample)
-        inputs = diagnose.describe(got) if position else {}
         return Failure(
-            row.reference, key, self.task.epoch, row.seed, self.job.step(position), len(self.job.steps), inputs
+            row.reference,
+            key,
+            self.task.epoch,
+            row.seed,
+            self.job.step(position),
+            len(self.job.steps),
+            diagnose.describe(got) if position else {},
+            boxes=diagnose.boxes_in(row.given, self.job.dataset) if row.given else [],
         )
 
     def leave_note(self, row: Row, position: int, got: Any) -> None:
@@ -122,7 +129,8 @@ class SampleRunner:
                 self.leave_note(row, 0, None)
             sample = self.job.dataset[reference]
             if self._all:
-                row.path = diagnose.path_in(sample)
+                if path := diagnose.path_in(sample):
+                    row.path, row.given = path, sample
                 context.reset(seed)
                 if self._mixes:
                     context.partner = partial(self._partner, row, history, itertools.count())

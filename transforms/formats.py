@@ -17,7 +17,7 @@ from runflat.transforms.errors import AnnotationError, DecodeError
 from runflat.transforms.pixels import ORIENTATIONS, upright
 
 # Not all that Pillow knows: some of the rest, such as EPS, would start another program.
-_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")
+FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")
 MAX_PIXELS = 200_000_000
 _TIFF = (b"II*\0", b"MM\0*")
 _WIDTH, _HEIGHT, _BITS, _ORIENTATION = 256, 257, 258, 274
@@ -155,7 +155,7 @@ def orientation_of(image: Image.Image) -> int:
 
 
 def _open(data: bytes) -> Image.Image:
-    return Image.open(io.BytesIO(data), formats=_FORMATS)
+    return Image.open(io.BytesIO(data), formats=FORMATS)
 
 
 def _check_file(image: Image.Image, data: bytes, name: str, max_pixels: int) -> None:

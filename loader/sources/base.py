@@ -1,6 +1,5 @@
 """What the sources share. A reader parses its files into a `Draft`, and `FileSource` packs and serves that."""
 
-import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from runflat.log import logger
 from runflat.sources.packed import PackedStrings, PackedValues
 from runflat.transforms.errors import AnnotationError
 
 if TYPE_CHECKING:
     from runflat.sources.objects import Objects
 
-logger = logging.getLogger("runflat")
 
 _FACTS = {"boxes": "xyxy", "label": "hard", "mask": "present", "keypoints": "present"}
 # The counts that are worth a line in the log.

@@ -2,7 +2,6 @@
 
 import bisect
 import itertools
-import logging
 import math
 from collections.abc import Iterable, Sequence
 from numbers import Integral
@@ -12,8 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from runflat.diagnose import key_of
-
-logger = logging.getLogger("runflat")
+from runflat.log import logger
 
 _FLAGS = ("iscrowd", "difficult")  # false where a source does not have them
 _TARGETS = ("label", "boxes", "mask", "masks", "keypoints")

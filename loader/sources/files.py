@@ -1,13 +1,12 @@
 """Finding files, and showing progress while there are many."""
 
 import errno
-import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-logger = logging.getLogger("runflat")
+from runflat.log import logger
 
 PathLike = str | os.PathLike[str]
 Item = TypeVar("Item")

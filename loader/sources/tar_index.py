@@ -7,7 +7,6 @@ An index file is a line with the format's name, its version and the CRC-32 of th
 import contextlib
 import hashlib
 import json
-import logging
 import os
 import random
 import sys
@@ -18,10 +17,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from runflat.log import logger
 from runflat.sources.files import PathLike, absolute, progress
 from runflat.sources.tar_scan import Listing, scan
-
-logger = logging.getLogger("runflat")
 
 _VERSION = 1
 

@@ -42,14 +42,23 @@ def _read_yaml(path: str) -> Any:
         raise ValueError(f"{path} is not valid YAML: {' '.join(str(error).split())}. Correct it.") from None
 
 
+def splits_on_disk(path: str) -> list[str]:
+    """Those that have images of their own. Several names for the same images count once."""
+    splits = _splits(*read_settings(path), None)
+    return list({tuple(places): name for name, places in splits.items() if all(map(os.path.exists, places))}.values())
+
+
+def _splits(root: str, settings: dict[str, Any], split: str | None) -> dict[str, list[str]]:
+    """The folders and lists of each split that the YAML names; or without one, of each that has a folder."""
+    names = [name for name in (*_SPLITS, split) if name]
+    if listed := [name for name in names if settings.get(name) not in (None, "", "null")]:
+        return {name: _locate(root, settings, settings[name]) for name in listed}
+    return {name: [folder] for name in names if (folder := _split_folder(root, name))}
+
+
 def add_images(draft: Draft, settings: dict[str, Any], split: str | None) -> None:
     """Add the images of one split. It need not be named where only one is there."""
-    listed = {
-        name: settings[name] for name in (*_SPLITS, split) if name and settings.get(name) not in (None, "", "null")
-    }
-    splits = {name: _locate(draft.root, settings, entry) for name, entry in listed.items()}
-    if not listed:
-        splits = {name: [folder] for name in (*_SPLITS, split) if name and (folder := _split_folder(draft.root, name))}
+    splits = _splits(draft.root, settings, split)
     present = [name for name, places in splits.items() if all(map(os.path.exists, places))]
     if split is None and len({tuple(splits[name]) for name in present}) > 1:
         raise ValueError(f"{draft.origin} has the splits {present}. Choose one with split=.")

@@ -97,6 +97,7 @@ class _CocoRecords(COCO):
         super().__init__(dataset.path(dataset.image_dir), dataset.path(dataset.anno_path), masks=polygons, crowd=False)
         self._limit = dataset.taken(len(self))
         self._numbers = _places_in_file(self._origin, self.category_ids) + dataset.with_background
+        self.label_names = dict(zip(self._numbers.tolist(), self.classes, strict=True))
 
     def __len__(self) -> int:
         return self._limit or super().__len__()
@@ -168,6 +169,7 @@ class _VocRecords(FileSource):
             further={"difficult": np.array([found.difficult for _, _, found in rows], np.int32)},
         )
         super().__init__(draft, classes, objects=objects, extras={"image_id": ids})
+        self.label_names = dict(enumerate(classes, self._first_class))
 
     def __getitem__(self, index: int) -> Fields:
         sample = super().__getitem__(index)

@@ -49,6 +49,7 @@ class PickFields(Operator):
     """The fields of inputs_def, in the dtypes that Paddle's feeder cast them to."""
 
     on_batches = True
+    for_preview: Any = None  # the step that takes its place there
 
     def __init__(self, fields: list[str]) -> None:
         self.fields = fields

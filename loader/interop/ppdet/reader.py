@@ -13,6 +13,7 @@ from runflat.interop.ppdet.batches import Gt2YoloTarget
 from runflat.interop.ppdet.config import ConfigError, Section, Tagged, read_config, suggestion
 from runflat.interop.ppdet.labels import PadBox
 from runflat.interop.ppdet.output import DropEmpty, PickFields
+from runflat.interop.ppdet.preview import AsSamples
 from runflat.interop.ppdet.records import ClassAwareSampler, Records
 from runflat.interop.ppdet.tags import UserOperator, build
 from runflat.sources.files import PathLike
@@ -44,8 +45,7 @@ def load_reader(path: PathLike, section: str = "TrainReader", **overrides: Any) 
     for name in options.keys() - known:
         raise TypeError(f"{name} is not a reader key or an option of the loader.{suggestion(name, [*_KEYS, *known])}")
     reader = _reader(path, section, overrides)
-    fields, steps, batch_steps = _chain(reader)
-    check_chain(steps, RECORD, batch_steps)  # before the dataset, which may take a minute to index
+    fields, steps, batch_steps = _chain(reader)  # before the dataset, which may take a minute to index
 
     # A sampler's indices are those of the whole dataset.
     sampled = options.get("sampler") is not None or options.get("batch_sampler") is not None
@@ -70,6 +70,11 @@ def load_reader(path: PathLike, section: str = "TrainReader", **overrides: Any) 
         lists = _lists([*steps, *batch_steps], options.get("batch_size"))
         options["ragged"] = [*lists, *([more] if isinstance(more, str) else more)]
     return DataLoader(records, transform=steps, batch_transform=batch_steps, **options)
+
+
+def check_reader(path: PathLike, section: str = "TrainReader") -> None:
+    """Raise what `load_reader` would for the operators. It needs no data."""
+    _chain(_reader(path, section, {"dataset": ()}))
 
 
 def _reader(path: PathLike, section: str, overrides: dict[str, Any]) -> Section:
@@ -109,7 +114,7 @@ def _check(place: str, name: str, value: Any, hint: Any) -> None:
 
 
 def _chain(reader: Section) -> tuple[list[str], list[Transform], list[Transform]]:
-    """The fields of a batch, the steps and the batch steps."""
+    """The fields of a batch, the steps and the batch steps, checked."""
     inputs = reader["inputs_def"]
     place = getattr(inputs, "places", {}).get("fields", reader.places["inputs_def"])
     _check(place, "inputs_def.fields", inputs.get("fields") or None, Sequence[str])
@@ -122,8 +127,8 @@ def _chain(reader: Section) -> tuple[list[str], list[Transform], list[Transform]
             fields += [name for name in step.adds if name not in fields]
     if reader.get("drop_empty", True):
         steps.append(DropEmpty())
-    batch_steps.append(PickFields(fields))
-    batch_steps[-1].place = place
+    batch_steps.append(picker := PickFields(fields))
+    picker.place = place
     setting = Setting(fields, reader.get("mixup_epoch"), reader.get("num_classes", 80))
     for chain in (steps, batch_steps):
         for position, step in enumerate(chain):
@@ -131,7 +136,10 @@ def _chain(reader: Section) -> tuple[list[str], list[Transform], list[Transform]
                 step.setting = setting
             elif not isinstance(step, Transform):
                 chain[position] = UserOperator(step, fields)
-    return fields, as_steps(steps), as_steps(batch_steps)
+    steps, batch_steps = as_steps(steps), as_steps(batch_steps)
+    check_chain(steps, RECORD, batch_steps)
+    picker.for_preview = AsSamples(steps + batch_steps[:-1])
+    return fields, steps, batch_steps
 
 
 def _operators(reader: Section) -> list[list[Any]]:

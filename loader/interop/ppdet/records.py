@@ -1,6 +1,5 @@
 """Any dataset of PaddleDetection records, as the loader takes it."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,9 +8,9 @@ import numpy as np
 from runflat.interop.ppdet.base import RECORD, present
 from runflat.interop.ppdet.datasets import DataSet
 from runflat.interop.ppdet.output import is_empty
+from runflat.log import logger
 from runflat.transforms.fields import Fields
 
-logger = logging.getLogger("runflat")
 _PROBES = 32
 
 
@@ -27,6 +26,7 @@ class Records:
             raise ValueError(f"it must be a sequence of records or have get_roidb(), but is {type(dataset).__name__}.")
         self.source = dataset
         self.classes = list(getattr(dataset, "classes", ()))
+        self.label_names = getattr(dataset, "label_names", None)
         self.indices = np.arange(len(dataset))
         names = {name for _, record in self.readable(_PROBES) for name in record}
         if "boxes" in names and "gt_bbox" not in names:

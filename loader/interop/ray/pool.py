@@ -23,9 +23,9 @@ from typing import Any, NamedTuple
 
 import ray
 
-from runflat.books import logger
 from runflat.interop.ray.connection import Connection
 from runflat.interop.ray.host import Answer, Host, Order, Packed
+from runflat.log import logger
 from runflat.workers import Reply, Snapshot, Ticket, WorkerError, pickling
 from runflat.workers.parcel import Parcel
 

@@ -152,7 +152,8 @@ class _Pass(Iterator[Any]):
     def __next__(self) -> Any:
         engine = self._loader._engine
         if self._batches is None:
-            self._batches = engine.follow(self._loader).start(self._seed)
+            engine.follow(self._loader).seed = self._seed
+            self._batches = iter(engine)
         batch = next(self._batches)
         if not self._pin:
             return batch

@@ -61,7 +61,6 @@ class Engine(DataLoader):
         self._given = {name: value for name, value in options.items() if value is not None}
         self._copies: Any = None  # the dataset, if it is iterable
         self._batched = self._persistent = False
-        self._base_seed = Segment(8)  # outside the snapshot, which would otherwise differ at each pass
         super().__init__(
             () if isinstance(dataset, IterableDataset) else dataset, **options | {"seed": self._given.get("seed", 0)}
         )
@@ -69,6 +68,12 @@ class Engine(DataLoader):
         self._seed_was_given = "seed" in self._given
         if self.shard and isinstance(dataset, IterableDataset):
             raise ValueError("An IterableDataset splits itself. Leave out shard, or give it to runflat.DataLoader.")
+
+    @classmethod
+    def behind(cls, loader: Any) -> "Engine":
+        """That of the drop-in; or a new one, for a loader of PyTorch's own."""
+        engine: Engine = getattr(loader, "_engine", None) or cls(loader.dataset, {})
+        return engine.follow(loader)
 
     def __reduce__(self) -> Any:
         return Engine, (self.source, self._options)  # for a trainer that sends the loader to its ranks
@@ -83,9 +88,10 @@ class Engine(DataLoader):
             self.collate_fn = Alone(loader.collate_fn)
         checks.exclusive("collate_fn", self.collate_fn, ragged=self.ragged)
         self._check_shared_seed()
-        self.num_workers, self.ordered = loader.num_workers, loader.in_order
+        self.num_workers, self.ordered = loader.num_workers, getattr(loader, "in_order", True)
         self.worker_init_fn = loader.worker_init_fn
-        self.start_method = self._given.get("start_method") or loader._start_method or DEFAULT_START_METHOD
+        asked = self._given.get("start_method") or getattr(loader, "_start_method", None)
+        self.start_method = asked or DEFAULT_START_METHOD
         self.prefetch = self._given.get("prefetch") or (loader.prefetch_factor or 0) * self.num_workers or None
         if "sample_timeout" not in self._options:
             self.sample_timeout = loader.timeout or 60
@@ -98,11 +104,11 @@ class Engine(DataLoader):
         """Lightning moves on after an epoch's last step, and has no use for an empty pass."""
         super().load_state_dict(state_dict)
         with contextlib.suppress(TypeError):  # a sampler with no length
-            if self._bookmark and self._bookmark.step >= len(self) > 0:
+            if self._passes.upcoming(self._plan()).step >= len(self) > 0:
                 self.set_epoch(self.epoch + 1)
 
     def draw_seed(self, loader: Any) -> int:
-        bookmark = self._bookmark
+        bookmark = self._passes.bookmark
         if self._seed_was_given or (bookmark and bookmark.resuming and (bookmark.step or bookmark.ahead)):
             return self.seed
         sampler = _order(loader)[0]
@@ -111,15 +117,15 @@ class Engine(DataLoader):
         device = "cpu" if generator is None else generator.device
         return int(torch.randint(1 << 53, (), generator=generator, device=device))
 
-    def start(self, seed: int) -> Iterator[Any]:
-        self.seed = seed
+    def __iter__(self) -> Iterator[Any]:
         if self._copies is not None:
-            number = self._epochs.start(self._plan())
-            flight = self._flight(self._staff, self._job(), self.num_workers)
-            return read_copies(self, number, self._pass_seed(number, 0), flight)
+            bookmark = self._passes.start(plan := self._plan())
+            bookmark.ended, bookmark.resuming = True, False  # a copy cannot be resumed midway
+            flight, epoch = self._flight(self._staff, self._job(plan), self.num_workers), bookmark.stats.epoch
+            return read_copies(self, epoch, self._pass_seed(epoch, 0), flight)
         if hasattr(self.batch_sampler, "skip_batches") and len(self) == 0:  # Accelerate resumes at an epoch's end
             return iter(())
-        return iter(self)
+        return super().__iter__()
 
     def replay(self, failure: Failure) -> Any:
         if self._copies is not None:
@@ -133,6 +139,10 @@ class Engine(DataLoader):
         self.shuffle = _is_plain_shuffle(sampler, loader.dataset)
         in_turn = type(sampler) is SequentialSampler and sampler.data_source is loader.dataset
         self.sampler = None if self.shuffle or in_turn or self._copies is not None else sampler
+
+    def _start_afresh(self) -> None:
+        super()._start_afresh()
+        self._base_seed = Segment(8)  # outside the snapshot, which would otherwise differ at each pass
 
     def _pass_seed(self, epoch: int, rank: int) -> int:
         # A drawn seed is new at each pass anyway. Without the epoch, torch.manual_seed(n) repeats a pass.
@@ -151,8 +161,8 @@ class Engine(DataLoader):
             *self._ranks(),
         )
 
-    def _job(self) -> Job:
-        fields: dict[str, Any] = vars(super()._job()) | {"collator": TorchCollator}
+    def _job(self, plan: Any) -> Job:
+        fields: dict[str, Any] = vars(super()._job(plan)) | {"collator": TorchCollator}
         if self._copies is not None:
             fields["dataset"] = self._copies
         return TorchJob(

@@ -1,0 +1,3 @@
+from runflat.cli.main import main
+
+main()

@@ -1,0 +1,115 @@
+"""The arguments and the exit codes. A command's module is imported only when it runs, so that --help is quick."""
+
+import argparse
+import importlib
+import os
+import sys
+from typing import NoReturn
+
+from runflat.cli.outcome import FAILURES, INTERRUPTED, PIPE_CLOSED, WRONG_USE, UsageError
+
+_FORMATS = ("folder", "coco", "voc", "yolo", "masks", "list", "csv", "jsonl", "shards", "ppdet")
+_EPILOG = "Exit codes: 0 clean, 1 failures, 2 wrong use."
+
+
+def main() -> NoReturn:
+    options = parser().parse_args()
+    try:
+        code = _run(options)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        code = INTERRUPTED
+    except BrokenPipeError:  # as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
+        code = PIPE_CLOSED
+    sys.exit(code)
+
+
+def _run(options: argparse.Namespace) -> int:
+    from runflat import BatchError, ChainError, EmptyEpoch, TooManyFailures, WorkerError
+    from runflat.cli.terminal import Terminal
+    from runflat.transforms import AnnotationError
+
+    terminal = Terminal(as_json=getattr(options, "json", False))
+    try:
+        return int(importlib.import_module(f"runflat.cli.{options.command}").run(options, terminal))
+    except UsageError as error:
+        terminal.error(error)
+        return WRONG_USE
+    except (AnnotationError, BatchError, ChainError, EmptyEpoch, TooManyFailures, WorkerError) as error:
+        terminal.error(error)  # the data or the chain is at fault, and a training run would end in the same way
+        return FAILURES
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        "runflat", description="See your training data, what fails in it, and how fast it loads.", epilog=_EPILOG
+    )
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary.capitalize() + ".", epilog=_EPILOG)
+
+    check = command("check", "run every sample through the chain, and list what fails")
+    add_target(check)
+    check.add_argument("--quarantine", metavar="DIR", help="write the failures here, for report and replay")
+    check.add_argument("--chain-only", action="store_true", help="check the steps, and read no sample")
+    check.add_argument("--workers", type=_count, metavar="N", help="default: the loader's own, or the CPUs")
+    check.add_argument("--timeout", type=_seconds, metavar="SECONDS", help="for one sample (default: the loader's, 60)")
+    check.add_argument("--json", action="store_true", help="print the result as JSON")
+
+    report = command("report", "write one HTML page about a quarantine folder")
+    report.add_argument("folder", metavar="DIR", help="a loader's quarantine_dir")
+    report.add_argument("-o", "--output", metavar="FILE", help="default: DIR/report.html")
+    report.add_argument("--target", help="for the replay commands (default: what check was given)")
+    report.add_argument("--thumbnails", type=_natural, default=300, metavar="N", help="at most (default: %(default)s)")
+
+    replay = command("replay", "run failed samples again, with the same random draws")
+    add_target(replay)
+    replay.add_argument("folder", metavar="DIR", help="a loader's quarantine_dir")
+    replay.add_argument("index", metavar="INDEX", nargs="?", help="one sample's index or file (default: all)")
+    replay.add_argument("--pdb", action="store_true", help="open the debugger where the first one fails")
+
+    preview = command("preview", "draw samples as the model gets them, with their labels")
+    add_target(preview)
+    preview.add_argument("-o", "--output", default="preview.png", metavar="FILE", help="default: %(default)s")
+    preview.add_argument("-n", "--count", type=_count, default=16, metavar="N", help="samples (default: %(default)s)")
+    preview.add_argument("--seed", type=_natural, default=0, help="picks the samples and draws (default: %(default)s)")
+
+    bench = command("bench", "measure speed by worker count and time by step, and say what to change")
+    add_target(bench)
+    bench.add_argument("--workers", type=_natural, nargs="+", metavar="N", help="default: from 1 to twice the CPUs")
+    bench.add_argument("--seconds", type=_seconds, default=3.0, help="for each count (default: %(default)s)")
+    bench.add_argument("--json", action="store_true", help="print the result as JSON")
+    return top
+
+
+def add_target(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "target",
+        metavar="TARGET",
+        help="a dataset's folder or file, a PaddleDetection YAML, or file.py:name for a loader or dataset",
+    )
+    group = command.add_argument_group("how to read TARGET")
+    group.add_argument("--format", choices=_FORMATS, help="default: recognised from its layout")
+    group.add_argument("--split", help="such as train (default: all); in a config, the reader (default: TrainReader)")
+    group.add_argument("--images", metavar="DIR", help="where the paths in a COCO file or a list start")
+    group.add_argument("--import", dest="tags", metavar="FILE", help="a Python file that registers a config's own tags")
+
+
+def _natural(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 0")
+    return int(text)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal() or not float(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+    return float(text)

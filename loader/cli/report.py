@@ -1,0 +1,38 @@
+"""`runflat report`: one page about a quarantine folder."""
+
+import argparse
+import os
+from pathlib import Path
+
+from runflat.cli.outcome import CLEAN, UsageError
+from runflat.cli.terminal import Terminal
+from runflat.failure import Failure
+from runflat.records import read_quarantine
+from runflat.views.commands import remembered_target
+from runflat.views.pages import report_page
+
+
+def run(options: argparse.Namespace, terminal: Terminal) -> int:
+    folder, failures = os.path.abspath(options.folder), failures_in(options.folder)
+    target = [os.path.abspath(options.target)] if options.target else remembered_target(folder)
+    output = options.output or os.path.join(options.folder, "report.html")
+    page = report_page(failures, folder, target, options.thumbnails)
+    try:
+        Path(output).write_text(page, "utf-8")
+    except OSError as error:
+        raise UsageError(f"Cannot write {output}: {error.strerror}. Name another file with -o.") from None
+    terminal.say(f"Wrote {output}, with {len(failures):,} failure{'' if len(failures) == 1 else 's'}.")
+    return CLEAN
+
+
+def failures_in(folder: str) -> list[Failure]:
+    try:
+        failures = read_quarantine(folder)
+        # A clean run leaves its folder empty. A folder full of other things is a wrong path.
+        if not failures and any(
+            not name.startswith((".", "failures-", "target.", "report.")) for name in os.listdir(folder)
+        ):
+            raise ValueError(f"{folder} has no failures-*.jsonl. Give the loader's quarantine_dir.")
+    except (OSError, ValueError) as error:
+        raise UsageError(str(error)) from None
+    return failures

@@ -1,0 +1,151 @@
+"""From a command's TARGET to a loader."""
+
+import argparse
+import contextlib
+import inspect
+import os
+import re
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from runflat.cli import layouts
+from runflat.cli.outcome import UsageError
+from runflat.data_loader import DataLoader
+from runflat.sources.text import read_text
+from runflat.transforms import AnnotationError, ChainError
+from runflat.variants import as_loader
+
+_SCRIPT = re.compile(r"(.+\.py)(?::(.*))?", re.DOTALL)
+_READER = re.compile(r"^(\w*Reader|_READER_)\s*:", re.MULTILINE)
+_SHARD_PATTERN = re.compile(r".*[{*?].*\.tar")
+
+
+class Target(NamedTuple):
+    loader: DataLoader
+    description: str
+    has_own_chain: bool  # false for a dataset on disk, whose chain is the command's
+
+
+def open_target(
+    options: argparse.Namespace, for_source: Callable[[Any], DataLoader] = as_loader, *, masks: bool = False
+) -> Target:
+    """`for_source` gives a dataset on disk its chain."""
+    if match := script_in(options.target):
+        return Target(_from_script(*match), options.target, True)
+    with _refusals():
+        if (layout := layout_of(options)) == "ppdet":
+            from runflat.interop import ppdet
+
+            loader = ppdet.load_reader(*_reader(options))
+            return Target(loader, f"{options.target} (PaddleDetection config)", True)
+        request = layouts.Request(os.path.abspath(options.target), options.split, options.images, masks)
+        return Target(for_source(layouts.LAYOUTS[layout](request)), f"{options.target} ({layout})", False)
+
+
+def check_config(options: argparse.Namespace) -> bool:
+    """Raises ChainError for a config whose operators cannot work. Returns whether the target is a config."""
+    with _refusals():
+        if script_in(options.target) or layout_of(options) != "ppdet":
+            return False
+        from runflat.interop import ppdet
+
+        ppdet.check_reader(*_reader(options))
+        return True
+
+
+def as_arguments(options: argparse.Namespace) -> list[str]:
+    """What names the same target from any working directory."""
+    arguments = [os.path.join(os.getcwd(), options.target)]
+    named = {"--format": options.format, "--split": options.split}
+    paths = {
+        name: path and os.path.abspath(path)
+        for name, path in (("--images", options.images), ("--import", options.tags))
+    }
+    return arguments + [f"{name}={value}" for name, value in (named | paths).items() if value]
+
+
+def script_in(target: str) -> tuple[str, str | None] | None:
+    match = _SCRIPT.fullmatch(target)
+    return (match[1], match[2]) if match and not os.path.isdir(target) else None
+
+
+def layout_of(options: argparse.Namespace) -> str:
+    path = options.target
+    if not os.path.exists(path):
+        if _SHARD_PATTERN.fullmatch(path):
+            return "shards"
+        raise UsageError(f"{path} does not exist. Give a dataset's folder or file, a YAML config, or file.py:name.")
+    if not os.path.isdir(path) and not os.path.isfile(path):
+        raise UsageError(f"{path} is not a folder or an ordinary file. Save it as a file first.")
+    if options.format:
+        return str(options.format)
+    is_yaml = os.path.isfile(path) and path.lower().endswith((".yml", ".yaml"))
+    return "ppdet" if is_yaml and _READER.search(read_text(path)) else layouts.recognise(path)
+
+
+@contextlib.contextmanager
+def _refusals() -> Iterator[None]:
+    """A source says in full why it cannot be opened, so a traceback would add nothing."""
+    try:
+        yield
+    except (AnnotationError, ChainError):
+        raise
+    except (OSError, ValueError) as error:
+        raise UsageError(str(error)) from error
+
+
+def _reader(options: argparse.Namespace) -> tuple[str, str]:
+    """The config and its section, once its own tags are registered."""
+    if options.tags and not getattr(options, "tags_registered", False):
+        _run_script(options.tags)
+        options.tags_registered = True
+    split = options.split or "train"
+    return options.target, split if split.endswith("Reader") else {"val": "Eval"}.get(split, split.title()) + "Reader"
+
+
+def _from_script(path: str, name: str | None) -> DataLoader:
+    if not name:
+        raise UsageError(f"Name a loader or dataset in the file, as in {path}:loader.")
+    found = _run_script(path)
+    if name not in found:
+        names = [key for key, value in found.items() if re.search("Loader|Dataset", str(type(value).__mro__))]
+        raise UsageError(
+            f"{path} has no {name} at its top level{f', but it has {names}' if names else ''}. What is under "
+            '`if __name__ == "__main__"` does not run, so build it in a function, and name that.'
+        )
+    with _users_code(f"{path}:{name}"):
+        value = found[name]
+        if inspect.isclass(value) or (inspect.isfunction(value) and not inspect.isgeneratorfunction(value)):
+            value = value()
+    try:
+        return as_loader(value)
+    except TypeError as error:
+        raise UsageError(f"{path}:{name} is neither a loader nor a dataset: {error}") from None
+
+
+def _run_script(path: str) -> dict[str, Any]:
+    """Not as an import, or each worker would run it again. What it defines is sent to them by value."""
+    if not os.path.isfile(path):
+        raise UsageError(f"{path} is not a file. Check the path and the working directory.")
+    sys.path[:0] = [os.path.dirname(os.path.abspath(path)), os.getcwd()]
+    sys.argv[:] = [path]
+    with _users_code(path):
+        return runpy.run_path(os.path.abspath(path), run_name="__target__")
+
+
+@contextlib.contextmanager
+def _users_code(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ChainError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        ours = (__file__, runpy.__file__, contextlib.__file__, "<frozen runpy>")
+        lines = traceback.format_list([frame for frame in frames if frame.filename not in ours])
+        raise UsageError(
+            f"{name} raised:\n{''.join(lines + traceback.format_exception_only(error)).rstrip()}"
+        ) from None

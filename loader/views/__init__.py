@@ -1,0 +1,1 @@
+"""Pictures and pages of the data and its failures, for the command line and for notebooks."""

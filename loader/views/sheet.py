@@ -1,0 +1,73 @@
+"""A sheet of samples, as the model gets them."""
+
+import math
+import os
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from PIL import Image, ImageDraw
+
+from runflat import diagnose, options, variants
+from runflat.data_loader import DataLoader
+from runflat.stream import is_read_once, is_stream
+from runflat.transforms.compose import as_steps
+from runflat.views.drawing import Scene, draw, font, shortened
+from runflat.views.scenes import Scenery
+
+_SIDE, _CAPTION, _GAP = 320, 36, 6
+_MAX_COUNT = 1024
+_PAPER, _INK, _FAINT = (32, 33, 36), (240, 240, 240), (154, 160, 166)
+
+
+def preview(loader: Any, count: int = 16, *, seed: int = 0) -> Image.Image:
+    """Random samples after all steps, un-normalised, with their boxes, masks, keypoints and class names.
+
+    It takes a loader, which it leaves as it was, or a dataset. A notebook shows the picture inline.
+    """
+    if options.integer("count", count, 1) > _MAX_COUNT:
+        raise ValueError(f"A sheet holds at most {_MAX_COUNT} samples, not {count}. Draw several, with other seeds.")
+    tiles = list(islice(_tiles(variants.as_loader(loader), options.integer("seed", seed, 0)), count))
+    if not tiles:
+        raise ValueError("There are no samples to show.")
+    columns = math.ceil(math.sqrt(len(tiles)))
+    width, height = (max(tile.size[axis] for tile in tiles) + _GAP for axis in (0, 1))
+    sheet = Image.new("RGB", (columns * width + _GAP, -(-len(tiles) // columns) * height + _GAP), _PAPER)
+    for number, tile in enumerate(tiles):
+        row, column = divmod(number, columns)
+        sheet.paste(tile, (column * width + _GAP, (row + 1) * height - tile.height))
+    return sheet
+
+
+def _tiles(loader: DataLoader, seed: int) -> Iterator[Image.Image]:
+    if is_read_once(loader.dataset):
+        raise ValueError("A preview would use up items of this iterator. Give a function that returns one.")
+    # A last step that only repacks samples for the model has a twin that repacks them to be looked at.
+    batch_steps = [getattr(step, "for_preview", step) for step in as_steps(loader.batch_transform)]
+    changes: dict[str, Any] = {"seed": seed, "with_info": True, "drop_last": False, "ordered": True, "ragged": ()}
+    if not is_stream(loader.dataset) and variants.gives_indices(loader):
+        size = getattr(loader.batch_sampler, "batch_size", None) or loader.batch_size
+        changes |= {"shuffle": True, "sampler": None, "batch_sampler": None, "batch_size": size}
+    with variants.trial(loader, batch_transform=batch_steps, collate_fn=list, **changes) as trial:
+        trial.num_workers = max(trial.num_workers, 1)  # a crash must not take the notebook with it
+        trial.set_epoch(loader.epoch)
+        scenery = Scenery(trial._job(trial._plan()))
+        for samples, info in trial:
+            in_order = len(samples) == len(info.indices)
+            for number, sample in enumerate(samples):
+                scene = scenery.scene(sample)
+                key = diagnose.path_in(sample) or (
+                    in_order and diagnose.key_of(trial.dataset, info.indices[number], None)
+                )
+                yield _tile(scene, os.path.basename(key or ""))
+
+
+def _tile(scene: Scene, name: str) -> Image.Image:
+    picture = draw(scene, _SIDE)
+    tile = Image.new("RGB", (_SIDE, picture.height + _CAPTION), _PAPER)
+    tile.paste(picture, ((_SIDE - picture.width) // 2, 0))
+    caption = scene.caption or (f"{len(scene.boxes)} box{'' if len(scene.boxes) == 1 else 'es'}" if scene.boxes else "")
+    pen, size = ImageDraw.Draw(tile), "{} x {}".format(*scene.picture.size)
+    pen.text((0, picture.height + 2), shortened(caption, _SIDE, 13), _INK, font(13))
+    pen.text((0, picture.height + 19), shortened(f"{size}  {name}", _SIDE), _FAINT, font())
+    return tile
