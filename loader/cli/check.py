@@ -59,8 +59,8 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
 
 
 def _decoding(source: Any) -> DataLoader:
-    """A JPEG's data is read to its end at any scale, so a small size finds the same damage sooner."""
-    return DataLoader(source, 32, transform=[Decode(), Resize((32, 32))], shard=False)
+    """A JPEG's data is read to its end in any case, so a small grey picture finds the same damage sooner."""
+    return DataLoader(source, 32, transform=[Decode("L"), Resize((32, 32))], shard=False)
 
 
 def _checker(loader: DataLoader, options: argparse.Namespace) -> DataLoader:
