@@ -10,7 +10,7 @@ from runflat.transforms.pending import Pending
 
 Fields = dict[str, Any]
 _MAX_FIELDS = 16  # a longer sequence is data, not a record
-_MAX_COPY = 4 << 20
+_SMALL_ARRAY = 4 << 20
 
 
 def map_fields(function: Callable[[Any], Any], sample: Any) -> Any:
@@ -66,5 +66,7 @@ def for_user(sample: Any) -> Any:
 def _own(value: Any) -> Any:
     if type(value) is Pending:
         return value.array()
-    # A larger array may be a whole volume, of which the function wants one patch.
-    return value.copy() if type(value) is np.ndarray and value.nbytes <= _MAX_COPY else value
+    if type(value) is not np.ndarray:
+        return value
+    # A large array may be a whole volume, of which the function wants one patch. If it is read-only, that is safe.
+    return value.copy() if value.flags.writeable or value.nbytes <= _SMALL_ARRAY else value

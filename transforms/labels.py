@@ -71,26 +71,33 @@ class PerObject(Transform):
 
 
 class TrackOriginal(Transform):
-    """Add `original_size` (height, width), and `to_original`, the 3 x 3 map back to this point, kept up to date."""
+    """Add `original_size` (height, width), and `to_original`, the maps back to this point, kept up to date.
+
+    There is one 3 x 3 map for boxes and one for keypoints, since a flip moves the two a pixel apart.
+    """
 
     needs = ANY_IMAGE
     label_needs = {"place": "unmoved"}  # noqa: RUF012
 
     def apply(self, fields: Fields, context: Context) -> None:
         fields["original_size"] = np.array([fields["image"].height, fields["image"].width])
-        fields["to_original"] = np.eye(3)
+        fields["to_original"] = np.array([np.eye(3)] * 2)
 
     def review(self, review: Review) -> None:
         review.labels.add("to_original")
         super().review(review)
 
 
-def to_original(coordinates: Any, matrix: Any) -> NDArray[np.float32]:
+def to_original(coordinates: Any, maps: Any) -> NDArray[np.float32]:
     """Map boxes (N x 4, corners) or points (... x 2 or ... x 3) back, by a sample's `to_original`."""
-    values, matrix = np.array(coordinates, np.float32), np.asarray(matrix, np.float64)
+    if np.shape(maps) != (2, 3, 3):
+        raise ValueError(
+            f"Give one sample's to_original, of 2 x 3 x 3, not {tuple(np.shape(maps))}. Pick its row of the batch."
+        )
+    values, (for_boxes, for_points) = np.array(coordinates, np.float32), np.asarray(maps, np.float64)
     if not values.size:
         return values
     if values.shape[-1] == 4:
-        return box_rules.moved(values.reshape(-1, 4), matrix).astype(np.float32).reshape(values.shape)
-    values[..., :2] = box_rules.moved_points(values[..., :2], matrix)
+        return box_rules.moved(values.reshape(-1, 4), for_boxes).astype(np.float32).reshape(values.shape)
+    values[..., :2] = box_rules.moved_points(values[..., :2], for_points)
     return values

@@ -113,13 +113,12 @@ def joined(parts: Sequence[Fields], context: Context) -> Fields:
 def move(fields: Fields, context: Context, matrix: Matrix, keypoint_matrix: Matrix | None = None) -> None:
     """Move the coordinates onto the image, which has been moved already. What leaves it is dropped or hidden."""
     context.moved = True
+    keypoint_matrix = matrix if keypoint_matrix is None else keypoint_matrix
     if has(fields, "to_original"):
-        fields["to_original"] = fields["to_original"] @ np.linalg.inv(matrix)
+        fields["to_original"] = fields["to_original"] @ np.linalg.inv([matrix, keypoint_matrix])
     if has(fields, "keypoints"):
         points = fields["keypoints"].copy()
-        points[..., :2] = box_rules.moved_points(
-            points[..., :2], matrix if keypoint_matrix is None else keypoint_matrix
-        )
+        points[..., :2] = box_rules.moved_points(points[..., :2], keypoint_matrix)
         fields["keypoints"] = hidden(
             points, ~within(points, -0.999, -0.999, fields["image"].width, fields["image"].height)
         )

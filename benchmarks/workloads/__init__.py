@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from photos import Photos
+from recipe import BATCH_SIZE, SIZE
 
 # No peer is to look for updates or probe for a cloud.
 os.environ.update(NO_ALBUMENTATIONS_UPDATE="1", NO_GCE_CHECK="true")
@@ -43,6 +44,11 @@ class Workload:
     shape: tuple[int | None, ...]  # of one sample's image; None where it varies
     dtype: str
     loaders: dict[str, Loader]
+
+    @classmethod
+    def of_crops(cls, photos: Photos, title: str, loaders: dict[str, Loader], dtype: str = "float32") -> "Workload":
+        """An epoch of the photos, with the ImageNet recipe's batches."""
+        return cls(title, photos.per_epoch, BATCH_SIZE, (3, SIZE, SIZE), dtype, loaders)
 
 
 def is_installed(module: str) -> bool:

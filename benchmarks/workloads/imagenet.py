@@ -12,12 +12,9 @@ from workloads import RUNFLAT_MODULES, Batches, Loader, Workload
 
 def prepare(photos: Photos) -> Workload:
     folder, records = photos.folder, labelled_paths(photos.folder)
-    return Workload(
-        title="decode, random resized crop, flip, normalise",
-        samples=photos.per_epoch,
-        batch_size=BATCH_SIZE,
-        shape=(3, SIZE, SIZE),
-        dtype="float32",
+    return Workload.of_crops(
+        photos,
+        "decode, random resized crop, flip, normalise",
         loaders={
             "runflat": Loader(with_runflat, folder, RUNFLAT_MODULES),
             "pytorch-pillow": Loader(pytorch.with_pillow, folder, ("torchvision",)),

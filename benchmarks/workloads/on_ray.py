@@ -10,11 +10,9 @@ from workloads.imagenet import BATCH_SIZE, SIZE
 
 
 def prepare(photos: Photos) -> Workload:
-    return Workload(
-        title="decode, random resized crop, flip, as uint8 through Ray",
-        samples=photos.per_epoch,
-        batch_size=BATCH_SIZE,
-        shape=(3, SIZE, SIZE),
+    return Workload.of_crops(
+        photos,
+        "decode, random resized crop, flip, as uint8 through Ray",
         dtype="uint8",
         loaders={
             "runflat": Loader(with_ray, photos.folder, (*RUNFLAT_MODULES, "ray", "runflat.interop.ray")),

@@ -19,12 +19,9 @@ def prepare(photos: Photos) -> Workload:
     folder = write_shards(photos.epoch, photos.scratch / "shards")
     # Copies, as in the shards: links to a few files would stay in the processor's cache.
     files = shutil.copytree(photos.folder, photos.scratch / "copies")
-    return Workload(
-        title="from tar shards: decode, random resized crop, flip, normalise",
-        samples=photos.per_epoch,
-        batch_size=BATCH_SIZE,
-        shape=(3, SIZE, SIZE),
-        dtype="float32",
+    return Workload.of_crops(
+        photos,
+        "from tar shards: decode, random resized crop, flip, normalise",
         loaders={
             "runflat": Loader(with_runflat, folder, RUNFLAT_MODULES),
             "runflat-files": Loader(imagenet.with_runflat, files, RUNFLAT_MODULES),

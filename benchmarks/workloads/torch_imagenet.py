@@ -11,12 +11,9 @@ from workloads.imagenet import BATCH_SIZE, MEAN, SIZE, STD
 
 
 def prepare(photos: Photos) -> Workload:
-    return Workload(
-        title="torchvision's ImageFolder and Pillow transforms, through runflat.interop.torch",
-        samples=photos.per_epoch,
-        batch_size=BATCH_SIZE,
-        shape=(3, SIZE, SIZE),
-        dtype="float32",
+    return Workload.of_crops(
+        photos,
+        "torchvision's ImageFolder and Pillow transforms, through runflat.interop.torch",
         loaders=both_loaders(image_folder, photos.folder, BATCH_SIZE),
     )
 

@@ -8,6 +8,7 @@ import psutil
 import pytest
 from epochs import all_but, as_bytes, blamed, indices, is_intact, run_epoch
 from faulty import LARGE, SHORT_TIMEOUT, At, Numbered, Once, Raises, Visits, hold_the_gil, segfault
+from trainers import run_trainer
 
 from runflat.workers import Segment, WorkerError
 
@@ -210,3 +211,27 @@ def test_set_up_fault_raises_and_blames_no_sample(on_ray):
 def test_bad_argument_is_named(on_ray, options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         on_ray(Numbered(8), **options)
+
+
+def test_shard_and_resume(on_ray, make_loader):
+    options = {"shuffle": True, "shard": (1, 2), "with_info": True}
+    expected = [info.indices for _, info in make_loader(Numbered(40), 4, **options)]
+    with on_ray(Numbered(40), 4, **options) as stopped:
+        batches = iter(stopped)
+        before = [next(batches)[1].indices for _ in range(2)]
+        state = stopped.state_dict()
+    resumed = on_ray(Numbered(40), 4, num_workers=1, **options)
+    resumed.load_state_dict(state)
+    assert before + [info.indices for _, info in resumed] == expected
+
+
+def test_a_process_connects_by_address(cluster):
+    code = """
+        import sys, ray
+        from runflat.interop.ray import DataLoader
+
+        with DataLoader(range(8), 4, address=sys.argv[1], num_workers=1) as loader:
+            print("got", [batch.tolist() for batch in loader])
+        assert not ray.is_initialized()
+    """
+    assert "got [[0, 1, 2, 3], [4, 5, 6, 7]]" in run_trainer(code, cluster.address)[0]

@@ -132,7 +132,16 @@ def test_boxes_convert_there_and_back(format):
 
 
 def test_no_detections_map_back_to_none():
-    assert T.to_original([], np.eye(3)).size == 0
+    assert T.to_original([], [np.eye(3)] * 2).size == 0
+
+
+def test_flipped_keypoints_map_back_exactly():
+    points = np.array([[[3, 4, 2], [17.5, 9, 1]]], np.float32)
+    flips = [T.RandomHorizontalFlip(1, []), T.Resize((60, 90)), T.RandomVerticalFlip(1, [])]
+    sample = T.Compose([T.TrackOriginal(), *flips])({"image": np.zeros((20, 30, 3), np.uint8), "keypoints": points})
+    np.testing.assert_allclose(T.to_original(sample["keypoints"], sample["to_original"]), points, atol=1e-4)
+    with pytest.raises(ValueError, match="one sample's"):
+        T.to_original(points, [sample["to_original"]] * 4)
 
 
 def test_a_step_runs_only_in_its_epochs(make_loader):
