@@ -118,9 +118,10 @@ def test_normalize_agrees_with_numpy_in_either_layout(image):
     normalize = T.Normalize(MEAN, STD)
     for rows, columns in [(37, 52), (1, 52), (37, 1), (2, 2), (4, 1), (1, 1)]:
         part, expected = image[:rows, :columns], ((IMAGE[:rows, :columns] / 255 - MEAN) / STD).astype(np.float32)
-        np.testing.assert_allclose(normalize(part), expected, atol=1e-5, strict=True)
-        for steps in ([normalize, T.ToCHW()], [T.ToCHW(), normalize]):
-            np.testing.assert_allclose(T.Compose(steps)(part), expected.transpose(2, 0, 1), atol=1e-5, strict=True)
+        planes = [T.Compose(steps)(part) for steps in ([normalize, T.ToCHW()], [T.ToCHW(), normalize])]
+        for result in (normalize(part), *(each.transpose(1, 2, 0) for each in planes)):
+            assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+            np.testing.assert_allclose(result, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])

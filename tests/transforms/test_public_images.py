@@ -42,6 +42,8 @@ def reference(path):
         return image.swapaxes(0, 1) if path.name == "rot1mir0.avif" else image, 1  # a quarter turn, then a mirror
     if path.name == "hopper_orientation_6.webp":
         return np.rot90(imagecodecs.webp_decode(data), -1), 0
+    if path.name == "anim.webp":  # which older versions of OpenCV do not read
+        return as_rgb(imagecodecs.webp_decode(data, index=0)), 0
     if path.name.startswith("hpredict"):  # their colours are stored multiplied by alpha
         image = imagecodecs.tiff_decode(data)
         return (image[:, :, :3] * 255.0 // image[:, :, 3:].clip(1)).clip(0, 255).astype(np.uint8), 0
