@@ -11,6 +11,7 @@ import numpy as np
 
 import runflat
 from runflat import options
+from runflat.interop.alone import Alone
 from runflat.structure import children, map_leaves, rebuilt
 
 _ZERO_COPY = ("paddle", "torch")  # the backends that the loader has an output for
@@ -46,7 +47,7 @@ class DataLoader(runflat.DataLoader):
         self._backend = _backend()
         self._converts = collate_fn is None  # what the user's function makes is left as it is
         if batch_size is None:
-            collate_fn = _Single(collate_fn) if collate_fn else operator.itemgetter(0)
+            collate_fn = Alone(collate_fn) if collate_fn else operator.itemgetter(0)
         if time_out:
             more.setdefault("sample_timeout", time_out)
         if self._converts and self._backend in _ZERO_COPY:
@@ -76,14 +77,6 @@ class DataLoader(runflat.DataLoader):
         if not self._converts:
             return batch
         return _with_lists(batch if self._backend in _ZERO_COPY else map_leaves(_to_tensor, batch))
-
-
-class _Single:
-    def __init__(self, convert: Callable[[Any], Any]) -> None:
-        self._convert = convert
-
-    def __call__(self, samples: list[Any]) -> Any:
-        return self._convert(samples[0])
 
 
 def _backend() -> str:

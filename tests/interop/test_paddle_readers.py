@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from pictures import difference, encoded, jpeg, photo
 
-from runflat import WorkerError
+from runflat import DataLoader, WorkerError
 from runflat.interop import paddle
 
 
@@ -90,6 +90,30 @@ def test_multiprocess_reader_gives_every_item_of_every_reader(use_pipe):
     assert [[n for name, n, *_ in got if name == each] for each in "ab"] == [list(range(50)), list(range(8))]
     assert len({pid for _, _, pid, _ in got} - {os.getpid()}) == 2
     assert "".join(name for name, *_ in got[:6]) == ("ababab" if use_pipe else "aaaabb")
+
+
+def test_multiprocess_reader_takes_each_item_before_its_buffer_is_filled_again():
+    def reader():
+        buffer = np.zeros(1)
+        for buffer[0] in range(5):
+            yield buffer
+
+    got = list(paddle.multiprocess_reader([reader])())
+    assert [item[0] for item in got] == [0, 1, 2, 3, 4]
+    assert got[0].flags.writeable
+
+
+def test_multiprocess_reader_takes_an_iterator_whose_length_is_unknown():
+    reader = paddle.multiprocess_reader([lambda: DataLoader(numbers(3), num_workers=0)], queue_size=1)
+    assert [batch.tolist() for batch in reader()] == [[0], [1], [2]]
+
+
+def test_xmap_inside_multiprocess_reader_draws_anew_at_each_pass():
+    np.random.seed(0)
+    mapped = paddle.xmap_readers(lambda _: random.random(), numbers(3), 1, 8)
+    reader = paddle.multiprocess_reader([mapped])
+    with mapped.loader:
+        assert len({*reader(), *reader(), *mapped(), *reader()}) == 12
 
 
 @pytest.mark.parametrize(

@@ -176,6 +176,13 @@ def test_distributed_sampler_keeps_equal_steps_and_a_late_epoch(torch, make):
     assert stand_in in rest
 
 
+def test_a_rank_with_a_dataset_of_its_own_keeps_its_steps(make, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert len(indices(make(Numbered(6, {2: fail}), shuffle=True))) == 6
+    assert len(indices(make(Numbered(6, {2: fail}), shard=False))) == 5
+
+
 class Batched(Numbered):
     def __getitems__(self, indices):
         return [self[index] | {"call": len(indices)} for index in indices]
@@ -309,6 +316,18 @@ def test_iterable_copies_take_turns_as_in_pytorch(torch, make, shares, workers, 
     assert_same(list(loader), list(torch.utils.data.DataLoader(shares(), **options, **workers)))
     stats = loader.stats()
     assert stats.planned == stats.delivered + stats.dropped == (15 if workers else 11)
+
+
+def test_a_checkpoint_within_an_iterables_epoch_does_not_skip_the_rest(make, shares):
+    loader, resumed = make(shares(), 4), make(shares(), 4)
+    for _ in loader:
+        within = loader.state_dict()
+    resumed.load_state_dict(within)
+    assert resumed.epoch == 0
+    assert len(indices(resumed)) == 3
+    assert resumed.epoch == 1
+    resumed.load_state_dict(loader.state_dict())
+    assert resumed.epoch == 1
 
 
 def test_iterable_gets_one_worker_unless_told(make, shares):

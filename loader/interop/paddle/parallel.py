@@ -2,15 +2,18 @@
 
 import contextlib
 import itertools
+import pickle
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from runflat import diagnose, options
 from runflat.data_loader import DataLoader
 from runflat.errors import SampleError
 from runflat.interop.paddle.readers import Reader
-from runflat.workers import WorkerError
+from runflat.workers import WorkerError, pickling
 
 _MAX_CHUNK = 16  # items that travel together
 _ENDLESS = 1 << 40
@@ -19,11 +22,19 @@ _ENDLESS = 1 << 40
 class MappedReader:
     """A reader whose `loader` has the quarantine and the stats."""
 
-    def __init__(self, loader: DataLoader) -> None:
+    def __init__(self, loader: DataLoader, is_copy: bool = False) -> None:
         self.loader = loader
+        self._is_copy = is_copy
 
     def __call__(self) -> Iterator[Any]:
+        if self._is_copy:  # each pass of multiprocess_reader makes one, and all would repeat the draws of epoch 0
+            self.loader.set_epoch(np.random.randint(1 << 31))
         return itertools.chain.from_iterable(self.loader)
+
+    def __reduce__(self) -> Any:
+        loader = self.loader._with()  # without its workers
+        loader.quarantine = self.loader.quarantine
+        return MappedReader, (loader, True)
 
 
 def xmap_readers(
@@ -69,7 +80,7 @@ def multiprocess_reader(readers: Sequence[Reader], use_pipe: bool = True, queue_
 
 
 class _Chunks:
-    """A reader as a dataset, which one worker reads in order. A chunk is its items, and how the reader ended."""
+    """A reader as a dataset, which one worker reads in order. A chunk is pickled items, and how the reader ended."""
 
     def __init__(self, reader: Reader, size: int) -> None:
         self._reader = reader
@@ -87,8 +98,10 @@ class _Chunks:
         if number > self._number:
             items: list[Any] = []
             try:
-                self._items = self._items or iter(self._reader())
-                items.extend(itertools.islice(self._items, self._size))
+                if self._items is None:
+                    self._items = iter(self._reader())
+                # Each at once, since a reader may fill the same buffer again.
+                items.extend(map(pickling.dumps, itertools.islice(self._items, self._size)))
                 self._chunk = items, None if len(items) == self._size else ""
             except Exception as error:
                 self._chunk = items, f"it raised:\n{diagnose.traceback_of(error)}"
@@ -99,7 +112,7 @@ class _Chunks:
 def _items(number: int, batches: Iterator[Any]) -> Iterator[Any]:
     try:
         for [(items, ending)] in batches:
-            yield from items
+            yield from map(pickle.loads, items)
             if ending == "":
                 return
             if ending:

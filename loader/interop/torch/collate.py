@@ -1,7 +1,6 @@
 """PyTorch's batch types, stacked straight into shared memory, with runflat's judgement of what does not fit."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -77,13 +76,3 @@ class TorchCollator(Collator):
             values = [value if type(value) is Pending else np.asarray(forms.as_numpy(value)) for value in values]
         array = self._stack(list(values), set(map(type, values)))
         return torch.from_numpy(array) if array.dtype.kind in "biufc" else array
-
-
-@dataclass(frozen=True)
-class Alone:
-    """With `batch_size=None`, collate_fn gets each sample by itself."""
-
-    convert: Callable[[Any], Any]
-
-    def __call__(self, samples: list[Any]) -> Any:
-        return self.convert(samples[0])

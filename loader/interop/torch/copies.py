@@ -15,6 +15,7 @@ from runflat.books import Books, Stats
 from runflat.epoch import BatchInfo
 from runflat.flight import Flight
 from runflat.job import WHOLE_BATCH, Job, Result, Task
+from runflat.state import Bookmark
 from runflat.workers import Outbox, Progress, WorkerError
 
 if TYPE_CHECKING:
@@ -36,8 +37,9 @@ class _Rest(Result):
     dropped: int = 0
 
 
-def read_copies(engine: "Engine", epoch: int, seed: int, flight: Flight) -> Iterator[Any]:
-    size, ordered, pass_number = engine.batch_size, engine.ordered, next(_passes)
+def read_copies(engine: "Engine", bookmark: Bookmark, seed: int, flight: Flight) -> Iterator[Any]:
+    """A copy cannot be resumed midway, so the bookmark stays at the epoch's start until the end."""
+    epoch, size, ordered, pass_number = bookmark.stats.epoch, engine.batch_size, engine.ordered, next(_passes)
     copies = flight.pool.size or 1
     stats = engine._stats = Stats(epoch, step_seconds=dict.fromkeys(flight.job.stat_names(), 0.0))
     books = Books(stats, engine.quarantine, engine.on_error, engine.max_failures)
@@ -65,6 +67,7 @@ def read_copies(engine: "Engine", epoch: int, seed: int, flight: Flight) -> Iter
             ask(task.worker or 0)
             if result.indices:
                 yield (result.batch, BatchInfo(result.indices, result.stand_ins)) if engine.with_info else result.batch
+        bookmark.ended = True
         books.close(stats.planned > 0)
     finally:
         flight.cancel()

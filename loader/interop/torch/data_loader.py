@@ -115,7 +115,7 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
         return self._engine.follow(self).epoch
 
     def state_dict(self) -> dict[str, Any]:
-        """What the training loop has received. Of an IterableDataset, only the epoch is kept."""
+        """What the training loop has received. An IterableDataset resumes from its epoch's start."""
         return self._engine.follow(self).state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

@@ -14,7 +14,8 @@ from runflat import options as checks
 from runflat.data_loader import DataLoader
 from runflat.failure import Failure
 from runflat.flight import Flight
-from runflat.interop.torch.collate import Alone, TorchCollator
+from runflat.interop.alone import Alone
+from runflat.interop.torch.collate import TorchCollator
 from runflat.interop.torch.copies import read_copies
 from runflat.interop.torch.job import Globals, TorchJob
 from runflat.job import Job
@@ -44,6 +45,11 @@ class TorchPlan(Plan):
         dealer = self.dealer()
         return super().place if dealer is None else Shard(dealer.process_index, dealer.num_processes)
 
+    @property
+    def equal_steps(self) -> bool:
+        """Also with no sampler: each rank may have a dataset of its own, and still wait for the others."""
+        return super().equal_steps or (self.launch.world_size > 1 and self.has_samples())
+
 
 class Engine(DataLoader):
     """Takes its settings from the PyTorch loader before each pass, since frameworks change them and rebuild it."""
@@ -64,7 +70,6 @@ class Engine(DataLoader):
         super().__init__(
             () if isinstance(dataset, IterableDataset) else dataset, **options | {"seed": self._given.get("seed", 0)}
         )
-
         self._seed_was_given = "seed" in self._given
         if self.shard and isinstance(dataset, IterableDataset):
             raise ValueError("An IterableDataset splits itself. Leave out shard, or give it to runflat.DataLoader.")
@@ -120,9 +125,9 @@ class Engine(DataLoader):
     def __iter__(self) -> Iterator[Any]:
         if self._copies is not None:
             bookmark = self._passes.start(plan := self._plan())
-            bookmark.ended, bookmark.resuming = True, False  # a copy cannot be resumed midway
-            flight, epoch = self._flight(self._staff, self._job(plan), self.num_workers), bookmark.stats.epoch
-            return read_copies(self, epoch, self._pass_seed(epoch, 0), flight)
+            bookmark.resuming = False
+            flight = self._flight(self._staff, self._job(plan), self.num_workers)
+            return read_copies(self, bookmark, self._pass_seed(bookmark.stats.epoch, 0), flight)
         if hasattr(self.batch_sampler, "skip_batches") and len(self) == 0:  # Accelerate resumes at an epoch's end
             return iter(())
         return super().__iter__()
@@ -146,7 +151,7 @@ class Engine(DataLoader):
 
     def _pass_seed(self, epoch: int, rank: int) -> int:
         # A drawn seed is new at each pass anyway. Without the epoch, torch.manual_seed(n) repeats a pass.
-        seed = super()._pass_seed(epoch if "seed" in self._given else 0, rank)
+        seed = super()._pass_seed(epoch if self._seed_was_given else 0, rank)
         self._base_seed.write(seed.to_bytes(8, "little"), 0)
         return seed
 
