@@ -15,7 +15,9 @@ WIDTH, HEIGHT = 480, 320
 
 def scene(rng: np.random.Generator) -> tuple[np.ndarray, list[list[int]], list[int], np.ndarray]:
     """An image, and a box, a label and a mask for each shape in it."""
-    image = Image.fromarray(rng.integers(30, 110, (2, 3, 3), np.uint8)).resize((WIDTH, HEIGHT), Image.Resampling.BICUBIC)
+    image = Image.fromarray(rng.integers(30, 110, (2, 3, 3), np.uint8)).resize(
+        (WIDTH, HEIGHT), Image.Resampling.BICUBIC
+    )
     boxes, labels, masks = [], rng.integers(len(CLASSES), size=3).tolist(), []
     for column, label in enumerate(labels):
         side = int(rng.integers(70, 130))
