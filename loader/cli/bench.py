@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -15,29 +16,37 @@ from runflat import variants
 from runflat.books import Stats
 from runflat.cli import targets
 from runflat.cli.advice import Timing, advice
-from runflat.cli.outcome import CLEAN
+from runflat.cli.outcome import CLEAN, UsageError
 from runflat.cli.terminal import Terminal
 from runflat.data_loader import DataLoader
 from runflat.errors import EmptyEpoch
 from runflat.ranks import default_workers
+from runflat.stream import is_read_once
 from runflat.transforms.compose import as_steps
 
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_CACHED_SAMPLES = 256
 
 
 def run(options: argparse.Namespace, terminal: Terminal) -> int:
     target = targets.open_target(options, _usual_recipe)
     loader, cpus = target.loader, default_workers()
+    if is_read_once(loader.dataset):
+        raise UsageError("An iterator can be read only once. Give a function that returns one.")
     terminal.say(f"Timing {target.description}", "bold")
     if not target.has_own_chain:
         terminal.say(f"with a usual chain: {', '.join(step.name for step in as_steps(loader.transform))}", "dim")
     doubling = [1 << power for power in range(cpus.bit_length())]
     counts = sorted(set(options.workers or [*doubling, cpus, 2 * cpus, loader.num_workers]))
-    timings = [_measure(loader, workers, options.seconds) for workers in counts]
+    # Without the cache, which would be fuller for some counts than for others.
+    timings = [_measure(variants.trial(loader, num_workers=workers), options.seconds) for workers in counts]
     # With more workers than CPUs, a step's time includes waiting for one.
     clearest = max(timings, key=lambda timing: (timing.workers <= cpus, timing.samples_per_s))
-    changes = advice(loader, timings, clearest, cpus)
+    cached = _from_cache(loader, clearest.workers, options.seconds)
+    changes = advice(loader, timings, clearest, cached, cpus)
 
+    if loader.cache:
+        terminal.say("without its cache, as in the first epoch", "dim")
     terminal.say()
     terminal.table(
         ["workers", "samples/s", "ms a batch", "first batch, s"],
@@ -56,7 +65,8 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
     terminal.say("What to change", "bold")
     for change in changes:
         terminal.say(f"- {change}")
-    terminal.json({"target": options.target, "timings": list(map(asdict, timings)), "advice": changes})
+    timed = {"timings": list(map(asdict, timings)), "cached": cached and asdict(cached)}
+    terminal.json({"target": options.target, **timed, "advice": changes})
     return CLEAN
 
 
@@ -64,22 +74,40 @@ def _usual_recipe(source: Any) -> DataLoader:
     has_places = not {"boxes", "mask"}.isdisjoint(source.sample_facts)
     fit = [T.Letterbox(640)] if has_places else [T.RandomResizedCrop(224), T.RandomHorizontalFlip()]
     steps = [T.Decode(), *fit, T.Normalize(_MEAN, _STD), T.ToCHW()]
-    return DataLoader(source, 16 if has_places else 64, shuffle=True, transform=steps, shard=False)
+    return DataLoader(source, 16 if has_places else 64, shuffle=True, transform=steps, seed=0, shard=False)
 
 
-def _measure(original: DataLoader, workers: int, seconds: float) -> Timing:
+def _from_cache(loader: DataLoader, workers: int, seconds: float) -> Timing | None:
+    """The same few batches again and again, once the cache has them."""
+    settings = variants.at_random(loader, 1)
+    if not loader.cache or not settings.get("shuffle"):
+        return None
+    size = len(loader.dataset)
+    few = range(0, size, -(-size // _CACHED_SAMPLES))
+    settings |= {"shuffle": False, "sampler": few, "drop_last": False}
+    trial = variants.trial(loader, num_workers=workers, cache=loader.cache, **settings)
+    for _ in trial:
+        pass
+    trial.sampler = itertools.cycle(few)
+    return _measure(trial, seconds)
+
+
+def _measure(loader: DataLoader, seconds: float) -> Timing:
     """The clock starts once every worker has had the time to deliver a batch."""
-    with variants.trial(original, num_workers=workers, cache=original.cache) as loader:
+    workers = loader.num_workers
+    with loader:
         started, batches = monotonic(), _endless(loader)
         before = next(batches)
         first_batch_s = monotonic() - started
         for _ in range(workers):
             before = next(batches)
+        psutil.cpu_percent()  # the next call gives the mean since this one
         started, cpu_before, count = monotonic(), _cpu_seconds(), 0
         # Batches come in bursts, one from each worker, so only whole rounds are timed.
         while not count or monotonic() - started < seconds or count % max(workers, 1):
             after, count = next(batches), count + 1
         elapsed, cpu = monotonic() - started, _cpu_seconds() - cpu_before
+        machine_load = psutil.cpu_percent() / 100
         batches.close()
     samples = max(after["samples"] - before["samples"], 1)
     return Timing(
@@ -88,7 +116,7 @@ def _measure(original: DataLoader, workers: int, seconds: float) -> Timing:
         1e3 * elapsed / count,
         first_batch_s,
         cpu / elapsed,
-        (after["cache hits"] - before["cache hits"]) / samples,
+        machine_load,
         {name: 1e6 * (after[name] - before[name]) / samples for name in loader.stats().step_seconds},
     )
 
@@ -106,7 +134,7 @@ def _endless(loader: DataLoader) -> Any:
 
 
 def _totals(stats: Stats) -> Iterator[tuple[str, Any]]:
-    yield from (("samples", stats.delivered + stats.stand_ins), ("cache hits", stats.cache_hits))
+    yield "samples", stats.delivered + stats.stand_ins
     yield from stats.step_seconds.items()
 
 

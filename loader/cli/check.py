@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
@@ -13,34 +14,46 @@ from runflat.cli.outcome import CLEAN, FAILURES, INTERRUPTED, UsageError
 from runflat.cli.terminal import Terminal
 from runflat.data_loader import DataLoader
 from runflat.errors import EmptyEpoch, TooManyFailures
-from runflat.failure import Failure, by_cause
+from runflat.failure import Failure, by_cause, printable
 from runflat.log import quiet
 from runflat.quarantine import Quarantine
 from runflat.transforms import Decode, Resize
 from runflat.views.commands import command, remember_target
 
 _EXAMPLES = 10
+_RECORDS = "failures-check.jsonl"
 
 
 def run(options: argparse.Namespace, terminal: Terminal) -> int:
-    is_config = targets.check_config(options)
-    if is_config:
+    layout = targets.layout_of(options)
+    if options.chain_only and layout not in ("ppdet", "script"):
+        raise UsageError(f"{options.target} has no chain of its own. Leave out --chain-only, or give file.py:name.")
+    folder = _folder_for_records(options, layout) if options.quarantine else None
+    arguments = targets.as_arguments(options) + ([f"--timeout={options.timeout:f}"] if options.timeout else [])
+    if layout == "ppdet":
+        targets.check_config(options)
         terminal.say("The config's chain is sound.", "green")
-    with quiet() as notes:
-        target = None if is_config and options.chain_only else targets.open_target(options, _decoding)
+    with quiet() as warnings:
+        target = None if layout == "ppdet" and options.chain_only else targets.open_target(options, _decoding)
+    notes = list(dict.fromkeys(warnings))
+    for note in notes:
+        terminal.say(f"note: {printable(note)}", "yellow")
     if target is None or options.chain_only:
-        if not is_config:
+        if target:
             terminal.say("The chain is sound.", "green")
         terminal.json({"target": options.target, "clean": True, "notes": notes})
         return CLEAN
-    terminal.say(f"Checking {target.description}", "bold")
-    for note in notes:
-        terminal.say(f"note: {note}", "yellow")
 
-    with _checker(target.loader, options) as loader:
+    terminal.say(f"Checking {target.description}", "bold")
+    loader = variants.every_sample(target.loader)
+    loader.num_workers = options.workers or loader.num_workers
+    loader.sample_timeout = options.timeout or loader.sample_timeout
+    if folder:
+        loader.quarantine = _start_records(folder, arguments)
+    with loader:
         finished = _run_through(loader)
-    stats, causes = loader.stats(), by_cause(loader.quarantine)
-    _print(terminal, stats, causes, options)
+    stats, causes = loader.stats(), by_cause(sorted(loader.quarantine, key=_place))
+    _print(terminal, stats, causes, folder, finished)
     terminal.json(
         {
             "target": options.target,
@@ -60,20 +73,41 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
 
 def _decoding(source: Any) -> DataLoader:
     """A JPEG's data is read to its end in any case, so a small grey picture finds the same damage sooner."""
-    return DataLoader(source, 32, transform=[Decode("L"), Resize((32, 32))], shard=False)
+    return DataLoader(source, 32, transform=[Decode("L"), Resize((32, 32))], seed=0, shard=False)
 
 
-def _checker(loader: DataLoader, options: argparse.Namespace) -> DataLoader:
-    checker = variants.every_sample(loader)
-    checker.num_workers = options.workers or checker.num_workers
-    checker.sample_timeout = options.timeout or checker.sample_timeout
-    if options.quarantine:
-        try:
-            checker.quarantine = Quarantine(records.RecordWriter(options.quarantine))
-            remember_target(options.quarantine, targets.as_arguments(options))
-        except (OSError, ValueError) as error:
-            raise UsageError(str(error).replace("quarantine_dir", "--quarantine")) from None
-    return checker
+def _place(failure: Failure) -> int:
+    return failure.index if isinstance(failure.index, int) else 0
+
+
+def _folder_for_records(options: argparse.Namespace, layout: str) -> Path:
+    folder = Path(os.path.abspath(options.quarantine))
+    if layout == "folder" and folder.resolve().is_relative_to(Path(options.target).resolve()):
+        raise UsageError(f"In the dataset, {options.quarantine} would count as a class. Name a folder outside it.")
+    if any(path.name != _RECORDS for path in folder.glob("failures-*.jsonl")):
+        raise UsageError(
+            f"{options.quarantine} holds the failures of a training run, which would mix with these. "
+            "Name another folder; or to try those again, use runflat replay."
+        )
+    return folder
+
+
+class _Writer(records.RecordWriter):
+    """Always the same file, so that one check's records replace those of the last."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._path = folder / _RECORDS
+        self._path.unlink(missing_ok=True)
+
+
+def _start_records(folder: Path, arguments: list[str]) -> Quarantine:
+    try:
+        writer = _Writer(folder)
+        remember_target(str(folder), arguments)
+    except (OSError, ValueError) as error:
+        raise UsageError(str(error).replace("quarantine_dir", "--quarantine")) from None
+    return Quarantine(writer)
 
 
 def _run_through(loader: DataLoader) -> bool:
@@ -94,7 +128,7 @@ def _run_through(loader: DataLoader) -> bool:
     return True
 
 
-def _print(terminal: Terminal, stats: Stats, causes: list[list[Failure]], options: argparse.Namespace) -> None:
+def _print(terminal: Terminal, stats: Stats, causes: list[list[Failure]], folder: Path | None, finished: bool) -> None:
     for first, *others in causes:
         terminal.say()
         terminal.say(f"{1 + len(others):,} x {first.cause_in_words}", "bold red")
@@ -107,9 +141,10 @@ def _print(terminal: Terminal, stats: Stats, causes: list[list[Failure]], option
     counts = f"{stats.delivered:,} passed, {stats.quarantined:,} failed"
     counts += f", {stats.filtered:,} filtered" if stats.filtered else ""
     terminal.say()
-    scope = f"{done:,} samples" if done == stats.planned else f"Stopped after {done:,} of {stats.planned:,} samples"
-    terminal.say(f"{scope}: {counts}.", "bold" if causes else "bold green")
-    if causes and options.quarantine:
-        terminal.say(f"To see them: {command('report', os.path.abspath(options.quarantine))}")
+    scope = f"{done:,} sample{'' if done == 1 else 's'}"
+    scope = scope if finished else f"Stopped after {scope}"
+    terminal.say(f"{scope}: {counts}.", "bold" if causes or not finished else "bold green")
+    if causes and folder:
+        terminal.say(f"To see them: {command('report', str(folder))}")
     elif causes:
         terminal.say("To keep them all for report and replay, add --quarantine DIR.", "dim")

@@ -1,5 +1,6 @@
 """From a folder or file to a source, by its layout."""
 
+import functools
 import itertools
 import json
 import os
@@ -9,17 +10,25 @@ from typing import Any, NamedTuple
 
 from runflat import sources
 from runflat.cli.outcome import UsageError
+from runflat.log import logger
 from runflat.sources import yolo_layout
-from runflat.sources.files import IMAGE_SUFFIXES, list_folder, without_suffix
+from runflat.sources.files import IMAGE_SUFFIXES, list_folder, walk, without_suffix
+from runflat.sources.text import as_path, read_text
 
 _SPLIT = re.compile(r"(train|training|val|valid|validation|test|testing)\d*", re.IGNORECASE)
-_FILE_NAME = re.compile(rb'"file_name"\s*:\s*("(?:[^"\\]|\\.)*")')
+_FILE_NAME = re.compile(r'"file_name"\s*:\s*("(?:[^"\\]|\\.)*")')
 _MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "segmentations")
 _BY_SUFFIX = {"json": "coco", "yaml": "yolo", "yml": "yolo", "csv": "csv", "tsv": "csv", "jsonl": "jsonl"} | {
     "tar": "shards",
     "txt": "list",
     "lst": "list",
 }
+# Their suffix, their usual folder, and what tells them from captions and other files that go with an image.
+_ANNOTATIONS = {
+    "voc": (".xml", "Annotations", re.compile(r"<(\w+:)?annotation\b", re.IGNORECASE)),
+    "yolo": (".txt", "labels", re.compile(r"^[ \t]*[\d.]+([ \t,;]+[-\d.eE]+){4}", re.MULTILINE)),
+}
+_TRIES = 32  # of many files alike
 _DEPTH, _FOLDERS_PER_LEVEL = 3, 24  # how far to look
 
 
@@ -38,16 +47,27 @@ def recognise(path: str) -> str:
         return _BY_SUFFIX[suffix]
     files = list(_glance(path))
     images = {_stem(file) for file in files if file.lower().endswith(IMAGE_SUFFIXES)}
-    for layout, suffix in (("voc", ".xml"), ("yolo", ".txt")):
-        if any(file.lower().endswith(suffix) and _stem(file) in images for file in files):
+    namesakes = [file for file in files if not file.lower().endswith(IMAGE_SUFFIXES) and _stem(file) in images]
+    for layout, (suffix, home, sign) in _ANNOTATIONS.items():
+        found = [file for file in namesakes if file.lower().endswith(suffix)]
+        tried = found[:: len(found) // _TRIES + 1]
+        if any(home in os.path.relpath(file, path).split(os.sep) or _has(file, sign) for file in tried):
             return layout
     if any(_coco_files(path)):
         return "coco"
-    if not images and any(file.lower().endswith((".tar", ".tgz", ".tar.gz")) for file in files):
+    # A stray picture, such as a preview, does not make an image folder.
+    if len(images) <= sum(file.lower().endswith((".tar", ".tgz", ".tar.gz")) for file in files) > 0:
         return "shards"
-    if not images and list_folder(path, (".yaml", ".yml"))[0]:  # which says where they are
+    if len(images) <= 1 and yolo_layout.read_settings(path)[1]:  # which say where the images are
         return "yolo"
     return "masks" if _mask_folders(path) else "folder"
+
+
+def _has(file: str, sign: re.Pattern[str]) -> bool:
+    try:
+        return bool(sign.search(read_text(file)))
+    except (OSError, ValueError):
+        return False
 
 
 def _stem(path: str) -> str:
@@ -68,33 +88,67 @@ def _glance(root: str) -> Iterator[str]:
         yield from (os.path.join(folder, name) for name in list_folder(folder, ("",))[0])
 
 
-def _joined(parts: list[Any]) -> Any:
+def _joined(places: list[str], build: Callable[..., Any]) -> Any:
+    """One source of all the splits. `build` takes a place, and perhaps `classes`."""
+    parts = [build(place) for place in places]
+    classes = list(dict.fromkeys(name for part in parts for name in part.classes))
+    if any(part.classes != classes[: len(part.classes)] for part in parts):
+        logger.warning("runflat: The splits number their classes differently. Give their sources the same classes=.")
+        parts = [build(place, classes=classes) for place in places]
     try:
         return sources.Concat(parts) if parts[1:] else parts[0]
     except ValueError as error:
         raise UsageError(f"Its parts do not go together, so name one, or pick one with --split. {error}") from None
 
 
+def _has_images(folder: str) -> bool:
+    return any(walk(folder))
+
+
 def _folder(request: Request) -> Any:
-    names = list_folder(request.path)[1]
     if request.split:
-        names = [request.split]
-    elif not names or not all(map(_SPLIT.fullmatch, names)):
-        return sources.ImageFolder(request.path)
-    parts = [sources.ImageFolder(os.path.join(request.path, name)) for name in names]
-    # Splits may differ in their classes, or have none. Then they are taken for classes themselves.
-    return (
-        _joined(parts) if all(part.classes == parts[0].classes for part in parts) else sources.ImageFolder(request.path)
-    )
+        return sources.ImageFolder(os.path.join(request.path, request.split))
+    folders = list(filter(_has_images, _inside(request.path)))
+    # Splits with no classes in them are taken for classes themselves, so that all their images are read.
+    if folders and all(_is_split(folder) and any(map(_has_images, _inside(folder))) for folder in folders):
+        return _joined(folders, sources.ImageFolder)
+    return sources.ImageFolder(request.path)
+
+
+def _inside(folder: str) -> list[str]:
+    return [os.path.join(folder, name) for name in list_folder(folder, ())[1]]
+
+
+def _is_split(folder: str) -> bool:
+    return bool(_SPLIT.fullmatch(os.path.basename(folder)))
 
 
 def _voc(request: Request) -> Any:
-    return sources.VOC(request.path, request.split)
+    """VOCdevkit has a folder for each year, with masks that have the images' names."""
+    years = [each for each in _folders(request.path, 2) if {"Annotations", "JPEGImages"} <= set(list_folder(each)[1])]
+    xmls = (file for file in _glance(request.path) if file.lower().endswith(".xml"))
+    if not years or not all(file.startswith(tuple(os.path.join(year, "") for year in years)) for file in xmls):
+        years = [request.path]
+    return _joined(years, functools.partial(sources.VOC, split=request.split))
 
 
 def _yolo(request: Request) -> Any:
-    splits = [request.split] if request.split else yolo_layout.splits_on_disk(request.path)
-    return _joined([sources.YOLO(request.path, split) for split in splits] or [sources.YOLO(request.path)])
+    splits = [] if request.split else yolo_layout.splits_on_disk(request.path)
+    if not splits:
+        return sources.YOLO(request.path, request.split)
+    settings = yolo_layout.read_settings(request.path)[1]
+    named = {str(settings[split]): split for split in ("train", "val", "valid") if settings.get(split)}
+    for place in named.keys() - {str(settings.get(split)) for split in splits} - {"null"}:
+        logger.warning("runflat: The split %r is not checked: it has no images of its own at %s.", named[place], place)
+    parts = []
+    for split in splits:
+        try:
+            parts.append(sources.YOLO(request.path, split))
+        except FileNotFoundError as error:
+            if split != "test" or not parts:  # which often has no labels
+                raise
+            logger.warning("runflat: The split 'test' is left out: %s", error)
+    return sources.Concat(parts)
 
 
 def _coco(request: Request) -> Any:
@@ -102,54 +156,68 @@ def _coco(request: Request) -> Any:
     # COCO's other files are about the same images again.
     files = [file for file in files if os.path.basename(file).startswith("instances")] or files
     if request.split:
-        files = [file for file in files if request.split in os.path.relpath(file, os.path.dirname(request.path))]
+        named = re.compile(rf"(?<![a-z]){re.escape(request.split)}(?![a-z])", re.IGNORECASE)
+        files = [file for file in files if named.search(os.path.relpath(file, request.path))]
     if not files:
-        raise UsageError(
-            f"{request.path} has no COCO file{f' for {request.split}' if request.split else ''}. Name one."
-        )
-    return _joined([sources.COCO(request.images or _images_of(file), file, masks=request.masks) for file in files])
+        for_split = f" for the split {request.split}" if request.split else ""
+        raise UsageError(f"{request.path} has no COCO file{for_split}. Name the file itself.")
+
+    def build(file: str, classes: list[str] | None = None) -> Any:
+        return sources.COCO(request.images or _images_of(file), file, classes, masks=request.masks)
+
+    return _joined(files, build)
 
 
 def _coco_files(root: str) -> Iterator[str]:
     for folder in _folders(root, 2):
         names = list_folder(folder, (".json",))[0]
         for name in names if len(names) <= _FOLDERS_PER_LEVEL else ():  # not one for each image
-            if _first_image(file := os.path.join(folder, name)):
+            if _first_images(file := os.path.join(folder, name)):
                 yield file
 
 
-def _first_image(file: str) -> str | None:
-    """The first file that a COCO file names, found without parsing the rest."""
+def _first_images(file: str) -> list[str]:
+    """The first files that a COCO file names, found without parsing the rest."""
     with open(file, "rb") as opened:
         data = opened.read()
-    match = _FILE_NAME.search(data) if b'"images"' in data else None
-    return json.loads(match[1].decode(errors="replace")).replace("\\", "/") if match else None
+    text = data.decode(json.detect_encoding(data), "replace")
+    matches = itertools.islice(_FILE_NAME.finditer(text), _TRIES) if '"images"' in text else ()
+    return [as_path(json.loads(match[1])) for match in matches]
 
 
 def _images_of(file: str) -> str:
-    first, folder = _first_image(file), os.path.dirname(os.path.abspath(file))
-    if first is None:
+    names, folder = _first_images(file), os.path.dirname(os.path.abspath(file))
+    if not names:
         raise UsageError(f"{file} names no images, so it is not a COCO file. Name its layout with --format.")
     near = itertools.chain(_folders(folder, 1), _folders(os.path.dirname(folder), 2))
-    found = [place for place in near if os.path.isfile(os.path.join(place, first))]
+    found = [place for place in near if any(os.path.isfile(os.path.join(place, name)) for name in names)]
     if not found:
-        raise UsageError(f"No folder near {file} has its first image, {first}. Name the folder with --images.")
+        raise UsageError(
+            f"No folder near {file} has its images, such as {names[0]}. "
+            "Name the folder with --images, or another split with --split."
+        )
     # Splits may have files of the same names, and the JSON file's name says which split it is.
-    return max(found, key=lambda place: os.path.basename(place) in os.path.basename(file))
+    name = os.path.basename(file)
+    return max(found, key=lambda place: any(part in name for part in place.split(os.sep)[-2:] if _is_split(part)))
 
 
-def _mask_folders(root: str) -> tuple[str, str] | None:
-    folders = {name.lower(): os.path.join(root, name) for name in list_folder(root)[1]}
+def _mask_folders(root: str) -> list[tuple[str, str]]:
+    """The folders of images and of masks: the root's own, or those of each split."""
+    folders = {os.path.basename(folder).lower(): folder for folder in _inside(root)}
     masks = next((folders[name] for name in _MASK_FOLDERS if name in folders), None)
-    has_pictures = masks and any(file.lower().endswith(IMAGE_SUFFIXES) for file in _glance(masks))
-    return (folders["images"], masks) if "images" in folders and masks and has_pictures else None
+    if "images" in folders and masks and _has_images(masks):
+        return [(folders["images"], masks)]
+    return [pair for split in filter(_is_split, folders.values()) for pair in _mask_folders(split)]
 
 
 def _masks(request: Request) -> Any:
-    folders = (request.images, request.path) if request.images else _mask_folders(request.path)
-    if not folders:
-        raise UsageError(f"{request.path} has no folders images and masks. Give the masks' folder, and --images.")
-    return sources.MaskFolder(*(os.path.join(folder, request.split or "") for folder in folders))
+    root, below = request.path, request.split or ""
+    if below in list_folder(root)[1] and not request.images:  # as in train/images, and not images/train
+        root, below = os.path.join(root, below), ""
+    pairs = [(request.images, root)] if request.images else _mask_folders(root)
+    if not pairs:
+        raise UsageError(f"{root} has no folders images and masks. Give the masks' folder, and --images.")
+    return sources.Concat([sources.MaskFolder(*(os.path.join(each, below) for each in pair)) for pair in pairs])
 
 
 LAYOUTS: dict[str, Callable[[Request], Any]] = {

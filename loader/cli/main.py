@@ -4,11 +4,13 @@ import argparse
 import importlib
 import os
 import sys
+import traceback
 from typing import NoReturn
 
 from runflat.cli.outcome import FAILURES, INTERRUPTED, PIPE_CLOSED, WRONG_USE, UsageError
 
 _FORMATS = ("folder", "coco", "voc", "yolo", "masks", "list", "csv", "jsonl", "shards", "ppdet")
+_TIMEOUT = "for one sample (default: the loader's, or 60)"
 _EPILOG = "Exit codes: 0 clean, 1 failures, 2 wrong use."
 
 
@@ -39,6 +41,11 @@ def _run(options: argparse.Namespace) -> int:
     except (AnnotationError, BatchError, ChainError, EmptyEpoch, TooManyFailures, WorkerError) as error:
         terminal.error(error)  # the data or the chain is at fault, and a training run would end in the same way
         return FAILURES
+    except BrokenPipeError:
+        raise
+    except Exception as error:  # from a stream or a sampler, say, which run in this process
+        terminal.error(error, traceback.format_exc().rstrip())
+        return FAILURES
 
 
 def parser() -> argparse.ArgumentParser:
@@ -48,14 +55,17 @@ def parser() -> argparse.ArgumentParser:
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary.capitalize() + ".", epilog=_EPILOG)
+        return commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", epilog=_EPILOG
+        )
 
     check = command("check", "run every sample through the chain, and list what fails")
     add_target(check)
-    check.add_argument("--quarantine", metavar="DIR", help="write the failures here, for report and replay")
-    check.add_argument("--chain-only", action="store_true", help="check the steps, and read no sample")
+    either = check.add_mutually_exclusive_group()
+    either.add_argument("--quarantine", metavar="DIR", help="write the failures here, for report and replay")
+    either.add_argument("--chain-only", action="store_true", help="check the steps, and read no sample")
     check.add_argument("--workers", type=_count, metavar="N", help="default: the loader's own, or the CPUs")
-    check.add_argument("--timeout", type=_seconds, metavar="SECONDS", help="for one sample (default: the loader's, 60)")
+    check.add_argument("--timeout", type=_seconds, metavar="SECONDS", help=_TIMEOUT)
     check.add_argument("--json", action="store_true", help="print the result as JSON")
 
     report = command("report", "write one HTML page about a quarantine folder")
@@ -68,6 +78,7 @@ def parser() -> argparse.ArgumentParser:
     add_target(replay)
     replay.add_argument("folder", metavar="DIR", help="a loader's quarantine_dir")
     replay.add_argument("index", metavar="INDEX", nargs="?", help="one sample's index or file (default: all)")
+    replay.add_argument("--timeout", type=_seconds, metavar="SECONDS", help=_TIMEOUT)
     replay.add_argument("--pdb", action="store_true", help="open the debugger where the first one fails")
 
     preview = command("preview", "draw samples as the model gets them, with their labels")

@@ -5,57 +5,66 @@ import contextlib
 import os
 import pdb
 import re
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Hashable
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
 
 from runflat import diagnose, variants
 from runflat.cli import targets
 from runflat.cli.outcome import CLEAN, FAILURES, WRONG_USE, UsageError
+from runflat.cli.places import Places, Unsure
 from runflat.cli.report import failures_in
 from runflat.cli.terminal import Terminal
 from runflat.data_loader import DataLoader
 from runflat.errors import SampleError
-from runflat.failure import FATAL_KINDS, Failure
+from runflat.failure import FATAL_KINDS, Failure, identity, printable
 
 _INNERMOST_FRAME = re.compile(r'File "(.+)", line (\d+)')
-_OF_THE_DATA = ("read", "decode", "annotation")  # kinds that any chain meets
 _FAILS, _PASSES, _GONE, _UNKNOWN = "still failing", "passing now", "no longer in the dataset", "not reproduced"
 
 
 def run(options: argparse.Namespace, terminal: Terminal) -> int:
-    failures = _chosen(failures_in(options.folder), options.index)
+    recorded = failures_in(options.folder)
+    failures = _chosen(recorded, options.index)
     target = targets.open_target(options)
     if variants.reads_stream(target.loader):
         raise UsageError("A stream's items are gone with its run. Use runflat check, which reads it again.")
-    places, tally = _Places(target.loader.dataset), Counter[str]()
-    with variants.trial(target.loader) as loader:
+    places, tally = Places(target.loader.dataset), Counter[str]()
+    with variants.trial(target.loader, sample_timeout=options.timeout or target.loader.sample_timeout) as loader:
+        loader.quarantine.bar(_bars(recorded, places))
         for failure in failures:
-            if (moved := places.find(failure)) is None:
+            name, verdict = f"sample {failure.sample}", _UNKNOWN
+            try:
+                now = places.find(failure)
+            except Unsure as doubt:
+                terminal.say(f"{name} {printable(str(doubt))}", "yellow")
+                tally[_UNKNOWN] += 1
+                continue
+            if now and now.key != failure.key:
+                name = f"{name}, now {now.sample},"
+            if now is None:
                 verdict = _GONE
-                terminal.say(f"sample {failure.sample} is {_GONE}.", "yellow")
-            elif error := _error_of(loader, moved):
+                terminal.say(f"{name} is {_GONE}.", "yellow")
+            elif error := _error_of(loader, now):
                 verdict = _FAILS
-                terminal.say(f"sample {failure.sample} still fails:", "bold red")
+                terminal.say(f"{name} still fails:", "bold red")
                 terminal.say(_told(error, in_full=options.index is not None or len(failures) == 1), indent=2)
                 if options.pdb:
-                    _debug(loader, moved, error, terminal)
+                    _debug(loader, now, error, terminal)
                     return FAILURES
             elif not target.has_own_chain and not _is_of_the_data(failure):
-                verdict = _UNKNOWN
                 terminal.say(
-                    f"sample {failure.sample} decodes, but it failed at {failure.place}, which this target lacks. "
+                    f"{name} decodes, but it failed at {printable(failure.place)}, which this target lacks. "
                     "Give your own loader, as file.py:name.",
                     "yellow",
                 )
             else:
                 verdict = _PASSES
-                terminal.say(f"sample {failure.sample} passes now.", "green")
+                terminal.say(f"{name} passes now.", "green")
             tally[verdict] += 1
+    if tally[_PASSES] and not places.has_keys:
+        terminal.say("This dataset goes by index alone. If samples were added or removed, run runflat check.", "yellow")
     terminal.say(", ".join(f"{count:,} {verdict}" for verdict, count in tally.items()) or "No failures", "bold")
-    if tally[_GONE] and not places.shares_folders(failures):
-        raise UsageError(f"No sample of {options.target} lies near those that failed. Is it the run's dataset?")
     return FAILURES if tally[_FAILS] else WRONG_USE if tally[_UNKNOWN] else CLEAN
 
 
@@ -71,59 +80,21 @@ def _chosen(failures: list[Failure], index: str | None) -> list[Failure]:
     return chosen
 
 
+def _bars(failures: list[Failure], places: Places) -> dict[Hashable, Failure]:
+    """Replay runs other samples too, as partners or to compare shapes. One that crashes would end this process."""
+    bars = {}
+    for failure in failures:
+        with contextlib.suppress(Unsure):
+            if failure.kind in FATAL_KINDS and (now := places.find(failure)):
+                bars[identity(now.index)] = now
+    return bars
+
+
 def _is_of_the_data(failure: Failure) -> bool:
-    return failure.kind in _OF_THE_DATA or failure.step.repr.startswith("Decode(")
-
-
-class _Places:
-    """Where a sample is now. Removing one bad file moves all the indices after it."""
-
-    def __init__(self, dataset: Any) -> None:
-        self._dataset = dataset
-
-    def find(self, failure: Failure) -> Failure | None:
-        if failure.key is None or not self._has_keys:
-            gone = isinstance(failure.index, int) and failure.index >= len(self._dataset)
-            return None if gone else failure
-        if self._key(failure.index) == failure.key:
-            return failure
-        found = self._by_name.get(os.path.basename(failure.key), [])
-        # The dataset may have moved as a whole, so the end of the path is enough if it is clear.
-        exact = [index for index in found if self._key(index) == failure.key]
-        alike = [index for index in found if _ending(self._key(index)) == _ending(failure.key)]
-        if not exact and (len(alike) != 1 or self._has_folder(failure.key)):
-            return None
-        return replace(failure, index=(exact or alike)[0])
-
-    def shares_folders(self, failures: list[Failure]) -> bool:
-        """Whether this looks like the dataset that they came from."""
-        folders = {os.path.basename(folder) for folder in self._folders}
-        return any(not each.key or os.path.basename(os.path.dirname(each.key)) in folders for each in failures)
-
-    def _has_folder(self, key: str) -> bool:
-        return os.path.dirname(key) in self._folders
-
-    def _key(self, index: Any) -> str:
-        return diagnose.key_of(self._dataset, index, None) or ""
-
-    @cached_property
-    def _has_keys(self) -> bool:
-        return bool(self._key(0))
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[int]]:
-        indices = defaultdict(list)
-        for index in range(len(self._dataset)):
-            indices[os.path.basename(self._key(index))].append(index)
-        return indices
-
-    @cached_property
-    def _folders(self) -> set[str]:
-        return {os.path.dirname(self._key(index)) for index in range(len(self._dataset))}
-
-
-def _ending(key: str) -> list[str]:
-    return key.split(os.sep)[-2:]
+    """Whether any chain would meet it."""
+    return failure.step.repr.startswith("Decode(") or (
+        failure.kind in ("decode", "annotation") or (failure.kind == "read" and not failure.step.position)
+    )
 
 
 def _error_of(loader: DataLoader, failure: Failure) -> BaseException | None:
@@ -139,7 +110,8 @@ def _error_of(loader: DataLoader, failure: Failure) -> BaseException | None:
 def _told(error: BaseException, *, in_full: bool) -> str:
     if isinstance(error, SampleError):
         return error.failure.in_full() if in_full else error.failure.brief
-    return diagnose.traceback_of(error).rstrip() if in_full else f"{type(error).__name__}: {diagnose.message_of(error)}"
+    brief = f"{type(error).__name__}: {diagnose.message_of(error)}"
+    return diagnose.traceback_of(error).rstrip() if in_full else printable(brief)
 
 
 def _debug(loader: DataLoader, failure: Failure, error: BaseException, terminal: Terminal) -> None:

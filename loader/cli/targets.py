@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import inspect
 import os
 import re
@@ -9,11 +10,14 @@ import runpy
 import sys
 import traceback
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from runflat.cache import Cache
 from runflat.cli import layouts
 from runflat.cli.outcome import UsageError
 from runflat.data_loader import DataLoader
+from runflat.failure import printable
 from runflat.sources.text import read_text
 from runflat.transforms import AnnotationError, ChainError
 from runflat.variants import as_loader
@@ -21,50 +25,59 @@ from runflat.variants import as_loader
 _SCRIPT = re.compile(r"(.+\.py)(?::(.*))?", re.DOTALL)
 _READER = re.compile(r"^(\w*Reader|_READER_)\s*:", re.MULTILINE)
 _SHARD_PATTERN = re.compile(r".*[{*?].*\.tar")
+# What each option has a meaning for.
+_OPTIONS = {
+    "--format": {*layouts.LAYOUTS, "ppdet"},
+    "--split": {"folder", "coco", "voc", "yolo", "masks", "shards", "ppdet"},
+    "--images": {"coco", "masks", "list", "csv", "jsonl"},
+    "--import": {"ppdet"},
+}
 
 
 class Target(NamedTuple):
     loader: DataLoader
+    layout: str
     description: str
-    has_own_chain: bool  # false for a dataset on disk, whose chain is the command's
+
+    @property
+    def has_own_chain(self) -> bool:
+        """False for a dataset on disk, whose chain is the command's."""
+        return self.layout not in layouts.LAYOUTS
 
 
 def open_target(
     options: argparse.Namespace, for_source: Callable[[Any], DataLoader] = as_loader, *, masks: bool = False
 ) -> Target:
-    """`for_source` gives a dataset on disk its chain."""
-    if match := script_in(options.target):
-        return Target(_from_script(*match), options.target, True)
+    """`for_source` gives a dataset on disk its chain. A script may change the working directory."""
+    layout, name = layout_of(options), printable(options.target)
+    if script := script_in(options.target):
+        return Target(_from_script(*script), layout, name)
     with _refusals():
-        if (layout := layout_of(options)) == "ppdet":
+        if layout == "ppdet":
             from runflat.interop import ppdet
 
-            loader = ppdet.load_reader(*_reader(options))
-            return Target(loader, f"{options.target} (PaddleDetection config)", True)
+            return Target(ppdet.load_reader(*_reader(options)), layout, f"{name} (PaddleDetection config)")
         request = layouts.Request(os.path.abspath(options.target), options.split, options.images, masks)
-        return Target(for_source(layouts.LAYOUTS[layout](request)), f"{options.target} ({layout})", False)
+        return Target(for_source(layouts.LAYOUTS[layout](request)), layout, f"{name} ({layout})")
 
 
-def check_config(options: argparse.Namespace) -> bool:
-    """Raises ChainError for a config whose operators cannot work. Returns whether the target is a config."""
+def check_config(options: argparse.Namespace) -> None:
+    """Raises ChainError for a config whose operators cannot work."""
+    from runflat.interop import ppdet
+
     with _refusals():
-        if script_in(options.target) or layout_of(options) != "ppdet":
-            return False
-        from runflat.interop import ppdet
-
         ppdet.check_reader(*_reader(options))
-        return True
 
 
 def as_arguments(options: argparse.Namespace) -> list[str]:
     """What names the same target from any working directory."""
-    arguments = [os.path.join(os.getcwd(), options.target)]
-    named = {"--format": options.format, "--split": options.split}
-    paths = {
-        name: path and os.path.abspath(path)
-        for name, path in (("--images", options.images), ("--import", options.tags))
-    }
-    return arguments + [f"{name}={value}" for name, value in (named | paths).items() if value]
+    return [os.path.join(os.getcwd(), options.target), *(f"{name}={value}" for name, value in _given(options).items())]
+
+
+def _given(options: argparse.Namespace) -> dict[str, str]:
+    images, tags = (path and os.path.abspath(path) for path in (options.images, options.tags))
+    values = {"--format": options.format, "--split": options.split, "--images": images, "--import": tags}
+    return {name: value for name, value in values.items() if value}
 
 
 def script_in(target: str) -> tuple[str, str | None] | None:
@@ -73,15 +86,29 @@ def script_in(target: str) -> tuple[str, str | None] | None:
 
 
 def layout_of(options: argparse.Namespace) -> str:
-    path = options.target
+    """One of `LAYOUTS`, "ppdet" or "script". Refuses options that it would have to ignore."""
+    with _refusals():
+        layout = _layout(options.target, options.format)
+    for name in _given(options):
+        if layout not in _OPTIONS[name]:
+            raise UsageError(f"{name} has no meaning for {options.target}, which is read as {layout!r}. Leave it out.")
+    if options.split and layout in ("coco", "shards") and not os.path.isdir(options.target):
+        raise UsageError(f"--split picks from a folder, but {options.target} is none. Leave it out.")
+    return layout
+
+
+@functools.cache
+def _layout(path: str, named: str | None) -> str:
+    if script_in(path):
+        return "script"
     if not os.path.exists(path):
         if _SHARD_PATTERN.fullmatch(path):
             return "shards"
         raise UsageError(f"{path} does not exist. Give a dataset's folder or file, a YAML config, or file.py:name.")
     if not os.path.isdir(path) and not os.path.isfile(path):
         raise UsageError(f"{path} is not a folder or an ordinary file. Save it as a file first.")
-    if options.format:
-        return str(options.format)
+    if named:
+        return named
     is_yaml = os.path.isfile(path) and path.lower().endswith((".yml", ".yaml"))
     return "ppdet" if is_yaml and _READER.search(read_text(path)) else layouts.recognise(path)
 
@@ -99,9 +126,8 @@ def _refusals() -> Iterator[None]:
 
 def _reader(options: argparse.Namespace) -> tuple[str, str]:
     """The config and its section, once its own tags are registered."""
-    if options.tags and not getattr(options, "tags_registered", False):
+    if options.tags:
         _run_script(options.tags)
-        options.tags_registered = True
     split = options.split or "train"
     return options.target, split if split.endswith("Reader") else {"val": "Eval"}.get(split, split.title()) + "Reader"
 
@@ -126,21 +152,42 @@ def _from_script(path: str, name: str | None) -> DataLoader:
         raise UsageError(f"{path}:{name} is neither a loader nor a dataset: {error}") from None
 
 
+@functools.cache
 def _run_script(path: str) -> dict[str, Any]:
     """Not as an import, or each worker would run it again. What it defines is sent to them by value."""
     if not os.path.isfile(path):
         raise UsageError(f"{path} is not a file. Check the path and the working directory.")
     sys.path[:0] = [os.path.dirname(os.path.abspath(path)), os.getcwd()]
     sys.argv[:] = [path]
+    # No __pycache__ beside the modules that it imports, from here or from a worker.
+    sys.dont_write_bytecode, os.environ["PYTHONDONTWRITEBYTECODE"] = True, "1"
     with _users_code(path):
         return runpy.run_path(os.path.abspath(path), run_name="__target__")
 
 
 @contextlib.contextmanager
-def _users_code(name: str) -> Iterator[None]:
+def _loaders_off_disk() -> Iterator[None]:
+    """A loader makes its quarantine_dir and its cache folder when it is built, and no command uses either."""
+    build = DataLoader.__init__
+
+    @functools.wraps(build)
+    def build_off_disk(*arguments: Any, quarantine_dir: Any = None, cache: Any = None, **options: Any) -> None:
+        wanted = Cache.of(cache)
+        build(*arguments, cache=wanted and replace(wanted, folder=None), **options)
+
+    DataLoader.__init__ = build_off_disk  # type: ignore[method-assign]
     try:
         yield
-    except ChainError:
+    finally:
+        DataLoader.__init__ = build  # type: ignore[method-assign]
+
+
+@contextlib.contextmanager
+def _users_code(name: str) -> Iterator[None]:
+    try:
+        with _loaders_off_disk():
+            yield
+    except (BrokenPipeError, ChainError):
         raise
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)

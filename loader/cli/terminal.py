@@ -48,9 +48,9 @@ class Terminal:
             with contextlib.closing(self._stdout):
                 print(json.dumps(document, indent=2, default=repr, skipkeys=True), file=self._stdout)
 
-    def error(self, error: Exception) -> None:
-        self._errors.print(_text(f"runflat: {error}", "red"))
-        self.json({"error": {"type": type(error).__name__, "message": str(error)}})
+    def error(self, error: Exception, message: str | None = None) -> None:
+        self._errors.print(_text(f"runflat: {message or error}", "red"))
+        self.json({"error": {"type": type(error).__name__, "message": message or str(error)}})
 
 
 def _text(text: str, style: str = "", indent: int = 0) -> Text:

@@ -15,7 +15,7 @@ from runflat.views.commands import command, quoted
 from runflat.views.thumbnails import SIDE, thumbnails
 
 _IN_A_NOTEBOOK = 12
-# They stand for a sample's own message and key in a text that many samples share. No text has them: they are escaped.
+# A sample's own message and key are cut out of its texts, so that samples can share what is left. These mark the gaps.
 _MESSAGE, _KEY = "\0", "\1"
 
 
@@ -26,20 +26,17 @@ def report_page(failures: Sequence[Failure], folder: str, target: list[str] | No
     pictures = {id(pictured[number]): url for number, url in thumbnails(pictured).items()}
     texts: dict[str, int] = {}
 
-    def shared(text: str, failure: Failure) -> int:
-        if not text.replace("\n", "").isprintable():
-            text = "\n".join(map(printable, text.split("\n")))
-        elif failure.message:
-            text = text.replace(failure.message, _MESSAGE)
-        return texts.setdefault(text, len(texts))
+    def number_of(text: str, own: str, stand_in: str) -> int:
+        return texts.setdefault(text.replace(own, stand_in) if own else text, len(texts))
 
     def row(failure: Failure) -> list[Any]:
-        key, message = printable(failure.key or ""), "\n".join(map(printable, failure.message.split("\n")))
+        key = printable(failure.key or "")
+        message, *others = map(_lines, (failure.message, failure.inputs_in_words, failure.hint, failure.traceback))
         return [
             quoted(str(failure.index)),
             key,
-            texts.setdefault(message.replace(key, _KEY) if key else message, len(texts)),
-            *(shared(text, failure) for text in (failure.inputs_in_words, failure.hint or "", failure.traceback)),
+            number_of(message, key, _KEY),
+            *(number_of(text, message, _MESSAGE) for text in others),
             failure.epoch,
             failure.count,
             failure.seed,
@@ -47,10 +44,11 @@ def report_page(failures: Sequence[Failure], folder: str, target: list[str] | No
         ]
 
     first, *options = target or ["TARGET"]
+    dashes = ["--"] if any(str(each.index).startswith("-") for each in failures) else []  # or it would be an option
     data = {
         "causes": [{"name": each[0].cause_in_words, "rows": list(map(row, each))} for each in causes],
         "texts": list(texts),
-        "replay": command("replay", *options, "--", first, folder).replace(" -- ", " ", not _needs_dashes(failures)),
+        "replay": command("replay", *options, *dashes, first, folder),
     }
     # Escaping "<" is all that keeps JSON in ASCII from ending its script element.
     embedded = Markup(json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"))
@@ -67,9 +65,11 @@ def stats_html(stats: Stats) -> str:
     return _render("stats.html", stats=stats, total=sum(stats.step_seconds.values()) or 1)
 
 
-def _needs_dashes(failures: Sequence[Failure]) -> bool:
-    """Whether some index would pass for an option."""
-    return any(str(failure.index).startswith("-") for failure in failures)
+def _lines(text: str | None) -> str:
+    """Printable, but for its line ends."""
+    if not text or text.replace("\n", "").isprintable():
+        return text or ""
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def _of_each_cause(causes: list[list[Failure]], count: int) -> list[Failure]:

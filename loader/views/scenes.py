@@ -16,6 +16,11 @@ from runflat.views.drawing import Scene
 from runflat.workers import reachable
 
 _IMAGE_NAMES = ("image", "pixel_values", "img")
+_FAR_ABOVE_ONE = 4  # noise can take an image on the 0 to 1 scale somewhat past 1
+
+
+class NothingToShow(ValueError):
+    """No sheet can be made of what was asked for."""
 
 
 class Scenery:
@@ -37,24 +42,20 @@ class Scenery:
         objects = slice(fields.get("num_boxes"))
         if np.size(fields.get("boxes", ())) and np.shape(fields["boxes"])[1:] == (4,):
             frame = fields["image_size"] if self._boxes_ignore_padding else size
-            scene.boxes = self._corners(fields["boxes"][objects], *frame).tolist()
+            box_format = fields.get("box format", self._box_format)
+            scene.boxes = _corners(fields["boxes"][objects], box_format, *frame).tolist()
             scene.names = [self._name(label) for label in np.ravel(fields.get("labels", ()))[objects].tolist()]
         scene.mask = _class_ids(fields.get("mask"), size)
         if np.shape(fields.get("masks", ()))[1:] == size:
             scene.masks = list(fields["masks"][objects])
         if np.size(points := fields.get("keypoints", ())):
+            points = points[objects] if np.ndim(points) == 3 else points
             points = np.reshape(points, (-1, np.shape(points)[-1]))
             scene.keypoints = points[points[:, 2] > 0, :2] if points.shape[1] > 2 else points
         return scene
 
-    def _corners(self, boxes: Any, height: int, width: int) -> NDArray[Any]:
-        if self._box_format == "xyxy":
-            return np.asarray(boxes)
-        blank = np.broadcast_to(np.uint8(0), (height, width))
-        return np.asarray(ConvertBoxes("xyxy", self._box_format)({"image": blank, "boxes": boxes})["boxes"])
-
     def _caption(self, label: Any) -> str:
-        if label is None:
+        if label is None or isinstance(label, Mapping):
             return ""
         if np.size(label) == 1:
             return self._name(np.ravel(label).tolist()[0])
@@ -77,14 +78,23 @@ def _fields(sample: Any) -> dict[str, Any]:
     elif not isinstance(sample, Mapping):
         sample = {"image": sample}
     fields = {name: forms.as_numpy(value) for name, value in sample.items() if value is not None}
-    candidates = [*(fields.get(name) for name in _IMAGE_NAMES), *(value for _, value in leaves(fields))]
+    candidates = [fields[name] for name in _IMAGE_NAMES if name in fields] or [value for _, value in leaves(fields)]
     image = next(filter(_is_picture, candidates), None)
     if image is None:
         found = "; ".join(f"{name}: {facts['type']}" for name, facts in diagnose.describe(sample).items())
-        raise ValueError(f"There is no image to show in the samples, which have {found}. For a path, add Decode().")
+        raise NothingToShow(f"There is no image to show in the samples, which have {found}. For a path, add Decode().")
+    if hasattr(sample.get("boxes"), "format"):  # torchvision's BoundingBoxes
+        fields["box format"] = sample["boxes"].format.name.lower()
     if "label" not in fields and "labels" in fields and "boxes" not in fields:
         fields["label"] = fields["labels"]
     return fields | {"image": forms.as_numpy(image)}
+
+
+def _corners(boxes: Any, box_format: str, height: int, width: int) -> NDArray[Any]:
+    if box_format == "xyxy":
+        return np.asarray(boxes)
+    blank = np.broadcast_to(np.uint8(0), (height, width))
+    return np.asarray(ConvertBoxes("xyxy", box_format)({"image": blank, "boxes": boxes})["boxes"])
 
 
 def _is_picture(value: Any) -> bool:
@@ -107,7 +117,8 @@ def _normalisation(job: Job) -> tuple[NDArray[Any], NDArray[Any]] | None:
     """The mean and std of a Normalize among the steps or in the dataset: ours, torchvision's or albumentations'."""
     for _, step in reachable(job.parts()):
         if type(step).__name__ == "Normalize" and getattr(step, "mean", None) is not None and hasattr(step, "std"):
-            return np.ravel(step.mean), np.ravel(step.std)
+            uses_them = getattr(step, "normalization", "standard") == "standard"  # albumentations has other ways
+            return (np.ravel(step.mean), np.ravel(step.std)) if uses_them else None
     return None
 
 
@@ -117,11 +128,10 @@ def _picture(image: NDArray[Any], levels: tuple[NDArray[Any], NDArray[Any]] | No
         if levels and image.dtype.kind == "f" and len(levels[0]) in (1, image.shape[2]):
             values = values * levels[1] + levels[0]
         low, high = float(values.min()), float(values.max())
-        if low >= -0.25 and high > 1.25:
-            values = values / (255 if high <= 255 else high)
-        elif low < -0.25 and not levels:  # normalised in a way that cannot be known
+        if low < -0.25 and not levels:  # normalised in a way that cannot be known
             values = (values - low) / ((high - low) or 1)
+        elif high > _FAR_ABOVE_ONE:
+            values = values / (high if high > 2 * 255 else 255)
         image = (values.clip(0, 1) * 255).round().astype(np.uint8)
-    return Image.fromarray(np.ascontiguousarray(image[:, :, :3] if image.shape[2] > 2 else image[:, :, 0])).convert(
-        "RGB"
-    )
+    planes = image[:, :, :3] if image.shape[2] > 2 else image[:, :, 0]
+    return Image.fromarray(np.ascontiguousarray(planes)).convert("RGB")

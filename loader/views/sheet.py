@@ -10,10 +10,10 @@ from PIL import Image, ImageDraw
 
 from runflat import diagnose, options, variants
 from runflat.data_loader import DataLoader
-from runflat.stream import is_read_once, is_stream
+from runflat.stream import is_read_once
 from runflat.transforms.compose import as_steps
 from runflat.views.drawing import Scene, draw, font, shortened
-from runflat.views.scenes import Scenery
+from runflat.views.scenes import NothingToShow, Scenery
 
 _SIDE, _CAPTION, _GAP = 320, 36, 6
 _MAX_COUNT = 1024
@@ -26,10 +26,10 @@ def preview(loader: Any, count: int = 16, *, seed: int = 0) -> Image.Image:
     It takes a loader, which it leaves as it was, or a dataset. A notebook shows the picture inline.
     """
     if options.integer("count", count, 1) > _MAX_COUNT:
-        raise ValueError(f"A sheet holds at most {_MAX_COUNT} samples, not {count}. Draw several, with other seeds.")
-    tiles = list(islice(_tiles(variants.as_loader(loader), options.integer("seed", seed, 0)), count))
+        raise NothingToShow(f"A sheet holds at most {_MAX_COUNT} samples, not {count}. Draw several, with other seeds.")
+    tiles = list(islice(_tiles(variants.as_loader(loader), count, options.integer("seed", seed, 0)), count))
     if not tiles:
-        raise ValueError("There are no samples to show.")
+        raise NothingToShow("There are no samples to show.")
     columns = math.ceil(math.sqrt(len(tiles)))
     width, height = (max(tile.size[axis] for tile in tiles) + _GAP for axis in (0, 1))
     sheet = Image.new("RGB", (columns * width + _GAP, -(-len(tiles) // columns) * height + _GAP), _PAPER)
@@ -39,15 +39,14 @@ def preview(loader: Any, count: int = 16, *, seed: int = 0) -> Image.Image:
     return sheet
 
 
-def _tiles(loader: DataLoader, seed: int) -> Iterator[Image.Image]:
+def _tiles(loader: DataLoader, count: int, seed: int) -> Iterator[Image.Image]:
     if is_read_once(loader.dataset):
-        raise ValueError("A preview would use up items of this iterator. Give a function that returns one.")
+        raise NothingToShow("A preview would use up items of this iterator. Give a function that returns one.")
     # A last step that only repacks samples for the model has a twin that repacks them to be looked at.
     batch_steps = [getattr(step, "for_preview", step) for step in as_steps(loader.batch_transform)]
     changes: dict[str, Any] = {"seed": seed, "with_info": True, "drop_last": False, "ordered": True, "ragged": ()}
-    if not is_stream(loader.dataset) and variants.gives_indices(loader):
-        size = getattr(loader.batch_sampler, "batch_size", None) or loader.batch_size
-        changes |= {"shuffle": True, "sampler": None, "batch_sampler": None, "batch_size": size}
+    changes |= {"max_failures": 0.9}  # or a chain that always fails would be tried on the whole dataset
+    changes |= variants.at_random(loader, count)
     with variants.trial(loader, batch_transform=batch_steps, collate_fn=list, **changes) as trial:
         trial.num_workers = max(trial.num_workers, 1)  # a crash must not take the notebook with it
         trial.set_epoch(loader.epoch)
