@@ -22,7 +22,7 @@ def converter(output: str) -> Callable[[Any], Any]:
     makers: dict[str, Callable[[Any], Any]] = {
         "torch": lambda array: framework.from_numpy(array),
         "paddle": lambda array: _to_paddle(framework, array),
-        "jax": lambda array: framework.device_put(array, may_alias=True),
+        "jax": lambda array: _to_jax(framework, array),
     }
     return partial(map_leaves, partial(_convert, makers[output]))
 
@@ -31,6 +31,16 @@ def _convert(make: Callable[[Any], Any], value: Any) -> Any:
     if type(value) is not np.ndarray or value.dtype.kind not in "biufc":
         return value
     return make(np.require(value, value.dtype.newbyteorder("="), ["C", "W"]))
+
+
+def _to_jax(jax: Any, array: Any) -> Any:
+    kept = jax.dtypes.canonicalize_dtype(array.dtype)
+    if array.dtype.kind in "iu" and kept != array.dtype and (array != array.astype(kept)).any():
+        raise OverflowError(
+            f"A batch has {array.dtype} values up to {abs(array).max()}, which JAX would wrap round in {kept}. "
+            'Call jax.config.update("jax_enable_x64", True), or make that field a string.'
+        )
+    return jax.device_put(array, may_alias=True)
 
 
 def _to_paddle(paddle: Any, array: Any) -> Any:

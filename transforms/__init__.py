@@ -1,5 +1,7 @@
 """Transforms: functions of a sample and a random generator. They work in a loader, or alone."""
 
+from typing import TYPE_CHECKING, NoReturn
+
 from runflat.transforms.affine import RandomAffine, RandomRotation
 from runflat.transforms.base import Transform
 from runflat.transforms.batch import PadBatch, PadBoxes, RandomBatchResize
@@ -65,3 +67,15 @@ __all__ = [
     "TrivialAugmentWide",
     "to_original",
 ]
+
+_INSTEAD = dict.fromkeys(
+    ("ToTensor", "ToTensorV2", "ToImage", "ToDtype", "PILToTensor"),
+    ' Normalize scales uint8 itself, as in Normalize(0, 1); ToCHW() puts the channels first; and output="torch" on '
+    "the loader gives tensors.",
+) | {"Lambda": " Any function is a step.", "SanitizeBoundingBoxes": " Every step drops the boxes that it empties."}
+
+if not TYPE_CHECKING:  # which would take any misspelt name for a step
+
+    def __getattr__(name: str) -> NoReturn:
+        mend = _INSTEAD.get(name, " For another library's, use Torchvision(step) or Albumentations(step).")
+        raise AttributeError(f"runflat.transforms has no {name}.{mend}")

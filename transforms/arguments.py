@@ -89,7 +89,9 @@ def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
     return str(value)
 
 
-def filter_name(interpolation: Any) -> str:
+def filter_name(interpolation: Any, antialias: bool = True) -> str:
     """Takes a name, or torchvision's InterpolationMode."""
+    if not antialias:
+        raise ValueError("Built-in steps always antialias. To resize without, use Torchvision(step).")
     name = getattr(interpolation, "value", interpolation)
     return one_of("interpolation", "nearest" if name == "nearest-exact" else name, list(SUPPORT))

@@ -70,11 +70,12 @@ class RandomResizedCrop(geometry.Geometric):
         scale: Sequence[float] = (0.08, 1.0),
         ratio: Sequence[float] = (3 / 4, 4 / 3),
         interpolation: str = "bilinear",
+        antialias: bool = True,
     ) -> None:
         self.size = size_pair(size)
         self.scale = positive_range("scale", scale)
         self.ratio = positive_range("ratio", ratio)
-        self.interpolation = filter_name(interpolation)
+        self.interpolation = filter_name(interpolation, antialias)
 
     def apply(self, fields: Fields, context: Context) -> None:
         image = fields["image"]

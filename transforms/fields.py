@@ -1,6 +1,7 @@
 """The top level of a sample: a dict, a short tuple or list, or one bare value."""
 
 import copy
+import sys
 from collections.abc import Callable, Mapping, Sized
 from typing import Any
 
@@ -10,6 +11,8 @@ from runflat.transforms.pending import Pending
 
 Fields = dict[str, Any]
 _MAX_FIELDS = 16  # a longer sequence is data, not a record
+_MAX_DEPTH = 4
+_IMMUTABLE = frozenset((int, float, bool, str, bytes, type(None)))
 _SMALL_ARRAY = 4 << 20
 
 
@@ -63,10 +66,20 @@ def for_user(sample: Any) -> Any:
     return map_fields(_own, sample)
 
 
-def _own(value: Any) -> Any:
-    if type(value) is Pending:
+def _own(value: Any, depth: int = 0) -> Any:
+    kind = type(value)
+    if kind is Pending:
         return value.array()
-    if type(value) is not np.ndarray:
+    if kind is np.ndarray:
+        # A large array may be a whole volume, of which the function wants one patch. If it is read-only, that is safe.
+        return value.copy() if value.flags.writeable or value.nbytes <= _SMALL_ARRAY else value
+    if kind in _IMMUTABLE or depth > _MAX_DEPTH:
         return value
-    # A large array may be a whole volume, of which the function wants one patch. If it is read-only, that is safe.
-    return value.copy() if value.flags.writeable or value.nbytes <= _SMALL_ARRAY else value
+    if kind in (list, tuple) and _IMMUTABLE.issuperset(map(type, value)):
+        return kind(value)
+    if kind is list:
+        return [_own(item, depth + 1) for item in value]
+    if isinstance(value, dict) or ((kind is tuple or hasattr(value, "_make")) and len(value) <= _MAX_FIELDS):
+        return map_fields(lambda field: _own(field, depth + 1), value)
+    torch = sys.modules.get("torch")
+    return value.clone() if torch and isinstance(value, torch.Tensor) else value

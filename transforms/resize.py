@@ -11,10 +11,12 @@ from runflat.transforms.fields import Fields
 class Resize(geometry.Geometric):
     """Resize to (height, width), or the short side to one number, with the long side at most `max_size`."""
 
-    def __init__(self, size: Size, interpolation: str = "bilinear", max_size: int | None = None) -> None:
+    def __init__(
+        self, size: Size, interpolation: str = "bilinear", max_size: int | None = None, antialias: bool = True
+    ) -> None:
         pair = size_pair(size)
         self.size = pair if isinstance(size, Sequence) and len(size) == 2 else pair[0]
-        self.interpolation = filter_name(interpolation)
+        self.interpolation = filter_name(interpolation, antialias)
         self.max_size = max_size
         if max_size is not None and not isinstance(max_size, (int, np.integer)):
             raise ValueError(f"max_size must be an integer, not {max_size!r}.")

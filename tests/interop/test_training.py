@@ -55,3 +55,25 @@ def test_jax_trains(make_loader):
         return loss
 
     train(make_loader, "jax", step)
+
+
+def test_jax_never_wraps_a_large_integer(make_loader):
+    pytest.importorskip("jax")
+    batches = iter(make_loader([2**31 - 1, 2**33 + 5], output="jax"))
+    assert next(batches).tolist() == [2**31 - 1]
+    with pytest.raises(OverflowError, match="jax_enable_x64"):
+        next(batches)
+
+
+def test_a_failure_in_a_pytorch_subset_names_its_file(make_loader):
+    torch = pytest.importorskip("torch")
+
+    class Folder:
+        samples = (("a.jpg", 0), ("b.jpg", 1), ("c.jpg", 0))
+
+        def __getitem__(self, index):
+            return 1 / (index - 2)
+
+    loader = make_loader(torch.utils.data.Subset(Folder(), [2, 0]), 2)
+    list(loader)
+    assert [(failure.index, failure.key) for failure in loader.quarantine] == [(0, "c.jpg")]

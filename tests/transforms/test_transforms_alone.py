@@ -202,3 +202,11 @@ def test_repr_has_no_addresses_in_it():
 def test_a_bad_argument_is_refused_when_the_step_is_built(call, words):
     with pytest.raises(ValueError, match=words):
         eval(call, vars(T).copy())
+
+
+def test_habits_from_torchvision_work_or_are_told_what_does():
+    assert repr(T.Resize(8, antialias=True)) == repr(T.Resize(8))
+    with pytest.raises(ValueError, match="always antialias"):
+        T.RandomResizedCrop(8, antialias=False)
+    with pytest.raises(AttributeError, match=r"ToCHW\(\)"):
+        T.ToTensor()
