@@ -72,7 +72,7 @@ class Decode(Transform):
         else:
             header = jpeg.Jpeg(*file, len(self.mode), context.clean_files)
             formats.check_size(file[1], *header.shape[:2], self.max_pixels)
-            if header.precision <= 8:
+            if header.precision == 8:
                 header.orient(_as_labelled(header.orientation, header.stored_size, labelled_size))
                 return Pending(header)
             stored, orientation = header.decode_deep(), header.orientation

@@ -27,6 +27,7 @@ def read(data: bytes, name: str, keep_depth: bool, max_pixels: int) -> tuple[NDA
     """The first frame as it is stored, in grey or RGB and at its own depth, and its EXIF orientation."""
     if (plain := plain_files.read(data, max_pixels)) is not None:
         return plain, 1
+    data = plain_files.without_hints(data)
     with _decoding(name):
         if data[8:12] == b"WEBP" and len(data) < 8 + int.from_bytes(data[4:8], "little"):
             raise DecodeError(f"{name} is cut short: it is smaller than its header says.")
@@ -50,6 +51,7 @@ def read(data: bytes, name: str, keep_depth: bool, max_pixels: int) -> tuple[NDA
 
 def read_mask(data: bytes, name: str, max_pixels: int) -> NDArray[Any]:
     """Class ids as H x W: a palette's indices, and not its colours. They are uint8, or int32 from a deeper file."""
+    data = plain_files.without_hints(data)
     with _decoding(name):
         try:
             image = _open(data)
@@ -104,19 +106,18 @@ def from_pillow(image: Image.Image) -> NDArray[Any]:
     return np.asarray(image if image.mode in ("RGB", "L") else image.convert("RGB"))
 
 
-def deep_jpeg(data: bytes, name: str, precision: int) -> NDArray[np.uint16]:
-    """A JPEG of more than 8 bits, which neither Pillow nor OpenCV reads, stretched to 16."""
+def deep_jpeg(data: bytes, name: str) -> NDArray[Any]:
+    """A JPEG of other than 8 bits, which neither Pillow nor OpenCV reads. Damage is passed over."""
     import imagecodecs
 
     with _decoding(name):
-        stretched = imagecodecs.jpeg8_decode(data) * np.float32(65535 / (2**precision - 1))
-        return np.asarray(stretched.round(), np.uint16)
+        return np.atleast_3d(imagecodecs.jpeg8_decode(data))
 
 
-def reduced_jpeg(data: bytes, name: str, channels: int, reduction: int) -> NDArray[np.uint8]:
+def lenient_jpeg(data: bytes, name: str) -> NDArray[np.uint8]:
+    """In grey or RGB. Damage is passed over."""
     with _decoding(name):
-        image = Image.open(io.BytesIO(data), formats=["JPEG"]).convert("RGB" if channels == 3 else "L")
-        return np.atleast_3d(np.asarray(image.reduce(reduction)))
+        return from_pillow(Image.open(io.BytesIO(data), formats=["JPEG"]))
 
 
 def convert(image: NDArray[Any], channels: int, keep_depth: bool) -> NDArray[Any]:

@@ -3,21 +3,24 @@
 import contextlib
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
+from PIL import Image
 
-from runflat.transforms import formats, pixels
+from runflat.transforms import formats, jpeg_scans, pixels
+from runflat.transforms.block_sums import block_sums
 from runflat.transforms.errors import DecodeError
 
 START, END = b"\xff\xd8", b"\xff\xd9"
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _SEQUENTIAL = (0xC0, 0xC1)
+_PROGRESSIVE, _FIRST_ARITHMETIC = 0xC2, 0xC9
+_LOSSLESS = (0xC3, 0xC7, 0xCB, 0xCF)
 _JFIF, _EXIF, _ADOBE, _SCAN = 0xE0, 0xE1, 0xEE, 0xDA
-_BLOCK = 2048
 
 
 class CleanFiles:
@@ -84,7 +87,8 @@ class Jpeg:
 
     def reduction(self, spare: float) -> int:
         """The largest reduction that the decoder has, where the picture can spare this factor."""
-        if not self.may_reduce:
+        # The decoder cannot reduce a lossless file: it would write the full size into a buffer made for less.
+        if not self.may_reduce or self._coding in _LOSSLESS:
             return 1
         sampling = self._data[self._frame_at + 11]
         across, down = sampling >> 4, sampling & 15
@@ -97,10 +101,11 @@ class Jpeg:
         return next((n for n in (8, 4, 2) if n <= spare), 1)
 
     def decode_deep(self) -> NDArray[np.uint16]:
-        """A file of more than 8 bits, as it is stored."""
-        if not self._has_end():  # its decoder would fill in the rest without a word
-            raise DecodeError(f"{self._name} is cut short: it has no end marker.")
-        return formats.deep_jpeg(self._data, self._name, self.precision)
+        """A file of other than 8 bits, as it is stored, stretched to 16."""
+        image = self._decode_leniently(formats.deep_jpeg)
+        if not 1 < self.precision <= 16 or image.shape[2] not in (1, 3):
+            raise DecodeError(f"{self._name} is a JPEG of a kind that cannot be read. Save it as 16-bit PNG.")
+        return np.asarray((image * np.float32(65535 / (2**self.precision - 1))).round(), np.uint16)
 
     def decode(self, reduction: int, needed: tuple[int, int, int, int]) -> tuple[NDArray[np.uint8], int, int]:
         """The upright image at 1/reduction of its size, or a part with at least `needed` (left, top, right, bottom).
@@ -124,12 +129,9 @@ class Jpeg:
         return self._coding in _SEQUENTIAL and one_scan
 
     def _fingerprint(self) -> int:
-        # Of the content, so that a file damaged since is not trusted. Sums take a fraction of a CRC's time,
-        # and one for each block notices blocks that have changed places.
-        blocks = len(self._data) // _BLOCK
-        words = np.frombuffer(self._data, np.uint64, blocks * _BLOCK // 8).reshape(blocks, _BLOCK // 8)
-        sums, rest = np.add.reduce(words, 1).tolist(), zlib.crc32(self._data[blocks * _BLOCK :])
-        return hash((*sums, rest, len(self._data))) % (1 << 64) or 1
+        """Of the content, so that a file damaged since is not trusted."""
+        sums, rest = block_sums(self._data)
+        return hash((*sums.tolist(), zlib.crc32(rest), len(self._data))) % (1 << 64) or 1
 
     def _decode_top(self, reduction: int, rows: int) -> NDArray[np.uint8]:
         """Stop early by lowering the height in the header. This cannot see damage, so it is for clean files."""
@@ -149,14 +151,32 @@ class Jpeg:
         return image
 
     def _decode_irregular(self, reduction: int, error: ValueError) -> NDArray[np.uint8]:
-        if "subsampling" in str(error) or self._coding == 0xC3:  # 4:1:0 and the like, or lossless
-            return formats.reduced_jpeg(self._data, self._name, self._channels, reduction)
+        if "subsampling" in str(error) or self._coding in _LOSSLESS:  # 4:1:0, or colours that it cannot convert
+            image = Image.fromarray(self._decode_leniently(formats.lenient_jpeg))
+            return formats.convert(np.asarray(image.reduce(reduction)), self._channels, False)
         # Harmless flaws give the same messages as real damage. So never excuse a message: mend, and try again.
         for data in self._mended():
             with contextlib.suppress(ValueError):
                 return self._run(data, self._height, reduction)
         problem = "a damaged JPEG" if self._has_end() else "cut short"
         raise DecodeError(f"{self._name} is {problem} ({error}).") from error
+
+    def _decode_leniently(self, decoder: Callable[[bytes, str], NDArray[Any]]) -> NDArray[Any]:
+        """For files that the strict decoder does not take. Looking for damage takes two more decodes, so once."""
+        if not self._has_end():
+            raise DecodeError(f"{self._name} is cut short: it has no end marker.")
+        image = decoder(self._data, self._name)
+        fingerprint = self._fingerprint() ^ 1  # not the plain one, which would let the strict decoder stop early
+        if self._coding >= _FIRST_ARITHMETIC or (self._clean_files is not None and fingerprint in self._clean_files):
+            return image
+        progressive = self._coding == _PROGRESSIVE
+        if cause := jpeg_scans.damage(
+            self._data, self._body_at, progressive, image, lambda data: decoder(data, self._name)
+        ):
+            raise DecodeError(f"{self._name} is a damaged JPEG ({cause}).")
+        if self._clean_files is not None:
+            self._clean_files.add(fingerprint)
+        return image
 
     def _has_end(self) -> bool:
         return self._data.find(END, self._body_at) >= 0

@@ -16,7 +16,7 @@ _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"IDAT", b"IEND")
 # Colour hints change no pixel here, and libpng would warn of the many that are slightly wrong.
 _IGNORED_CHUNKS = (b"tRNS", b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"sBIT", b"bKGD", b"pHYs", b"tIME")
 _TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
-_CHUNK = struct.Struct(">I4s")
+_BMP_HEADERS = (40, 52, 56, 108, 124)
 _BMP = struct.Struct("<2s8xIIiiHHI")  # its name, offset, header size, width, height, planes, bits and compression
 
 
@@ -28,25 +28,40 @@ def read(data: bytes, max_pixels: int) -> NDArray[Any] | None:
         return None
 
 
+def without_hints(data: bytes) -> bytes:
+    """A PNG without the chunks that change no pixel, so that a flaw in them does no harm."""
+    chunks = _chunks(data) if data.startswith(_PNG) else None
+    return data if chunks is None else _joined(chunks)
+
+
+def _chunks(data: bytes) -> list[memoryview] | None:
+    """Those that matter to the pixels. None if any chunk is damaged."""
+    view, start, kind = memoryview(data), 8, b""
+    kept = []
+    while kind != b"IEND":
+        length, kind = int.from_bytes(view[start : start + 4], "big"), data[start + 4 : start + 8]
+        end = start + 8 + length
+        if zlib.crc32(view[start + 4 : end]).to_bytes(4, "big") != data[end : end + 4] or not kind.isalpha():
+            return None
+        if kind not in _IGNORED_CHUNKS + _TEXT_CHUNKS or data.startswith(b"exif\0", start + 8):  # it may be turned
+            kept.append(view[start : end + 4])
+        start = end + 4
+    return kept
+
+
+def _joined(chunks: list[memoryview]) -> bytes:
+    return b"".join([_PNG[:8], *chunks])
+
+
 def _png(data: bytes, max_pixels: int) -> NDArray[Any] | None:
     import imagecodecs
 
     width, height, bits, interlaced = struct.unpack_from(">IIB3xB", data, len(_PNG))
     if bits != 8 or interlaced or width * height > max_pixels:
         return None
-    view, start, kind = memoryview(data), 8, b""
-    kept = [view[:start]]
-    while kind != b"IEND":
-        length, kind = _CHUNK.unpack_from(data, start)
-        end = start + 8 + length
-        if zlib.crc32(view[start + 4 : end]) != struct.unpack_from(">I", data, end)[0]:
-            return None
-        if kind in _PIXEL_CHUNKS:
-            kept.append(view[start : end + 4])
-        elif kind not in _IGNORED_CHUNKS + _TEXT_CHUNKS or data.startswith(b"exif", start + 8):  # it may be turned
-            return None
-        start = end + 4
-    image: NDArray[Any] = imagecodecs.png_decode(b"".join(kept))
+    if (chunks := _chunks(data)) is None or any(chunk[4:8] not in _PIXEL_CHUNKS for chunk in chunks):
+        return None
+    image: NDArray[Any] = imagecodecs.png_decode(_joined(chunks))
     if image.ndim == 2 or image.shape[2] == 3:
         return image
     return image[:, :, 0].copy() if image.shape[2] == 2 else cv2.cvtColor(image, cv2.COLOR_RGBA2RGB)
@@ -56,7 +71,8 @@ def _bmp(data: bytes, max_pixels: int) -> NDArray[Any] | None:
     name, offset, header, width, height, _, bits, compression = _BMP.unpack_from(data)
     if (
         name != b"BM"
-        or header < 40
+        or header not in _BMP_HEADERS
+        or offset < 14 + header
         or bits != 24
         or compression
         or width <= 0

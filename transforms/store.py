@@ -21,12 +21,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from runflat.transforms.block_sums import block_sums
+
 FORMAT_VERSION = 1
 SLOT_BYTES = 64
 # Key, offset, stored height and width, full height and width, channels, dtype, and the checksum of the pixels.
 _SLOT = struct.Struct("<16sQIIIIBcxxI12x")  # then four bytes, the checksum of all that
 _PROBES = 8
-_BLOCK = 2048
 _LOCK_TRIES = 20
 _WRITES_PER_LOOK = 16
 _MAX_MAPPINGS = 4
@@ -160,8 +161,5 @@ def _sealed(slot: bytes) -> bytes:
 
 
 def _checksum(pixels: NDArray[Any]) -> int:
-    """Of a sum for each block, which takes a fraction of the time of a CRC of them all."""
-    data = pixels.reshape(-1).view(np.uint8)
-    whole = len(data) // _BLOCK * _BLOCK
-    sums = np.add.reduce(data[:whole].view("<u8").reshape(-1, _BLOCK // 8), 1)
-    return zlib.crc32(data[whole:].data, zlib.crc32(sums.data))
+    sums, rest = block_sums(pixels.reshape(-1).view(np.uint8))
+    return zlib.crc32(rest, zlib.crc32(sums.data))

@@ -8,14 +8,22 @@ import os
 import imagecodecs
 import numpy as np
 import pytest
-from pictures import encoded, exif, jpeg, load_folder, opencv_encoded, photo, write_files
+from pictures import encoded, exif, images_of, jpeg, load_folder, opencv_encoded, photo, write_files
 from PIL import Image, ImageFile
+from rare_jpegs import jpeg_410
 
 from runflat import transforms as T
 
 PHOTO = photo(240, 320)
 JPEG, PROGRESSIVE, PNG = jpeg(PHOTO), jpeg(PHOTO, progressive=True), encoded(PHOTO)
 TWELVE_BITS = imagecodecs.jpeg8_encode(PHOTO.astype(np.uint16) * 16, bitspersample=12)
+RARE = {
+    "4:1:0": jpeg_410(PHOTO),
+    "12-bit": TWELVE_BITS,
+    "lossless": imagecodecs.jpeg8_encode(PHOTO, lossless=True),
+    "lossless grey": imagecodecs.jpeg8_encode(PHOTO[..., 0].copy(), lossless=True),
+    "lossless 16-bit": imagecodecs.jpeg8_encode(PHOTO[..., 0] * np.uint16(257), lossless=True, bitspersample=16),
+}
 CHAINS = {
     "whole": [T.Decode()],
     "reduced": [T.Decode(), T.Resize(8)],
@@ -53,7 +61,9 @@ BAD = {
     "progressive cut in a scan": (half(PROGRESSIVE), "cut short"),
     "progressive cut between scans": (PROGRESSIVE[: PROGRESSIVE.rindex(b"\xff\xc4")], "cut short"),
     "progressive with a hole": (spliced(PROGRESSIVE, b""), "damaged"),
-    "12-bit jpeg cut": (half(TWELVE_BITS), "cut short"),
+    **{f"{kind} jpeg cut": (half(data), "cut short") for kind, data in RARE.items()},
+    **{f"{kind} jpeg with a hole": (spliced(data, b""), "damaged") for kind, data in RARE.items()},
+    **{f"{kind} jpeg with a zeroed run": (spliced(data, bytes(2000)), "damaged") for kind, data in RARE.items()},
     "png cut": (half(PNG), "cut short"),
     "png with a zeroed run": (spliced(PNG, bytes(2000)), "damaged"),
     "gif cut": (half(encoded(PHOTO, "GIF")), "cut short"),
@@ -79,6 +89,16 @@ def test_a_file_that_is_no_whole_image_is_blamed_on_decode_whatever_follows(tmp_
         failure = failure_beside_a_good_file(write_files(tmp_path, {"bad.jpg": data}), steps)
         assert (failure.kind, failure.step.position) == ("decode", 1)
         assert words in failure.message.removeprefix(failure.key)
+
+
+@pytest.mark.parametrize("kind", RARE)
+def test_a_rare_jpeg_loads_again_and_again_with_or_without_padding_and_not_once_it_is_damaged(make_loader, kind):
+    data = RARE[kind]
+    dataset = [{"image": each} for each in (data, data[:-2] + bytes(64) + data[-2:], spliced(data, b""))]
+    loader = make_loader(dataset, transform=[T.Decode(), T.Resize(20), T.CenterCrop(8)])
+    first, *others = images_of(loader) + images_of(loader)
+    assert np.array_equal(others, [first] * 3)
+    assert [(failure.index, failure.count) for failure in loader.quarantine] == [(2, 2)]
 
 
 def test_workers_refuse_the_same_files_and_deliver_their_batch_mates(tmp_path):

@@ -93,6 +93,8 @@ OTHER_FLAWS = {
     "png, orientation 9": encoded(PHOTO, exif=exif(9)),
     "png, broken XMP": with_chunk(PNG, b"iTXt", b"XML:com.adobe.xmp\0\1\0\0\0junk"),
     "png, megabytes of XMP": with_chunk(PNG, b"iTXt", b"XML:com.adobe.xmp\0\1\0\0\0" + zlib.compress(b" " * 3_000_000)),
+    "png, broken colour profile": with_chunk(PNG, b"iCCP", b"name\0\1"),
+    "deep png, broken gamma": with_chunk(opencv_encoded(PHOTO * np.uint16(257), ".png"), b"gAMA", b""),
     "webp, bytes after the end": encoded(PHOTO, "WEBP", lossless=True) + b"trailer",
     "webp, broken EXIF and XMP": encoded(PHOTO, "WEBP", lossless=True, exif=b"junk", xmp=b"<<\xff"),
     "tiff, orientation 9": encoded(PHOTO, "TIFF", exif=exif(9)),
@@ -139,6 +141,17 @@ def test_every_kind_of_file_loads_with_the_right_colours_though_named_jpg(load, 
     assert np.array_equal(load(data, keep_depth=True), image)
     grey = np.asarray(Image.fromarray(image).convert("L"))
     assert difference(load(data, mode="L"), grey[:, :, None]) < 0.5
+
+
+def test_a_lossless_jpeg_can_be_made_much_smaller():
+    image, steps = photo(600, 800), T.Compose([T.Decode(), T.Resize(40)])
+    assert np.array_equal(steps(imagecodecs.jpeg8_encode(image, lossless=True)), steps(encoded(image)))
+
+
+@pytest.mark.parametrize("level", [0, 2048, 4095])
+def test_a_blank_12_bit_jpeg_is_not_taken_for_damaged(level):
+    data = imagecodecs.jpeg8_encode(np.full((200, 257, 3), level, np.uint16), bitspersample=12)
+    assert difference(T.Decode()(data), np.full((200, 257, 3), level / 4095 * 255)) < 1
 
 
 DEEP_FILES = {
