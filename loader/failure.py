@@ -1,5 +1,6 @@
 """The record of one failed sample."""
 
+import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -40,7 +41,8 @@ class Failure:
 
     @property
     def cause_in_words(self) -> str:
-        return f"{self.kind} at {self.step.repr}" + (f" ({self.error_type})" if self.kind == "error" else "")
+        error_type = f" ({self.error_type})" if self.kind == "error" else ""
+        return printable(f"{self.kind} at {self.step.repr}{error_type}")
 
     @property
     def brief(self) -> str:
@@ -69,6 +71,24 @@ class Failure:
 
     def in_full(self) -> str:
         return "\n".join([str(self), *map(printable, self.traceback.splitlines())])
+
+
+def checked(failure: Failure) -> Failure:
+    """For one that was read from a file. Raises ValueError unless it can be printed, grouped and drawn."""
+    counts = (failure.epoch, failure.seed, failure.step.position, failure.chain_length, failure.count)
+    texts = (failure.step.repr, failure.kind, failure.message, failure.traceback)
+    try:
+        if (
+            all(type(count) is int for count in counts)
+            and all(isinstance(text, str) for text in texts)
+            and all(isinstance(text, str | None) for text in (failure.key, failure.error_type, failure.hint))
+            and all(len(box) == 5 and all(map(math.isfinite, box[:4])) for box in failure.boxes)
+            and all(map(in_words, failure.inputs.values()))
+        ):
+            return failure
+    except (TypeError, KeyError, AttributeError, OverflowError):
+        pass
+    raise ValueError("a failure has a value of the wrong type")
 
 
 def by_cause(failures: Iterable[Failure]) -> list[list[Failure]]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import operator
 import os
 import time
 import uuid
@@ -10,8 +11,9 @@ from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
-from runflat.failure import Failure, Step, identity
+from runflat.failure import Failure, Step, checked, identity
 from runflat.log import logger
+from runflat.nesting import parse_json
 
 FORMAT_VERSION = 1
 
@@ -70,18 +72,18 @@ def _read(path: Path) -> Iterator[Failure]:
             if not line.strip():
                 continue
             try:
-                record = json.loads(line)
-                if (version := record.pop("version")) == FORMAT_VERSION:
+                record = parse_json(line)
+                if (version := operator.index(record.pop("version"))) <= FORMAT_VERSION:
                     yield _failure(record)
-            except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            except (ValueError, TypeError, KeyError, AttributeError):
                 if line.endswith(b"\n"):  # if not, its writer was killed, or is still writing
                     logger.warning("runflat: line %d of %s is not a quarantine record, and is left out.", number, path)
                 continue
-            if version != FORMAT_VERSION:
+            if version > FORMAT_VERSION:
                 raise ValueError(f"{path} has records of version {version}. Upgrade runflat to read them.")
 
 
 def _failure(record: dict[str, Any]) -> Failure:
     index = tuple(record["index"]) if isinstance(record["index"], list) else record["index"]
     record.update(index=index, step=Step(**record["step"]))
-    return Failure(**record)
+    return checked(Failure(**record))

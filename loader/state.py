@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runflat.books import Stats
-from runflat.failure import Failure, Step, identity
+from runflat.failure import Failure, Step, checked, identity
 from runflat.plan import Plan
 from runflat.stream import StreamPlan
 
@@ -77,8 +77,12 @@ def loaded(
         differences = [
             f"{name} was {state[name]!r}, and is {now!r}" for name, now in ours.items() if state[name] != now
         ]
-        numbers = [state["seed"], state["epoch"], state["step"], *state["ahead"], *state["counts"].values()]
-        if not all(type(number) is int and number >= 0 for number in numbers):
+        numbers = [state["epoch"], state["step"], *state["ahead"], *state["counts"].values()]
+        if not (
+            all(type(number) is int and number >= 0 for number in (state["seed"], *numbers))
+            and max(numbers) < 2**63
+            and all(isinstance(state[name], int | None) for name in ("sampler_epoch", "last_batch"))
+        ):
             raise TypeError("a count is not a whole number")
         own = state["rank"] == list(plan.place)
         stats = Stats(state["epoch"], **{name: state["counts"][name] for name in COUNTS if own})
@@ -120,4 +124,4 @@ def _saved_bar(name: Any, failure: Failure) -> dict[str, Any]:
 
 def _loaded_bar(bar: Mapping[str, Any]) -> tuple[Any, Failure]:
     failure = Failure(bar["index"], step=Step(*bar["step"]), **{each: bar[each] for each in _BAR_FIELDS})
-    return bytes.fromhex(bar["item"]) if "item" in bar else bar["index"], failure
+    return bytes.fromhex(bar["item"]) if "item" in bar else bar["index"], checked(failure)

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from runflat.nesting import TOO_DEEP
 from runflat.sources.base import Draft, FileSource
 from runflat.sources.classes import checked_classes, distinct, numbers_in
-from runflat.sources.coco_shapes import Segmentations, draw_masks, keypoint_pairs, pack_keypoints
+from runflat.sources.coco_shapes import Segmentations, draw_masks, keypoint_pairs, pack_keypoints, segmentations_at
 from runflat.sources.files import PathLike, existing_file, existing_folder, progress
 from runflat.sources.objects import LEFT_OUT, Objects, corners
 from runflat.sources.text import as_path, flag, image_size, number, shown, whole_number
@@ -26,7 +27,8 @@ class COCO(FileSource):
     """A folder of images and a COCO file. Samples have `boxes`, `labels`, `iscrowd` and `image_id`.
 
     They have `keypoints` if the file does, and `masks` on request. `crowd=False` leaves crowds out.
-    Labels count from 0 in the order of the category ids, or of `classes`; `category_ids` maps them back.
+    Labels count from 0 in the order of the category ids, or of `classes`; `category_ids` maps them back, and
+    `category_places` says where in the file's list of categories each one stands.
     """
 
     def __init__(
@@ -42,18 +44,22 @@ class COCO(FileSource):
         gc.disable()  # it would search millions of new objects again and again, and none is in a cycle
         try:
             self._index(draft, checked_classes(classes), Segmentations() if masks else None, crowd)
+        except RecursionError:
+            raise ValueError(f"{draft.origin} cannot be read: {TOO_DEEP}. Export it again.") from None
         finally:
             if collecting:
                 gc.enable()
 
     def _index(self, draft: Draft, classes: list[str] | None, shapes: Segmentations | None, crowd: bool) -> None:
         content = _load(draft.origin, shapes)
-        categories = _categories(draft.origin, content.get("categories", []))
+        categories = _categories(draft.origin, listed := content.get("categories", []))
         names = distinct((key, category.get("name") or key) for key, category in categories.items())
         classes = names if classes is None else classes
         label_of = dict(zip(categories, numbers_in(classes, names), strict=True))
         id_of = {name: category["id"] for name, category in zip(names, categories.values(), strict=True)}
         self.category_ids: list[Any] = [id_of.get(name) for name in classes]
+        places = {key: place for place, key in enumerate(dict.fromkeys(_key(each["id"]) for each in listed))}
+        self.category_places = [places[_key(id_of[name])] if name in id_of else None for name in classes]
 
         sample_of, sizes = _read_images(draft, content["images"])
         draft.look_for_images("Pass the folder that its file names start from.")
@@ -95,17 +101,24 @@ class COCO(FileSource):
         objects = Objects(draft, sizes, owners, corners(boxes, "xywh"), labels, place, further)
         objects.refuse_relative(draft.origin)
         self._shapes = None if shapes is None else np.frombuffer(shapes.data, np.uint8)
-        ids = [image.get("id") if isinstance(image, dict) else None for image in content["images"]]
+        ids = [None if sample in draft.errors else image["id"] for sample, image in enumerate(content["images"])]
         ids = [_key(image_id) if isinstance(image_id, float) else image_id for image_id in ids]
         if any(isinstance(image_id, str) for image_id in ids):  # a batch cannot mix numbers and text
             ids = [str(image_id) for image_id in ids]
         super().__init__(draft, classes, objects=objects, extras={"image_id": ids})
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        sample = super().__getitem__(index)
+        sample = self.undrawn(index)
         if self._shapes is not None:
             size = sample["annotated_size"] if any(sample["annotated_size"]) else upright_size(sample["path"])
-            sample["masks"] = draw_masks(self._shapes, sample["masks"], size, self._origin)
+            sample["masks"] = draw_masks(sample["masks"], size, self._origin)
+        return sample
+
+    def undrawn(self, index: int) -> dict[str, Any]:
+        """The sample, with each of its `masks` as the annotation's id and its segmentation as it was written."""
+        sample = super().__getitem__(index)
+        if self._shapes is not None:
+            sample["masks"] = segmentations_at(self._shapes, sample["masks"])
         return sample
 
 
@@ -153,6 +166,8 @@ def _categories(path: str, records: list[Any]) -> dict[int | str, Record]:
     for record in records:
         if not isinstance(record, dict) or "id" not in record:
             raise ValueError(f"{path} has a category without an id: {shown(record)}. Give it one.")
+        if not isinstance(record.get("keypoints") or [], list):
+            raise ValueError(f"{path}: the keypoints of category {record['id']!r} must be a list of names. Correct it.")
         if found.setdefault(_key(record["id"]), record).get("name") != record.get("name"):
             raise ValueError(f"{path} has two categories with the id {record['id']!r}. Give each its own.")
     return {key: found[key] for key in sorted(found, key=lambda key: (isinstance(key, str), key))}
@@ -169,8 +184,8 @@ def _read_images(draft: Draft, records: list[Any]) -> tuple[dict[int | str, int]
         sizes.append(image_size(image.get("height"), image.get("width")))
         if not (name and isinstance(name, str)):
             draft.fail(sample, place, "it has no file_name")
-        if image.get("id") is None:
-            draft.fail(sample, place, "it has no id")
+        if not isinstance(image.get("id"), (int, float, str)):
+            draft.fail(sample, place, "it has no id that is a number or text")
         elif (first := sample_of.setdefault(_key(image["id"]), sample)) != sample:
             cause = f"{draft.images[first]} and {draft.images[sample]} share this id"
             draft.fail(sample, place, cause, "Give each image one entry, with an id of its own.")
@@ -191,7 +206,7 @@ def _read_object(record: Record, label_of: dict[int | str, int]) -> tuple[int, l
 
 
 def _place(path: str, record: Record) -> str:
-    return f"{path}, annotation {record.get('id')!r} of image {record['image_id']!r}"
+    return f"{path}, annotation {record.get('id')!r} of image {record.get('image_id')!r}"
 
 
 def _stray(path: str, record: Any) -> str:

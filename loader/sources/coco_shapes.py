@@ -13,10 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runflat.sources.base import Draft
-from runflat.sources.objects import LEFT_OUT
+from runflat.sources.objects import LEFT_OUT, MAX_KEYPOINTS
 from runflat.transforms.boxes import unsound, why_unsound
 from runflat.transforms.errors import AnnotationError
+from runflat.transforms.formats import MAX_PIXELS
 
+MAX_MASK_BYTES = 4_000_000_000  # of one sample
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W_A-Za-z]+")
 _OTHER_SIDE = {"left": "right", "l": "r"}
 
@@ -49,12 +51,22 @@ class Segmentations:
         return np.array([record.get("segmentation", (0, 0)) for record in records], np.int64).reshape(-1, 2)
 
 
-def draw_masks(data: NDArray[np.uint8], spans: NDArray[np.int64], size: Sequence[int], path: str) -> NDArray[Any]:
-    masks = np.zeros((len(spans), *size), np.uint8)
-    for mask, (start, end) in zip(masks, spans.tolist(), strict=True):
-        annotation_id, segmentation = pickle.loads(data[start:end].tobytes())
+def segmentations_at(data: NDArray[np.uint8], spans: NDArray[np.int64]) -> list[tuple[Any, Any]]:
+    """Each annotation's id, and its segmentation as it was written."""
+    return [pickle.loads(data[start:end].tobytes()) for start, end in spans.tolist()]
+
+
+def draw_masks(segmentations: Sequence[tuple[Any, Any]], size: tuple[int, int], path: str) -> NDArray[Any]:
+    count, (height, width) = len(segmentations), size
+    if height * width > MAX_PIXELS or count * height * width > MAX_MASK_BYTES:
+        raise AnnotationError(
+            f"{path}: {count} masks of {width} x {height} are above the limit of {MAX_PIXELS:,} pixels each and "
+            f"{MAX_MASK_BYTES:,} together. Correct the image's size, cut it into tiles, or leave out masks=True."
+        )
+    masks = np.zeros((count, height, width), np.uint8)
+    for mask, (annotation_id, segmentation) in zip(masks, segmentations, strict=True):
         try:
-            cv2.transpose(_decode(segmentation, *size).T, mask)  # it comes column by column
+            cv2.transpose(_decode(segmentation, height, width).T, mask)  # it comes column by column
         except (ValueError, TypeError, OverflowError) as error:
             raise AnnotationError(
                 f"{path}, annotation {annotation_id!r}: its mask cannot be drawn: {error}. Correct or remove it."
@@ -71,9 +83,9 @@ def _decode(segmentation: Any, height: int, width: int) -> NDArray[np.uint8]:
         if size != [height, width]:
             raise ValueError(f"its height and width are {size}, but the image's are {[height, width]}")
         runs = _runs(counts) if isinstance(counts, str) else counts or ()
-        if sum(runs) != height * width or min(runs) < 0:
+        if sum(runs) != height * width or min(runs) < 0 or any(run % 1 for run in runs):
             raise ValueError("its counts do not add up to the image's area")
-        rle = codec.frPyObjects({"size": size, "counts": runs}, height, width)
+        rle = codec.frPyObjects({"size": [height, width], "counts": runs}, height, width)
     elif polygons := _polygons(segmentation, height, width):
         rle = codec.merge(codec.frPyObjects(polygons, height, width))
     else:
@@ -92,7 +104,7 @@ def _runs(counts: str) -> list[int]:
     runs: list[int] = []
     value = shift = 0
     for character in counts.encode():
-        if not 0 <= (bits := character - 48) < 64:
+        if not 0 <= (bits := character - 48) < 64 or shift > 64:
             raise ValueError("its counts are not a compressed RLE")
         value |= (bits & 31) << shift
         shift += 5
@@ -132,7 +144,9 @@ def pack_keypoints(
     lengths = Counter((labels[row], length_hint(records[row]["keypoints"]) // 3) for row in rows)
     usual = {label: count for (label, count), _ in reversed(lengths.most_common())}
     expected = {label: len(names[label]) or usual.get(label, 0) for label in names}
-    packed = np.zeros((len(records), max(expected.values(), default=0), 3), np.float32)
+    if (most := max(expected.values(), default=0)) > MAX_KEYPOINTS:
+        raise ValueError(f"{draft.origin} has a class with {most:,} keypoints. Keep at most {MAX_KEYPOINTS:,}.")
+    packed = np.zeros((len(records), most, 3), np.float32)
     for row in rows:
         count = expected[labels[row]]
         try:

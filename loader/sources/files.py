@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from runflat.log import logger
+from runflat.nesting import MAX_NESTING
 
 PathLike = str | os.PathLike[str]
 Item = TypeVar("Item")
@@ -48,6 +49,8 @@ def walk(
 ) -> Iterator[str]:
     """The files at any depth in root/below, as paths from the root, in the same order on every machine."""
     folder = os.path.join(root, below)
+    if below.count(os.sep) >= MAX_NESTING:
+        raise ValueError(f"{folder} lies more than {MAX_NESTING} folders deep in {root}. Move it up, or remove it.")
     files, folders = list_folder(folder, suffixes, above)
     prefix = os.path.join(below, "")
     yield from (prefix + name for name in files)

@@ -13,6 +13,7 @@ _LINE = re.compile(
     rf"""["']?(.*?(?:{"|".join(map(re.escape, IMAGE_SUFFIXES))}))["']?(?:[\s,;|]+(.*))?""", re.IGNORECASE
 )
 _LIKE_DATA = re.compile(r"\S*(\w\.\w{2,4}|[/\\]\w+)[\s,;|]+\S+")
+_LONGEST_PATH = 4096  # that pattern takes the square of a line's length
 
 
 class ListFile(FileSource):
@@ -57,7 +58,7 @@ def _read(draft: Draft) -> tuple[list[int], list[str]]:
         match = _LINE.fullmatch(line)
         if line.startswith("#") and not (match and os.path.exists(os.path.join(draft.root, as_path(match[1])))):
             continue
-        if not match and not draft.images and not _LIKE_DATA.fullmatch(line):
+        if not match and not draft.images and not _LIKE_DATA.fullmatch(line[:_LONGEST_PATH]):
             draft.counts["title_lines"] += 1
             continue
         line_numbers.append(line_number)

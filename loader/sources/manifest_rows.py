@@ -1,17 +1,25 @@
 """Gathering the rows of a manifest into samples."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from runflat.nesting import parse_json
 from runflat.sources.base import Draft
 from runflat.sources.columns import Choice, Columns
 from runflat.sources.tables import Row
 from runflat.sources.text import as_path, class_name, flag, image_size, is_blank, number, plain, shown, whole_number
 
 Parser = Callable[[Any], Any]
+
+
+def _integer(value: Any) -> int:
+    if not -(2**63) <= (whole := whole_number(value)) < 2**63:
+        raise ValueError(f"{shown(value)} is too large for an array of integers")
+    return whole
+
+
 # As they are, bool("0") is true and int(2.5) is 2.
-_CAREFUL: dict[Parser, Parser] = {bool: flag, int: whole_number, float: number}
+_CAREFUL: dict[Parser, Parser] = {bool: flag, int: _integer, float: number}
 
 
 class Table:
@@ -144,7 +152,7 @@ def _listed(value: Any) -> list[Any]:
     """A cell's values. CSV holds a list as its JSON."""
     if isinstance(value, str) and value.startswith("["):
         try:
-            value = json.loads(value)
+            value = parse_json(value)
         except ValueError:
             raise ValueError(f"{shown(value)} is not a JSON list") from None
     return value if isinstance(value, list) else [] if is_blank(value) else [value]

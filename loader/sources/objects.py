@@ -10,6 +10,7 @@ from runflat.sources.base import Draft
 from runflat.transforms.boxes import clipped, have_area, unsound, why_unsound
 
 LEFT_OUT = -1  # the label of an object whose class is not wanted
+MAX_KEYPOINTS = 10_000  # of one object
 
 
 class Objects:

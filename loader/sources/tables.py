@@ -1,10 +1,10 @@
 """The rows of CSV and JSON Lines files."""
 
 import csv
-import json
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
+from runflat.nesting import parse_json
 from runflat.sources.text import plain, read_lines, read_text, shown
 
 _DELIMITERS = ",;\t| "
@@ -69,10 +69,13 @@ def _records(lines: list[str], start: int, delimiter: str) -> Iterator[tuple[int
                 yield start + done + 1, cells, ""
                 done = reader.line_num
             return
-        except csv.Error:
+        except csv.Error as error:
             start += done + 1
             line = lines[start - 1]
-            yield start, line.replace('"', "").split(delimiter), "a quote is not closed where its cell ends"
+            cause = "a quote is not closed where its cell ends"
+            if "field limit" in str(error) and len(line) > csv.field_size_limit():
+                cause = f"a cell has more than {csv.field_size_limit():,} characters, which takes JSONLines"
+            yield start, line.replace('"', "").split(delimiter), cause
 
 
 def json_rows(path: str) -> tuple[list[str], list[Row]]:
@@ -81,7 +84,7 @@ def json_rows(path: str) -> tuple[list[str], list[Row]]:
     names: dict[str, str] = {}
     for line_number, line in read_lines(path):
         try:
-            record = json.loads(line.rstrip(","))
+            record = parse_json(line.rstrip(","))
             if not isinstance(record, dict):
                 raise ValueError(f"it is a {type(record).__name__}")
         except ValueError as error:

@@ -1,12 +1,14 @@
 """From a folder, a pattern or a list to the paths of tar shards."""
 
 import glob
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator
 
 from runflat.sources.files import PathLike, absolute, walk
 
+MAX_SHARDS = 1_000_000  # of one pattern
 _COMPRESSED = (".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst", ".tar.lz4")
 _URL = re.compile(r"pipe:|[A-Za-z][A-Za-z0-9+.-]*://")
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
@@ -50,7 +52,24 @@ def _paths(given: str) -> Iterator[str]:
 
 
 def _expanded(pattern: str) -> list[str]:
-    """As a shell expands {000..146} and {a,b}."""
+    """As a shell expands {000..146} and {a,b}, but with no name twice."""
+    names = [pattern]
+    while any(map(_BRACES.search, names)):
+        if sum(map(_name_count, names)) > MAX_SHARDS:
+            raise ValueError(f"{pattern} stands for more than {MAX_SHARDS:,} names. Correct its braces.")
+        names = [each for name in names for each in _first_expanded(name)]
+    return list(dict.fromkeys(names))
+
+
+def _name_count(pattern: str) -> int:
+    """From the innermost braces alone."""
+    return math.prod(
+        choices.count(",") + 1 if choices else abs(int(first) - int(last)) + 1
+        for first, last, choices in _BRACES.findall(pattern)
+    )
+
+
+def _first_expanded(pattern: str) -> list[str]:
     if not (match := _BRACES.search(pattern)):
         return [pattern]
     first, last, choices = match.groups()
@@ -60,4 +79,4 @@ def _expanded(pattern: str) -> list[str]:
         width = max(len(end) if end.startswith("0") else 0 for end in (first, last))
         step = 1 if int(first) <= int(last) else -1
         parts = [str(number).zfill(width) for number in range(int(first), int(last) + step, step)]
-    return [name for part in parts for name in _expanded(pattern[: match.start()] + part + pattern[match.end() :])]
+    return [pattern[: match.start()] + part + pattern[match.end() :] for part in parts]

@@ -8,7 +8,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,9 @@ from runflat.sources.tar_paths import compressed_error
 BLOCK = tarfile.BLOCKSIZE
 LABEL_SUFFIX = "cls"
 _MAX_LABEL = 1024
+_MAX_HEADER = 1 << 20  # a long name, or extended attributes
+# tarfile trusts what a header says, so a bad one makes it raise more than its own errors.
+_BAD_HEADER = (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError)
 _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18", b"PK\x03\x04")
 # The key ends at the first dot of the file's name. Hidden files, such as the ._ twins of macOS, have none.
 _KEY_AND_SUFFIX = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)", re.DOTALL)
@@ -43,6 +46,22 @@ class Listing:
         self.add(f"offset {offset}")
 
 
+class _Headers:
+    """The file as tarfile gets it, which would allocate, or seek to, whatever size a header claims."""
+
+    def __init__(self, file: BinaryIO, size: int) -> None:
+        self._file, self._size = file, size
+        self.tell = file.tell
+
+    def seek(self, position: int) -> int:
+        return self._file.seek(min(max(position, 0), self._size))
+
+    def read(self, count: int) -> bytes:
+        if not 0 <= count <= _MAX_HEADER:
+            raise tarfile.ReadError("the header is too long")
+        return self._file.read(count)
+
+
 def scan(file: BinaryIO, size: int) -> Listing:
     listing, rows = Listing(), defaultdict[str, list[int]](list)
     key, suffixes = None, set[str]()
@@ -65,13 +84,14 @@ def scan(file: BinaryIO, size: int) -> Listing:
 
 def _members(file: BinaryIO, size: int, listing: Listing) -> Iterator[tarfile.TarInfo]:
     """The members that are whole. What lies between them and is not goes into the listing as lost."""
-    position = 0
+    headers: Any = _Headers(file, size)
+    position = archive_start = 0
     while True:
         file.seek(position)
         # At a bad header tarfile may raise, or stop as if at the end. What follows tells which it was.
-        with contextlib.suppress(tarfile.TarError, ValueError), tarfile.TarFile(fileobj=file, encoding="utf-8") as tar:
-            while (member := tar.next()) and member.size >= 0:
-                if member.offset_data + member.size > size and not member.issparse():
+        with contextlib.suppress(*_BAD_HEADER), tarfile.TarFile(fileobj=headers, encoding="utf-8") as tar:
+            while (member := tar.next()) and member.size >= 0 and tar.offset > position:
+                if (tar.offset if member.issparse() else member.offset_data + member.size) > size:
                     cause = f"is cut short at {size} bytes: all from offset {member.offset} ({member.name}) is lost"
                     listing.lose(member.offset, cause)
                     return
@@ -82,7 +102,10 @@ def _members(file: BinaryIO, size: int, listing: Listing) -> Iterator[tarfile.Ta
         following, blank = _next_header(file, position)
         if following is None:
             break
-        listing.lose(position, f"is damaged: the {following - position} bytes from offset {position} are lost")
+        if blank and following in _archive_ends(archive_start, position):  # another follows, as after cat a.tar b.tar
+            archive_start = following
+        else:
+            listing.lose(position, f"is damaged: the {following - position} bytes from offset {position} are lost")
         position = following
     rest = size - position
     # A tar ends in two empty blocks, and fills up its last record. More zeros are a download that never came.
@@ -90,6 +113,12 @@ def _members(file: BinaryIO, size: int, listing: Listing) -> Iterator[tarfile.Ta
         listing.lose(position, f"is cut short at {size} bytes: whatever followed offset {min(position, size)} is lost")
     elif not blank or rest >= 2 * BLOCK + max(tarfile.RECORDSIZE, size & -size):
         listing.lose(position, f"is damaged, cut short or no tar file: all from offset {position} is lost")
+
+
+def _archive_ends(start: int, members_end: int) -> tuple[int, int]:
+    """Where an archive stops: after two empty blocks, or where most writers then fill up the record."""
+    end = members_end + 2 * BLOCK
+    return end, end + (start - end) % tarfile.RECORDSIZE
 
 
 def _next_header(file: BinaryIO, bad: int) -> tuple[int | None, bool]:

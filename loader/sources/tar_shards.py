@@ -1,6 +1,5 @@
 """WebDataset's tar files as an indexed source."""
 
-import json
 import os
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from runflat.nesting import parse_json
 from runflat.sources.base import Draft, FileSource, facts_of
 from runflat.sources.classes import checked_classes, read_labels
 from runflat.sources.files import IMAGE_SUFFIXES, PathLike
@@ -180,6 +180,6 @@ def _spans(listing: Listing, suffixes: Sequence[str]) -> NDArray[np.int64]:
 def _parsed(data: bytes, suffix: str, path: str) -> Any:
     kind = suffix.rpartition(".")[2]
     try:
-        return json.loads(data) if kind == "json" else data.decode("utf-8-sig") if kind == "txt" else data
+        return parse_json(data) if kind == "json" else data.decode("utf-8-sig") if kind == "txt" else data
     except ValueError as error:
         raise AnnotationError(f"{path}: its .{suffix} cannot be parsed: {error}. Correct or remove it.") from None

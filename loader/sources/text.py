@@ -1,5 +1,6 @@
 """Text as people and spreadsheets save it: lines, numbers, flags and paths."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -8,20 +9,27 @@ from typing import Any
 _THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _FLAGS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}
 _NOTHING = frozenset(["", "nan", "na", "n/a", "#n/a", "null"])
-# Given more to choose from, the library takes some short files in UTF-8 for another encoding.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
-def read_text(path: str) -> str:
-    """With every line ending in a line feed. Raises ValueError for a file that is not text."""
-    from charset_normalizer import from_bytes
+def read_text(path: str, errors: str = "strict") -> str:
+    """With every line ending in a line feed. Raises ValueError for a file that is not Unicode text.
 
+    Older encodings are never guessed at: a short file in one of them is often valid, and other words, in another.
+    """
     with open(path, "rb") as file:
-        match = from_bytes(file.read(), cp_isolation=_ENCODINGS).best()
-    if match is None or "\0" in str(match):
-        raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+        data = file.read()
+    try:
+        text = data.decode(json.detect_encoding(data), errors)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"{path}:{line} is not text in UTF-8 or UTF-16: it has the byte {error.object[error.start]:#x}, as in "
+            'Windows-1252 or GBK. Save it as UTF-8: "CSV UTF-8" in Excel, or iconv -f ENCODING -t UTF-8.'
+        ) from None
+    if "\0" in text:
+        raise ValueError(f"{path} is not text: it has zero bytes. Save it as UTF-8.")
     # Files that were joined have byte order marks in the middle, and DOS ends a file with Ctrl-Z.
-    return str(match).replace("\ufeff", "").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\ufeff", "").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_lines(path: str) -> Iterator[tuple[int, str]]:

@@ -9,12 +9,13 @@ import numpy as np
 from runflat.sources.base import Draft, FileSource
 from runflat.sources.classes import MAX_UNNAMED_CLASSES, checked_classes, class_number, numbers_in
 from runflat.sources.files import PathLike, absolute, progress
-from runflat.sources.objects import Objects
+from runflat.sources.objects import MAX_KEYPOINTS, Objects
 from runflat.sources.text import is_number, number, read_lines, shown, whole_number
 from runflat.sources.yolo_layout import add_images, class_names, label_files, read_settings
 from runflat.transforms.decode import upright_size
 
 _MEND = "A row is a class, then the centre, width and height as shares of the image's size. Correct or remove it."
+_LARGEST = 1e30  # times an image's size, it is still finite in float32
 
 
 class _Row(NamedTuple):
@@ -85,10 +86,13 @@ def _pose(origin: str, settings: dict[str, Any]) -> tuple[int, int, list[tuple[i
     try:
         count, values = map(whole_number, settings.get("kpt_shape", (0, 2)))
         flips = [whole_number(index) for index in settings.get("flip_idx", ())]
-        if count < 0 or values not in (2, 3) or (flips and sorted(flips) != list(range(count))):
+        if not 0 <= count <= MAX_KEYPOINTS or values not in (2, 3) or (flips and sorted(flips) != list(range(count))):
             raise ValueError
     except ValueError:
-        raise ValueError(f"{origin}: kpt_shape must be [points, 2 or 3], and flip_idx list each point once.") from None
+        raise ValueError(
+            f"{origin}: kpt_shape must be [points, 2 or 3], with at most {MAX_KEYPOINTS:,} points, "
+            "and flip_idx list each point once."
+        ) from None
     return count, values, [(one, other) for one, other in enumerate(flips) if one < other] if flips else None
 
 
@@ -128,7 +132,7 @@ def _is_title(cells: list[str]) -> bool:
 def _read_row(cells: list[str], limit: int, pose_values: int) -> _Row:
     label = class_number(cells[0], limit)
     values = [number(cell) for cell in cells[1:]]
-    if not np.isfinite(sum(values)):  # min and max would hide a NaN
+    if not sum(map(abs, values)) < _LARGEST:  # min and max would hide a NaN
         raise ValueError(f"{shown(' '.join(cells))} is not made of finite numbers")
     if len(values) == 4 + pose_values:
         x, y, width, height = values[:4]

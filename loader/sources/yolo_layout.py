@@ -35,9 +35,12 @@ def _describes_dataset(settings: Any) -> bool:
 def _read_yaml(path: str) -> Any:
     import yaml
 
+    from runflat.sources.yaml_limits import check_yaml
+
     try:
+        check_yaml(text := read_text(path))
         # This loader builds only text, lists and dicts. Others would make a class named "no" or "01" something else.
-        return yaml.load(read_text(path), yaml.BaseLoader)
+        return yaml.load(text, yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise ValueError(f"{path} is not valid YAML: {' '.join(str(error).split())}. Correct it.") from None
 
@@ -77,6 +80,10 @@ def add_images(draft: Draft, settings: dict[str, Any], split: str | None) -> Non
             draft.images += [os.path.join(place, image) for image in find_images(place)]
         else:
             draft.images += _listed_images(draft, place)
+    if not draft.images:
+        raise ValueError(
+            f"{draft.origin} lists no images. {' '.join(draft.problems[:1]) or 'Name a folder or a list.'}"
+        )
     draft.look_for_images("Its lists must give paths from their own folder.")
 
 

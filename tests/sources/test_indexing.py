@@ -37,7 +37,7 @@ def test_a_bar_shows_only_on_a_terminal_and_after_a_while(tmp_path, monkeypatch,
 
 
 def test_importing_the_sources_imports_none_of_their_libraries():
-    libraries = {"pycocotools", "yaml", "tqdm", "charset_normalizer"}
+    libraries = {"pycocotools", "yaml", "tqdm"}
     subprocess.run(
         [sys.executable, "-c", f"import sys, runflat.sources; assert not {libraries} & set(sys.modules)"], check=True
     )

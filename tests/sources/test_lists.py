@@ -81,7 +81,7 @@ def test_names_that_look_alike_are_reported(tmp_path):
         ("a.png 0.5\nb.png 1.5", ValueError, "not a whole number"),
         ("a.png a.xml", ValueError, "use VOC"),
         ("0 a.png", FileNotFoundError, "must start with a path"),
-        ("a.png 0".encode("utf-16-le"), ValueError, "Save it as UTF-8"),
+        ("a.png 0\0\0", ValueError, "Save it as UTF-8"),
     ],
 )
 def test_a_list_of_another_kind_is_refused(tmp_path, text, error, words):

@@ -1,7 +1,7 @@
 """The same dataset, as other editors, systems and spreadsheets save it."""
 
 import pytest
-from annotated import coco_json, coco_object, contents, save, voc_object, voc_xml
+from annotated import coco_json, coco_object, contents, failures, save, voc_object, voc_xml
 
 from runflat.sources import COCO, CSV, VOC, YOLO, JSONLines, ListFile
 
@@ -33,7 +33,6 @@ WAYS = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
-    "cp1252": lambda text: text.encode("cp1252"),
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "cr": lambda text: text.replace("\n", "\r"),
     "blank-lines": lambda text: "\n" + text.replace("\n", " \n\n"),
@@ -73,3 +72,22 @@ def test_separators_and_titles_change_nothing(tmp_path, load, rows, way):
 @pytest.mark.parametrize("name", ["кошка", "超撼久费", "Müller", "🐈"])
 def test_a_short_file_in_utf_8_is_not_taken_for_another_encoding(tmp_path, name):
     assert ListFile(save(tmp_path, {"m": f"{name}.png {name}"}, [f"{name}.png"]) / "m").classes == [name]
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("小狗", "gbk"), ("ネコ", "shift_jis"), ("кот", "cp1251"), ("kočka", "cp1250"), ("crème", "cp1252")],
+)
+def test_an_older_encoding_is_refused_at_its_line_and_not_guessed(tmp_path, name, encoding):
+    save(tmp_path, {"m": f"a.png 0\na.png {name}\n".encode(encoding)}, ["a.png"])
+    with pytest.raises(ValueError, match=r"/m:2 is not text in UTF-8.*Save it as UTF-8"):
+        ListFile(tmp_path / "m")
+
+
+def test_an_older_encoding_costs_an_xml_file_only_where_it_is_in_a_name(tmp_path):
+    files = {"a.xml": voc_xml(voc_object(), head="<folder>小狗</folder>"), "b.xml": voc_xml(voc_object("小狗"))}
+    source = VOC(save(tmp_path, {name: text.encode("gbk") for name, text in files.items()}, ["a.png", "b.png"]))
+    assert source.classes == ["cat"]
+    [(index, message)] = failures(source).items()
+    assert index == 1
+    assert "UTF-8" in message

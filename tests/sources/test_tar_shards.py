@@ -63,7 +63,9 @@ def test_samples_have_bytes_label_and_path(shard):
     assert TarShards(shard, label=False).fields == ("image", "path")
 
 
-@pytest.mark.parametrize("pattern", ["", "*.tar", "s-{08..10}.tar", "s-{08,09,1*}.tar", ["s-0?.tar", "s-10.tar"]])
+@pytest.mark.parametrize(
+    "pattern", ["", "*.tar", "s-{08..10}.tar", "s-{08,09,1*}.tar", "s-{08,{09,10}}.tar", ["s-0?.tar", "s-10.tar"]]
+)
 def test_ways_to_name_shards(tmp_path, pattern):
     for n in (10, 9, 8):
         write(tmp_path / f"s-{n:02}.tar", numbered([n]))
@@ -108,6 +110,18 @@ def test_a_bad_image_is_named_by_shard_and_key(tmp_path, make_loader):
     [failure] = loader.quarantine
     assert (failure.kind, failure.key) == ("decode", f"{shard}:b")
     assert failure.key in failure.message
+
+
+@pytest.mark.parametrize("filled", [True, False], ids=["whole records", "two empty blocks"])
+def test_tars_that_were_joined_lose_nothing(tmp_path, filled):
+    parts = range(4), range(4, 9), range(9, 10)
+    data = [
+        write(tmp_path / "a.tar", numbered(part)).read_bytes()[: None if filled else len(part) * STRIDE + 1024]
+        for part in parts
+    ]
+    (tmp_path / "a.tar").write_bytes(b"".join(data))
+    source = TarShards(tmp_path / "a.tar")
+    assert (labels(source), source.problems) == (list(range(10)), [])
 
 
 def overwritten(data, start, new):

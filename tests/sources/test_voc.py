@@ -88,7 +88,7 @@ def test_without_a_size_boxes_are_left_for_decode_to_judge(tmp_path):
     [
         (CAT[:-20], "line 3"),
         ("", "cannot be read as XML"),
-        (bytes(range(256)), "not text"),
+        (b"<annotation>" + bytes(range(256)), "not text"),
         ("<html></html>", "<html>"),
         (voc_xml(voc_object(), voc_object(box=(30, 2, 1, 40))), "object 2: the box (30, 2, 1, 40) is reversed"),
         (voc_xml(voc_object(box=(1, 2, "nan", 40))), "finite"),
@@ -127,3 +127,10 @@ def test_a_wrong_root_or_split_is_refused(tmp_path):
         VOC(tmp_path, "val")
     with pytest.raises(FileNotFoundError, match="has no XML files"):
         VOC(tmp_path / "JPEGImages")
+
+
+def test_frames_of_the_same_name_find_the_image_of_their_own_video(tmp_path):
+    videos = [f"{split}/video{number}" for split in ("train", "val") for number in range(3)]
+    files = {f"xml/{video}/0.xml": voc_xml(voc_object(video)) for video in videos}
+    source = VOC(save(tmp_path, files, [f"frames/{video}/0.png" for video in videos]))
+    assert column(source, "image") == [f"frames/{source.classes[label]}/0.png" for [label] in column(source, "labels")]

@@ -8,8 +8,10 @@ from typing import Any
 
 import yaml
 
+from runflat.nesting import MAX_NESTING
 from runflat.sources.files import PathLike, existing_file
 from runflat.sources.text import as_path, read_text
+from runflat.sources.yaml_limits import check_yaml
 
 _INCLUDE = "_READER_"
 
@@ -55,6 +57,8 @@ def read_config(path: PathLike, includers: tuple[str, ...] = ()) -> Section:
     includers += (os.path.realpath(path),)
     if os.path.realpath(included) in includers:
         raise ConfigError(f"{place}: {_INCLUDE} leads back to {included}. Remove one of the includes.")
+    if len(includers) > MAX_NESTING:
+        raise ConfigError(f"{place}: more than {MAX_NESTING} files include one another in a row. Merge some of them.")
     return _merged(read_config(included, includers), config)
 
 
@@ -75,7 +79,8 @@ def _merged(base: Section, over: Section) -> Section:
 
 def _parse(path: str) -> Section:
     try:
-        loader = _Loader(read_text(path))
+        check_yaml(text := read_text(path))
+        loader = _Loader(text)
         loader.name = path
         config = loader.get_single_data()
     except yaml.MarkedYAMLError as error:
@@ -92,6 +97,13 @@ def _parse(path: str) -> Section:
 class _Loader(yaml.SafeLoader):
     def place(self, node: yaml.Node) -> str:
         return f"{self.name}:{node.start_mark.line + 1}"
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, AttributeError, OverflowError):  # as PyYAML does for "!!bool maybe"
+            problem = f"this is no {node.tag.rpartition(':')[2]}"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
 
     def section(self, node: yaml.MappingNode) -> Section:
         section = Section()

@@ -1,24 +1,19 @@
 """PaddleDetection's datasets. Each holds its arguments, and `open` indexes the files as runflat's sources do."""
 
-import json
 import os
-import pickle
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 
 from runflat.interop.ppdet.arguments import check_types
-from runflat.sources import voc
 from runflat.sources.base import Draft, FileSource
 from runflat.sources.coco import COCO
 from runflat.sources.files import absolute, existing_file, existing_folder, find_images, progress, without_suffix
-from runflat.sources.objects import Objects
-from runflat.sources.text import as_path, class_name, read_lines, read_text
+from runflat.sources.text import as_path, class_name, read_lines
+from runflat.sources.voc_file import VocFile, read_voc_file, voc_objects
 from runflat.transforms.errors import AnnotationError
 from runflat.transforms.fields import Fields
 
@@ -27,6 +22,7 @@ _VOC_CLASSES = (
     *("horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
 )
 _IMAGE_AND_XML = re.compile(r"(.+?\.\w+)\s+(.+\.xml)", re.IGNORECASE)
+_ID = re.compile(r"\s*-?\d{1,18}\s*")
 
 
 @dataclass(kw_only=True)
@@ -91,37 +87,40 @@ class _FolderRecords(FileSource):
         return {"im_file": self.key(index), "im_id": np.array([index])}
 
 
-class _CocoRecords(COCO):
+class _CocoRecords:
     def __init__(self, dataset: COCODataSet, polygons: bool) -> None:
-        self._dataset, self._limit = dataset, None
-        super().__init__(dataset.path(dataset.image_dir), dataset.path(dataset.anno_path), masks=polygons, crowd=False)
-        self._limit = dataset.taken(len(self))
-        self._numbers = _places_in_file(self._origin, self.category_ids) + dataset.with_background
+        self._dataset = dataset
+        self._coco = COCO(dataset.path(dataset.image_dir), dataset.path(dataset.anno_path), masks=polygons, crowd=False)
+        self.classes = self._coco.classes
+        # Models number the categories in the file's order.
+        self._numbers = np.array(self._coco.category_places, np.int32) + dataset.with_background
         self.label_names = dict(zip(self._numbers.tolist(), self.classes, strict=True))
 
     def __len__(self) -> int:
-        return self._limit or super().__len__()
+        return self._dataset.taken(len(self._coco))
+
+    def key(self, index: int) -> str:
+        return self._coco.key(index)
 
     def __getitem__(self, index: int) -> Fields:
-        sample = FileSource.__getitem__(self, index)  # COCO's own would draw the masks
+        sample = self._coco.undrawn(range(len(self))[index])
         record = _record(sample, sample["image_id"])
         if self._dataset.load_semantic:
             name = without_suffix(os.path.basename(sample["path"])) + ".png"
             record["semantic"] = self._dataset.path(os.path.join("stuffthingmaps", "train2017", name))
-        if not self.counts["boxes"]:  # a test set
+        if not self._coco.counts["boxes"]:  # a test set
             return record
         starts, ends = sample["boxes"][:, :2], sample["boxes"][:, 2:]
         boxes = np.hstack([starts, np.maximum(starts, ends - 1)])  # the far corner is a pixel of the box
-        if self._shapes is not None:
-            record["gt_poly"] = [self._polygons(self._shapes[start:end].tobytes()) for start, end in sample["masks"]]
+        if "masks" in sample:
+            record["gt_poly"] = [self._polygons(*segmentation) for segmentation in sample["masks"]]
         return record | _labels(boxes, self._numbers[sample["labels"]])
 
-    def _polygons(self, packed: bytes) -> list[list[float]]:
-        annotation_id, polygons = pickle.loads(packed)
+    def _polygons(self, annotation_id: Any, polygons: Any) -> list[list[float]]:
         if not isinstance(polygons, list) or any(not isinstance(each, list) or len(each) % 2 for each in polygons):
             raise AnnotationError(
-                f"{self._origin}, annotation {annotation_id!r}: gt_mask takes polygons, as lists of x and y. "
-                "Convert its segmentation, or mark it as a crowd."
+                f"{self._dataset.path(self._dataset.anno_path)}, annotation {annotation_id!r}: gt_mask takes polygons, "
+                "as lists of x and y. Convert its segmentation, or mark it as a crowd."
             )
         return polygons
 
@@ -132,42 +131,28 @@ class _VocRecords(FileSource):
         classes: Sequence[str] = _VOC_CLASSES
         if not dataset.use_default_label:
             classes = [class_name(line) for _, line in read_lines(existing_file(dataset.path(dataset.label_list)))]
-        numbers = {name: number for number, name in enumerate(classes)}
+        known = set(classes)
         draft = Draft(existing_file(dataset.path(dataset.anno_path)), dataset.path(dataset.image_dir))
-        sizes, ids, rows = [], [], []
+        files, ids = [], []
         for count, (line_number, line) in enumerate(progress(read_lines(draft.origin), "files")):
             if 0 < dataset.sample_num <= len(draft.images):
                 break
-            if not (names := _IMAGE_AND_XML.fullmatch(line)):
-                place = f"{draft.origin}:{line_number}"
-                draft.fail(draft.add(place), place, "it is not an image and an XML file, with a space between")
-                sizes.append((0, 0))
-                ids.append(count)
-                continue
-            xml = os.path.join(draft.root, as_path(names[2]))
-            file = voc._read(xml)
+            if names := _IMAGE_AND_XML.fullmatch(line):
+                image, file = as_path(names[1]), read_voc_file(os.path.join(draft.root, as_path(names[2])))
+            else:
+                image = f"{draft.origin}:{line_number}"
+                file = VocFile(image, error="it is not an image and an XML file, with a space between")
             if not file.objects and not file.error:
                 continue
-            sample = draft.add(as_path(names[1]))
-            sizes.append(file.size)
-            ids.append(_id_in(xml, count))
+            sample = draft.add(image)
+            files.append(file)
+            ids.append(int(file.image_id) if _ID.fullmatch(file.image_id) else count)
             if file.error:
-                draft.fail(sample, xml, file.error)
-            for found in file.objects:
-                if found.name in numbers:
-                    rows.append((sample, xml, found))
-                else:
-                    mend = "Add it to label_list, with use_default_label: false."
-                    draft.fail(sample, xml, f"{found.name!r} is not among the classes", mend)
-        objects = Objects(
-            draft,
-            sizes,
-            owners=[sample for sample, _, _ in rows],
-            boxes=[found.box for _, _, found in rows],
-            labels=[numbers[found.name] for _, _, found in rows],
-            place=lambda row: f"{rows[row][1]}, object {rows[row][2].position}",
-            further={"difficult": np.array([found.difficult for _, _, found in rows], np.int32)},
-        )
+                draft.fail(sample, file.path, file.error)
+            for name in (found.name for found in file.objects if found.name not in known):
+                mend = "Add it to label_list, with use_default_label: false."
+                draft.fail(sample, file.path, f"{name!r} is not among the classes", mend)
+        objects = voc_objects(draft, files, classes)
         super().__init__(draft, classes, objects=objects, extras={"image_id": ids})
         self.label_names = dict(enumerate(classes, self._first_class))
 
@@ -178,7 +163,8 @@ class _VocRecords(FileSource):
             boxes[:, 2:] = np.minimum(boxes[:, 2:], (width - 1, height - 1))
         kept = (boxes[:, :2] < boxes[:, 2:]).all(1)
         labels = _labels(boxes[kept], sample["labels"][kept] + self._first_class)
-        return _record(sample, sample["image_id"]) | labels | {"difficult": sample["difficult"][kept, None]}
+        difficult = sample["difficult"][kept, None].astype(np.int32)
+        return _record(sample, sample["image_id"]) | labels | {"difficult": difficult}
 
 
 def _record(sample: Fields, image_id: Any) -> Fields:
@@ -194,22 +180,3 @@ def _labels(boxes: Any, classes: Any) -> Fields:
         "gt_score": np.ones((len(boxes), 1), np.float32),
         "is_crowd": np.zeros((len(boxes), 1), np.int32),
     }
-
-
-def _id_in(xml: str, default: int) -> int:
-    with suppress(OSError, ValueError, ElementTree.ParseError):  # a broken file is reported with its sample
-        if "<id>" in (text := read_text(xml)):
-            return int(ElementTree.fromstring(text.strip()).findtext("id", ""))
-    return default
-
-
-def _places_in_file(path: str, category_ids: list[Any]) -> Any:
-    """Models number the categories in the file's order. Parsing only that list spares a second pass over the rest."""
-    with open(path, "rb") as file:
-        data = file.read()
-    text = data.decode(json.detect_encoding(data), "replace")
-    for start in re.finditer(r'"categories"\s*:\s*(?=\[)', text):
-        with suppress(ValueError, TypeError, KeyError):  # some other list of that name
-            ids = [category["id"] for category in json.JSONDecoder().raw_decode(text, start.end())[0]]
-            return np.array([ids.index(each) for each in category_ids], np.int32)
-    return np.arange(len(category_ids))
