@@ -42,8 +42,7 @@ def read(data: bytes, name: str, keep_depth: bool, max_pixels: int) -> tuple[NDA
                 raise DecodeError(f"{name} is cut short or damaged: its TIFF tags give no image size.") from None
             check_size(name, tags[_HEIGHT], tags[_WIDTH], max_pixels)
             return _read_deep(data), 1
-        _check_file(image, data, name, max_pixels)
-        image.load()
+        _load(image, data, name, max_pixels)
         if keep_depth and image.mode in ("RGB", "RGBA") and _has_16_bits(image, data):
             return _read_deep(data), orientation_of(image)  # Pillow has only 8 bits for colour
         return from_pillow(image), orientation_of(image)
@@ -57,7 +56,7 @@ def read_mask(data: bytes, name: str, max_pixels: int) -> NDArray[Any]:
             image = _open(data)
         except UnidentifiedImageError:
             raise DecodeError(f"{name} {_what_else(data)}.") from None
-        _check_file(image, data, name, max_pixels)
+        _load(image, data, name, max_pixels)
         deep = _read_deep(data) if image.mode in ("RGB", "RGBA") and _has_16_bits(image, data) else None
     return opened_mask(image, f"The mask {name}", max_pixels, deep)
 
@@ -159,11 +158,15 @@ def _open(data: bytes) -> Image.Image:
     return Image.open(io.BytesIO(data), formats=FORMATS)
 
 
-def _check_file(image: Image.Image, data: bytes, name: str, max_pixels: int) -> None:
-    """What must hold before any pixel is loaded."""
+def _load(image: Image.Image, data: bytes, name: str, max_pixels: int) -> None:
     check_size(name, image.height, image.width, max_pixels)
     if image.format == "PNG":
         _open(data).verify()  # loading skips the checksums
+    image.load()
+    if image.format == "PNG":  # Pillow leaves rows that are missing black
+        last_rows = np.asarray(image.crop((0, max(image.height - 2, 0), image.width, image.height)))
+        if not all(map(np.any, last_rows)) and plain_files.lacks_rows(data):
+            raise DecodeError(f"{name} is cut short: it has fewer rows than its header says.")
 
 
 def _has_16_bits(image: Image.Image, data: bytes) -> bool:

@@ -16,6 +16,8 @@ _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"IDAT", b"IEND")
 # Colour hints change no pixel here, and libpng would warn of the many that are slightly wrong.
 _IGNORED_CHUNKS = (b"tRNS", b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"sBIT", b"bKGD", b"pHYs", b"tIME")
 _TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
+_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
+_PASSES = [(0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2)]  # Adam7
 _BMP_HEADERS = (40, 52, 56, 108, 124)
 _BMP = struct.Struct("<2s8xIIiiHHI")  # its name, offset, header size, width, height, planes, bits and compression
 
@@ -32,6 +34,17 @@ def without_hints(data: bytes) -> bytes:
     """A PNG without the chunks that change no pixel, so that a flaw in them does no harm."""
     chunks = _chunks(data) if data.startswith(_PNG) else None
     return data if chunks is None else _joined(chunks)
+
+
+def lacks_rows(png: bytes) -> bool:
+    """Whether its pixel data, though sound, ends before the size in its header is reached."""
+    width, height, bits, colour_type, interlaced = struct.unpack_from(">IIBB2xB", png, len(_PNG))
+    needed = 0
+    for left, top, across, down in _PASSES if interlaced else [(0, 0, 1, 1)]:
+        if columns := len(range(left, width, across)):
+            needed += len(range(top, height, down)) * (1 + (columns * bits * _CHANNELS[colour_type] + 7) // 8)
+    pixel_data = [chunk[8:-4] for chunk in _chunks(png) or () if bytes(chunk[4:8]) == b"IDAT"]
+    return bool(pixel_data) and len(zlib.decompressobj().decompress(b"".join(pixel_data), needed)) < needed
 
 
 def _chunks(data: bytes) -> list[memoryview] | None:
@@ -59,7 +72,7 @@ def _png(data: bytes, max_pixels: int) -> NDArray[Any] | None:
     width, height, bits, interlaced = struct.unpack_from(">IIB3xB", data, len(_PNG))
     if bits != 8 or interlaced or width * height > max_pixels:
         return None
-    if (chunks := _chunks(data)) is None or any(chunk[4:8] not in _PIXEL_CHUNKS for chunk in chunks):
+    if (chunks := _chunks(data)) is None or any(bytes(chunk[4:8]) not in _PIXEL_CHUNKS for chunk in chunks):
         return None
     image: NDArray[Any] = imagecodecs.png_decode(_joined(chunks))
     if image.ndim == 2 or image.shape[2] == 3:

@@ -1,8 +1,10 @@
 """What the sources share. A reader parses its files into a `Draft`, and `FileSource` packs and serves that."""
 
+import contextlib
+import gc
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,6 +35,18 @@ _PROBES = 32
 def facts_of(fields: Iterable[str], stage: str) -> dict[str, str]:
     """What the chain check may assume of samples with these fields."""
     return {"container": "dict", "stage": stage} | {name: _FACTS[name] for name in fields if name in _FACTS}
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """While a file is parsed, it would search millions of new objects again and again, and none is in a cycle."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 class Draft:

@@ -1,6 +1,5 @@
 """COCO's JSON files: boxes, masks and keypoints."""
 
-import gc
 import itertools
 import json
 from array import array
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from runflat.nesting import TOO_DEEP
-from runflat.sources.base import Draft, FileSource
+from runflat.sources.base import Draft, FileSource, collector_paused
 from runflat.sources.classes import checked_classes, distinct, numbers_in
 from runflat.sources.coco_shapes import Segmentations, draw_masks, keypoint_pairs, pack_keypoints, segmentations_at
 from runflat.sources.files import PathLike, existing_file, existing_folder, progress
@@ -40,15 +39,11 @@ class COCO(FileSource):
         crowd: bool = True,
     ) -> None:
         draft = Draft(existing_file(annotations), existing_folder(images))
-        collecting = gc.isenabled()
-        gc.disable()  # it would search millions of new objects again and again, and none is in a cycle
         try:
-            self._index(draft, checked_classes(classes), Segmentations() if masks else None, crowd)
+            with collector_paused():
+                self._index(draft, checked_classes(classes), Segmentations() if masks else None, crowd)
         except RecursionError:
             raise ValueError(f"{draft.origin} cannot be read: {TOO_DEEP}. Export it again.") from None
-        finally:
-            if collecting:
-                gc.enable()
 
     def _index(self, draft: Draft, classes: list[str] | None, shapes: Segmentations | None, crowd: bool) -> None:
         content = _load(draft.origin, shapes)

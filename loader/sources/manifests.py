@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from runflat.sources.base import Draft, FileSource
+from runflat.sources.base import Draft, FileSource, collector_paused
 from runflat.sources.classes import checked_classes, read_labels
 from runflat.sources.columns import USUAL_NAMES, Choice, Columns
 from runflat.sources.files import PathLike, existing_file, existing_folder, progress
@@ -37,10 +37,11 @@ class _Manifest(FileSource):
         fields, box_fields = _checked_fields("fields", fields), _checked_fields("box_fields", box_fields)
         draft = Draft(path, os.path.dirname(path) if root is None else existing_folder(root))
         asked = [image, label, mask, *([boxes] if isinstance(boxes, str) else boxes or ()), *fields, *box_fields]
-        header, rows = self._read(path, USUAL_NAMES | {plain(name) for name in asked if name})
-        table = Table(draft, Columns(path, header), image, label, mask, boxes, box_format, fields, box_fields)
-        for row in progress(rows, "rows"):
-            table.add(row)
+        with collector_paused():
+            header, rows = self._read(path, USUAL_NAMES | {plain(name) for name in asked if name})
+            table = Table(draft, Columns(path, header), image, label, mask, boxes, box_format, fields, box_fields)
+            for row in progress(rows, "rows"):
+                table.add(row)
         draft.look_for_images("Pass the folder that its paths start from as root=, or another column as image=.")
 
         labels = objects = None

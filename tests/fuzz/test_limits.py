@@ -128,7 +128,11 @@ PAST = {
     "ranges": ({}, "TarShards({root} + '/' + '{{0..999}}' * 9)", "1,000,000 names"),
     "choices": ({}, "TarShards({root} + '/' + '{{a,b}}' * 200)", "1,000,000 names"),
     "tar header": ({"m": tar_header(b"x", 10**11) + bytes(2048)}, "TarShards({m}, index_dir={root})", "damaged"),
-    "tar headers": ({"m": tar_header(b"L", 0) * 1500}, "TarShards({m}, index_dir={root})", "damaged"),
+    "tar headers": (
+        {"m": tar_header(b"L", 0) * 400 + tar_header(b"0", 0)},
+        "TarShards({m}, index_dir={root})[0]",
+        "damaged",
+    ),
 }
 
 

@@ -65,6 +65,7 @@ BAD = {
     **{f"{kind} jpeg with a hole": (spliced(data, b""), "damaged") for kind, data in RARE.items()},
     **{f"{kind} jpeg with a zeroed run": (spliced(data, bytes(2000)), "damaged") for kind, data in RARE.items()},
     "png cut": (half(PNG), "cut short"),
+    "png with too few rows": (PNG[:33] + encoded(PHOTO[:100])[33:], "cut short"),
     "png with a zeroed run": (spliced(PNG, bytes(2000)), "damaged"),
     "gif cut": (half(encoded(PHOTO, "GIF")), "cut short"),
     "bmp cut": (half(encoded(PHOTO, "BMP")), "cut short"),

@@ -45,7 +45,7 @@ def build(value: Any) -> Any:
     _check_names(tag, maker)
     try:
         return maker(**arguments) if isinstance(arguments, dict) else maker(*arguments)
-    except (TypeError, ValueError, OSError) as error:
+    except (TypeError, ValueError, OverflowError, OSError) as error:
         # A message about an argument starts with its name.
         place = getattr(given, "places", {}).get(str(error).partition(" ")[0], tag.place)
         raise ConfigError(f"{place}: {tag!r}: {error}") from error
