@@ -10,6 +10,7 @@ from runflat.failure import Failure, printable
 from runflat.job import Result, Task
 from runflat.log import logger
 from runflat.quarantine import Quarantine
+from runflat.workers import uninterrupted
 
 _MIN_MIDWAY, _MIN_AT_END = 64, 10  # a share of few samples says little
 _WARNINGS_PER_CAUSE = 10
@@ -55,7 +56,9 @@ class Books:
         for name, seconds in zip(list(stats.step_seconds), result.seconds, strict=True):
             stats.step_seconds[name] += seconds
         for failure in result.failures + result.other_failures:
-            if self._quarantine.add(failure, task):
+            with uninterrupted():
+                is_news = self._quarantine.add(failure, task)
+            if is_news:
                 self._log(failure)
         failures = result.failures + [bars[index] for index in result.barred]
         for failure in failures:

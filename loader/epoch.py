@@ -1,8 +1,9 @@
 """One pass over the data: keeps the workers supplied, and hands on their batches."""
 
+import operator
 import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,14 +11,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from runflat.books import Books
 from runflat.feed import Feed, ReadAhead
 from runflat.flight import Flight
-from runflat.items import digest
-from runflat.job import Result, Task
+from runflat.items import Items, digest
+from runflat.job import Task
 from runflat.output import converter
 from runflat.plan import Plan, PlannedBatch
 from runflat.seeding import derive
-from runflat.state import Bookmark
-from runflat.stream import StreamPlan
-from runflat.workers import available_memory
+from runflat.state import COUNTS, Bookmark
+from runflat.stream import StreamPlan, is_read_once
+from runflat.workers import available_memory, uninterrupted
 
 if TYPE_CHECKING:
     from runflat.data_loader import DataLoader
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _MAX_PREFETCH_BYTES = 4 << 30
 _AMPLE_PREFETCH_BYTES = 16 << 20
 _LARGE_BATCH_BYTES = 64 << 20
+_counts = operator.attrgetter(*COUNTS)
 
 
 class BatchInfo(NamedTuple):
@@ -32,6 +34,16 @@ class BatchInfo(NamedTuple):
 
     indices: list[Any]
     stand_ins: list[bool]
+
+
+class _Place(NamedTuple):
+    """Where a pass was when its loop asked for a batch."""
+
+    step: int
+    ahead: dict[int, list[Any]]
+    last: list[Any] | int | None
+    counts: tuple[Any, ...]
+    items: Items  # of a one-time iterator, that have been settled since
 
 
 class Epoch(Iterator[Any]):
@@ -60,13 +72,17 @@ class Epoch(Iterator[Any]):
         self._barred = frozenset(self._bars)
         self._draws_others = flight.job.draws_others
         self._dropped = 0
-        self._held: dict[int, Sequence[int]] = {}  # a stream's items, by step
+        self._held: dict[int, Items] = {}  # a one-time iterator's items, by step
+        self._ordered = loader.ordered
         self._feed = Feed(batches := plan.batches(derive(self._seed, -3), bookmark.step))
-        if isinstance(plan, StreamPlan):
-            flight.first_items = plan.reading.first
-            if flight.pool.size:
-                self._feed = ReadAhead(batches, 2 * flight.pool.size)
-        self._end = weakref.finalize(self, _end, flight, self._feed, self._books, bookmark, os.getpid())
+        with uninterrupted():  # or a reader might start that nothing would stop
+            if isinstance(plan, StreamPlan):
+                flight.first_items = plan.reading.first
+                # After a break, all ranks must have the same items left.
+                self._ordered |= plan.equal_steps and is_read_once(plan.reading.source)
+                if flight.pool.size:
+                    self._feed = ReadAhead(batches, 2 * flight.pool.size)
+            self._end = weakref.finalize(self, _end, flight, self._feed, self._books, bookmark, os.getpid())
         self._fill(wait=False)
 
     def __len__(self) -> int:
@@ -75,43 +91,55 @@ class Epoch(Iterator[Any]):
     def __next__(self) -> Any:
         if not self._end.alive:
             raise StopIteration
-        started = monotonic()
+        bookmark, started = self._bookmark, monotonic()
+        before = _Place(bookmark.step, bookmark.ahead.copy(), bookmark.last, _counts(self.stats), {})
         try:
-            return self._next_batch()
-        except BaseException:
-            self._end()
+            batch = self._next_batch(before.items)
+            self._note_wait(started)
+        except BaseException as error:
+            with uninterrupted():
+                if not bookmark.ended:
+                    self._go_back(before, error)
+                self._note_wait(started)
+                self._end()
             raise
-        finally:
-            self.stats.restarts = self._flight.pool.restarts - self._restarts_before
-            self.stats.wait_seconds += monotonic() - started
+        return batch
 
-    def _next_batch(self) -> Any:
+    def _next_batch(self, settled: Items) -> Any:
         while self._flight or self._fill(wait=True):
-            task, result = self._flight.take(ordered=self._loader.ordered)
-            # The bookmark moves last: a state taken after an error or Ctrl-C must not count this batch.
+            task, result = self._flight.take(ordered=self._ordered)
             self._fill(wait=False)
             batch = self._convert(result.batch) if result.indices else None
-            self._settle(self._held.pop(task.step, ()))
-            self._enter(task, result)
+            if held := self._held.pop(task.step, None):
+                settled.update(held)
+                self._settle(held)
+            self._books.enter(task, result, self._bars)
+            self._bookmark.advance(task.step, task.references)
             if result.indices:
                 return (batch, BatchInfo(result.indices, result.stand_ins)) if self._loader.with_info else batch
-        for numbers in self._held.values():  # those that were dropped
-            self._settle(numbers)
+        for held in self._held.values():  # those that were dropped
+            self._settle(held)
         self.stats.planned, self.stats.dropped = self._planned, self._dropped
         if self._feed.error:
             raise self._feed.error
-        self._loader._passes.finish(self._bookmark, self._plan)
+        with uninterrupted():
+            self._loader._passes.finish(self._bookmark, self._plan)
         self._books.close(self._plan.has_samples() and not self._may_be_empty)
         raise StopIteration
 
-    def _enter(self, task: Task, result: Result) -> None:
-        quarantined, filtered = self.stats.quarantined, self.stats.filtered
-        try:
-            self._books.enter(task, result, self._bars)
-        except BaseException:  # a resume takes this step again, and would count it twice
-            self._bookmark.stats = replace(self.stats, quarantined=quarantined, filtered=filtered)
-            raise
-        self._bookmark.advance(task.step, task.references)
+    def _go_back(self, place: _Place, error: BaseException) -> None:
+        """The loop never got this batch, so a resume must take it again, and not count it twice."""
+        bookmark, counts = self._bookmark, dict(zip(COUNTS, place.counts, strict=True))
+        bookmark.step, bookmark.ahead, bookmark.last = place.step, place.ahead, place.last
+        bookmark.stats = replace(self.stats, **counts)
+        if not isinstance(error, Exception):  # after an error, the stats show it, and an iterator goes on past it
+            vars(self.stats).update(counts)
+            if isinstance(self._plan, StreamPlan):
+                self._plan.reading.unsettle(place.items)
+
+    def _note_wait(self, started: float) -> None:
+        self.stats.restarts = self._flight.pool.restarts - self._restarts_before
+        self.stats.wait_seconds += monotonic() - started
 
     def _fill(self, *, wait: bool) -> bool:
         """Returns whether the workers have a task. With `wait`, they have none only at the end."""
@@ -144,9 +172,9 @@ class Epoch(Iterator[Any]):
             task.barred = frozenset(bars)
         return task
 
-    def _settle(self, numbers: Sequence[int]) -> None:
-        if isinstance(self._plan, StreamPlan):
-            self._plan.reading.settle(numbers)
+    def _settle(self, items: Items | None) -> None:
+        if items and isinstance(self._plan, StreamPlan):
+            self._plan.reading.settle(items)
 
     def _depth(self) -> int:
         """Two batches for each worker; more if they are small, and fewer if they are large or memory is short."""
@@ -161,6 +189,7 @@ class Epoch(Iterator[Any]):
         return max(1, min(wanted, self._memory // size))
 
 
+@uninterrupted()
 def _end(flight: Flight, feed: Feed[PlannedBatch], books: Books, bookmark: Bookmark, pid: int) -> None:
     bookmark.live = False
     if os.getpid() == pid:

@@ -1,5 +1,6 @@
 """The tasks that are with the workers."""
 
+from collections import defaultdict
 from typing import Any
 
 from runflat.errors import BatchError, FirstItemsNeeded
@@ -21,6 +22,7 @@ class Flight:
         self._owns_pool = owns_pool
         self._tasks: list[Task] = []  # oldest first
         self._tickets: list[Ticket] = []
+        self._deaths: defaultdict[tuple[int, int], list[str]] = defaultdict(list)  # causes, by task and sample
 
     def __len__(self) -> int:
         return len(self._tasks)
@@ -37,9 +39,7 @@ class Flight:
             # Even with a result at hand, give the pool its turn: it has no thread of its own.
             for ticket in self.pool.wait(running, block=self._ready(ordered) is None):
                 if isinstance(ticket.outcome, Death):
-                    died = self._tickets.index(ticket)
-                    note_death(self.job, self._tasks[died], ticket.outcome)
-                    self._again(died)
+                    self._recover(self._tickets.index(ticket), ticket.outcome)
             if (place := self._ready(ordered)) is not None and (result := self._open(place)):
                 del self._tickets[place]
                 task = self._tasks.pop(place)
@@ -78,6 +78,13 @@ class Flight:
             self._again(place)
             return None
         return result
+
+    def _recover(self, place: int, death: Death) -> None:
+        task = self._tasks[place]
+        causes = self._deaths[task.seed, death.position.item]
+        causes.append(death.cause)
+        note_death(self.job, task, death, causes)
+        self._again(place)
 
     def _again(self, place: int) -> None:
         self._tickets[place] = self._submit(self._tasks[place], urgent=True)

@@ -44,8 +44,10 @@ class Freezer(pickling.Pickler):
         self.globals_ref.clear()  # or a function in this item would share its globals with one in the last
         try:
             self.dump(item)
-        except Exception as error:
-            self.parts()
+        except BaseException as error:
+            self.parts()  # or the next item would start with half of this one
+            if not isinstance(error, Exception):
+                raise
             self.dump(_Unsendable(f"The item cannot be sent to a worker: {error}"))
         return b"".join(self.parts())
 

@@ -32,6 +32,8 @@ class Passes:
         """Where the next pass starts."""
         theirs = self._set_on_sampler(plan)
         epoch, samplers_epoch = (self._next, self._samplers_epoch) if theirs is None else (theirs, theirs)
+        if theirs is None and self._was_a_peek(plan):
+            epoch -= 1
         return self.bookmark if self.bookmark and self._resumes(epoch) else Bookmark(Stats(epoch), samplers_epoch)
 
     def reached(self, plan: Plan | StreamPlan) -> Bookmark:
@@ -43,9 +45,8 @@ class Passes:
         last = self.bookmark
         if plan.shard.world_size == 1 or not last or last.ended or self._was_set:
             return
-        with contextlib.suppress(TypeError):  # a stream with no length
-            if last.step >= len(plan):  # a loop that counts its steps never asks for the end
-                return
+        if _took_every_step(last, plan):
+            return
         raise RuntimeError(
             f"The pass of epoch {last.stats.epoch} was not finished. If only some ranks left it, they would now take "
             "different epochs. Call set_epoch(n) on every rank before the next pass."
@@ -64,6 +65,13 @@ class Passes:
             self._tell(plan, self._next if self._samplers_epoch is None else self._samplers_epoch + 1)
         bookmark.ended = True
 
+    def _was_a_peek(self, plan: Plan | StreamPlan) -> bool:
+        """Setting a sampler to the epoch that it has shows no change, so a peek must leave that epoch to come."""
+        last = self.bookmark
+        if not last or last.ended or self._was_set or _epoch_of(plan) is None:
+            return False
+        return last.step + len(last.ahead) <= 1 and not _took_every_step(last, plan)
+
     def _resumes(self, epoch: int) -> bool:
         return bool(self.bookmark and self.bookmark.resuming and self.bookmark.stats.epoch == epoch)
 
@@ -73,13 +81,24 @@ class Passes:
 
     def _set_on_sampler(self, plan: Plan | StreamPlan) -> int | None:
         """The sampler's epoch, if someone else has changed it."""
-        theirs = next((each.epoch for each in _with_epochs(plan) if isinstance(getattr(each, "epoch", 0.0), int)), None)
+        theirs = _epoch_of(plan)
         return None if theirs == self._samplers_epoch else theirs
 
     def _tell(self, plan: Plan | StreamPlan, epoch: int) -> None:
         for sampler in _with_epochs(plan):
             sampler.set_epoch(epoch)
             self._samplers_epoch = epoch
+
+
+def _took_every_step(bookmark: Bookmark, plan: Plan | StreamPlan) -> bool:
+    """A loop that counts its steps never asks for the end."""
+    with contextlib.suppress(TypeError):  # a stream or sampler with no length
+        return bookmark.step >= len(plan)
+    return False
+
+
+def _epoch_of(plan: Plan | StreamPlan) -> int | None:
+    return next((each.epoch for each in _with_epochs(plan) if isinstance(getattr(each, "epoch", 0.0), int)), None)
 
 
 def _with_epochs(plan: Plan | StreamPlan) -> list[Any]:

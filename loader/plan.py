@@ -26,7 +26,7 @@ class PlannedBatch(NamedTuple):
     spares: Sequence[Any]
     dropped: bool = False
     items: dict[int, bytes] | None = None  # for a stream, what the references and spares refer to
-    held: Sequence[int] = ()  # and the items that it keeps until this step is delivered
+    held: dict[int, bytes] | None = None  # and the items that a one-time iterator keeps until this step is delivered
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,12 @@ _HINTS = {
 }
 
 
-def note_death(job: Job, task: Task, death: Death) -> None:
-    """Ready the task for another try. A sample is blamed on its second death, as the first may be the machine's."""
+def note_death(job: Job, task: Task, death: Death, causes: list[str]) -> None:
+    """Ready the task for another try. `causes` are those of all the deaths on this sample in this task.
+
+    A sample is blamed on its second death, as the first may be the machine's. After a SIGKILL it gets a third try,
+    since a system that is short of memory kills again and again.
+    """
     if task.worker is not None:
         raise WorkerError(
             f"Worker {task.worker} was lost ({death.cause}), and its place in its copy of the IterableDataset with "
@@ -34,17 +38,18 @@ def note_death(job: Job, task: Task, death: Death) -> None:
                 f"times ({death.cause}) on the batch of samples {task.references}, and not because of some of them "
                 f"alone:\n{death.stack}"
             )
-    elif seed not in task.suspects:
+    elif len(causes) < (3 if "SIGKILL" in causes else 2):
         task.suspects.add(seed)
         if death.timed_out:  # now, since the batch and its records may be many timeouts away
             draft = _draft(job, task, death)
             logger.warning("runflat: sample %s, %s: %s. Trying it once more.", draft.sample, draft.place, death.cause)
     else:
         kind = "timeout" if death.timed_out else "crash"
+        times = "twice" if len(causes) == 2 or causes.count(death.cause) == 2 else "three times"
         task.lost[seed] = replace(
             _draft(job, task, death),
             kind=kind,
-            message=f"{death.cause}, twice" if death.timed_out else f"the worker died twice with {death.cause}",
+            message=f"{death.cause}, {times}" if death.timed_out else f"the worker died {times} with {death.cause}",
             traceback=f"{death.cause}\n{death.stack}".strip(),
             hint=_HINTS.get(kind) or _HINTS.get(death.cause),
         )

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from runflat.workers import global_generators, reachable
+from runflat.workers import Reach, global_generators, uninterrupted
 
 _MASK = (1 << 64) - 1
 _TRIAL_SAMPLES = 32
@@ -54,8 +54,8 @@ class Generators:
     def _find(self) -> bool:
         """Returns whether there are new generators, in which case the trial starts again."""
         self._had_torch = "torch" in sys.modules
-        reached = reachable(global_generators() | self._roots)
-        found = [stream for path, value in reached if (stream := _stream(path, value))]
+        self._reach = Reach(global_generators() | self._roots)
+        found = [stream for path, value in self._reach.objects if (stream := _stream(path, value))]
         if {stream.salt for stream in found} <= {stream.salt for stream in self._all}:
             return False
         self._all, self._seeded, self._on_trial = found, list(found), list(found)
@@ -96,14 +96,16 @@ class Generators:
                     self._seeded.append(stream)
                     missed.append("a generator at rest")
             untouched = [stream for stream, _ in before if stream not in self._seeded]
-            if (self._is_first_task or (not self._had_torch and "torch" in sys.modules)) and self._find():
+            has_new_torch = not self._had_torch and "torch" in sys.modules
+            if (self._is_first_task or has_new_torch or self._reach.has_changed()) and self._find():
                 missed.append("a generator that a step made or imported on first use")
             self._is_first_task = False
         finally:
             if self._restore:
-                for stream, state in before:
-                    if stream not in untouched:
-                        stream.restore(state)
+                with uninterrupted():
+                    for stream, state in before:
+                        if stream not in untouched:
+                            stream.restore(state)
 
 
 def _stream(path: str, value: Any) -> _Stream | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from runflat.flight import Flight
 from runflat.job import Job
-from runflat.workers import AnyPool, InlinePool, Pool, Snapshot
+from runflat.workers import AnyPool, InlinePool, Pool, Snapshot, uninterrupted
 
 
 class Staff:
@@ -16,6 +16,7 @@ class Staff:
         self._settings: tuple[int, float, str] | None = None
         self._snapshot: Snapshot | None = None
         self._flights: weakref.WeakSet[Flight] = weakref.WeakSet()
+        self._forked: list[Pool] = []  # each ends with its pass, unless Ctrl-C gets in the way
 
     def flight(
         self,
@@ -32,7 +33,8 @@ class Staff:
             return Flight(InlinePool(), Snapshot(job), job)
         settings = workers, timeout, start_method
         if start_method == "fork":  # the fork is the snapshot, so each pass needs its own
-            return self._keep(Flight(Pool(*settings), Snapshot(job), job, owns_pool=True))
+            self._forked = [*(each for each in self._forked if not each.closed), pool := Pool(*settings)]
+            return self._keep(Flight(pool, Snapshot(job), job, owns_pool=True))
         self._snapshot = Snapshot.take(job, self._snapshot)
         if reload:
             self._snapshot = self._snapshot.renewed()
@@ -42,11 +44,11 @@ class Staff:
             self._pool, self._settings = make_pool(*settings), settings
         return self._keep(Flight(self._pool, self._snapshot, job))
 
+    @uninterrupted()
     def close(self) -> None:
-        if self._pool:
-            self._pool.close()
+        for pool in filter(None, (self._pool, *self._forked)):
+            pool.close()
         for flight in list(self._flights):
-            flight.pool.close()
             flight.release()
         self._pool = self._snapshot = None
 

@@ -72,6 +72,9 @@ class Reading:
         for number in numbers:
             self._unsettled.pop(number, None)
 
+    def unsettle(self, items: Items) -> None:
+        self._unsettled.update(items)
+
     def _read(self) -> bool:
         if self._error:
             return False
@@ -145,13 +148,14 @@ class StreamPlan:
             numbers = list(batch)
             ours, theirs = numbers[share.start : share.stop], numbers[: share.start] + numbers[share.stop :]
             if not goes_on:  # or else, after a break, all ranks must have the same items left
-                self.reading.settle(theirs)
+                self.reading.settle(numbers)
             # A rank whose part is empty, or fails whole, needs another's item to stand in.
             borrowed = theirs[:: -(-len(theirs) // _BORROWED) or 1]
             own = {number: batch[number] for number in borrowed + ours}
             nearby = dict(list((nearby | own).items())[-max(len(own), _MIN_SPARES) :])
             dropped = self.drop_last and len(batch) < stride
-            yield PlannedBatch(step, step * stride + share.start, ours, list(nearby), dropped, nearby, numbers)
+            held = batch if goes_on else None
+            yield PlannedBatch(step, step * stride + share.start, ours, list(nearby), dropped, nearby, held)
         if errors:
             raise errors[0]
 

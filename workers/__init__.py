@@ -2,10 +2,11 @@
 
 from runflat.workers.errors import WorkerError
 from runflat.workers.inline import InlinePool
+from runflat.workers.interrupts import uninterrupted, when_dropped
 from runflat.workers.pickling import global_generators
 from runflat.workers.pool import Pool
 from runflat.workers.progress import Progress
-from runflat.workers.reach import reachable
+from runflat.workers.reach import Reach, reachable
 from runflat.workers.resources import available_memory, usable_cpus
 from runflat.workers.segment import Segment
 from runflat.workers.slabs import Outbox
@@ -22,6 +23,7 @@ __all__ = [
     "Outbox",
     "Pool",
     "Progress",
+    "Reach",
     "Reply",
     "Segment",
     "Snapshot",
@@ -30,5 +32,7 @@ __all__ = [
     "available_memory",
     "global_generators",
     "reachable",
+    "uninterrupted",
     "usable_cpus",
+    "when_dropped",
 ]

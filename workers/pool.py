@@ -19,12 +19,13 @@ import selectors
 import threading
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
 from runflat.workers import pickling
 from runflat.workers.errors import WorkerError
+from runflat.workers.interrupts import uninterrupted
 from runflat.workers.seat import Seat
 from runflat.workers.slabs import Slabs
 from runflat.workers.snapshot import Snapshot
@@ -36,6 +37,7 @@ _MAX_QUEUED = 16  # for each worker; far below what would fill a socket
 _MAX_IDLE_DEATHS, _MAX_IDLE_KILLS = 3, 20
 _FIRST_WAIT_SECONDS = 0.25
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
+Value = TypeVar("Value")
 
 
 class Pool:
@@ -80,28 +82,12 @@ class Pool:
         Large data in the request is not copied until the task is sent, so it must not change.
         """
         ticket = Ticket(next(self._numbers), snapshot, pickling.dump_in_parts(request), worker)
-        with self._working():
-            self._backlog.insert(0 if urgent else len(self._backlog), ticket)
-            self._dispatch()
+        self._work(self._submit, ticket, urgent)
         return ticket
 
     def wait(self, tickets: Collection[Ticket], *, block: bool = True) -> list[Ticket]:
         """Supervise the workers until at least one of the tickets has an outcome, and return those that have."""
-        with self._working():
-            # Most waits end before the clocks need a look. Looking comes second, as replies may be waiting.
-            must_wait = block and not self._backlog and not any(ticket.outcome for ticket in tickets)
-            seconds: float | None = min(self._timeout / 4, _FIRST_WAIT_SECONDS) if must_wait else 0
-            while True:
-                for key, _ in self._selector.select(seconds):
-                    if self._selector.get_map().get(key.fd) is key:  # an earlier event may have closed it
-                        key.data()
-                self._dispatch()
-                now = monotonic()
-                deadline = min((seat.watch(now) for seat in self._seats.values()), default=math.inf)
-                finished = [ticket for ticket in tickets if ticket.outcome]
-                if finished or not block:
-                    return finished
-                seconds = None if deadline == math.inf else min(deadline - now, 3600)
+        return self._work(self._wait, tickets, block)
 
     def listen(self, fd: int, hear: Callable[[], object]) -> None:
         """Have `wait` call `hear` whenever the descriptor is readable."""
@@ -115,25 +101,45 @@ class Pool:
     def close(self) -> None:
         if self.closed:
             return
-        with self._lock:
+        with self._lock, uninterrupted():
             self._owner = None
             self._stop()
             self._backlog.clear()
             self._slabs.close()
 
-    @contextlib.contextmanager
-    def _working(self) -> Iterator[None]:
+    def _work(self, action: Callable[..., Value], *arguments: Any) -> Value:
+        """Not a context manager: Ctrl-C on the way into one would keep the lock, and close the pool much later."""
         # In a fork the lock may be held for ever; and another thread may close the pool while this one waits for it.
         with contextlib.nullcontext() if self.closed else self._lock:
             if self.closed:
                 raise WorkerError("The workers of this pass were stopped. Start a new pass.")
             try:
-                yield
+                return action(*arguments)
             except BaseException as error:
                 self.close()  # Ctrl-C can strike between any two lines, so nothing here can be trusted now
                 if isinstance(error, OSError) and error.errno:
                     raise WorkerError(f"Cannot run the workers: {error}. Lower num_workers or prefetch.") from error
                 raise
+
+    def _submit(self, ticket: Ticket, urgent: bool) -> None:
+        self._backlog.insert(0 if urgent else len(self._backlog), ticket)
+        self._dispatch()
+
+    def _wait(self, tickets: Collection[Ticket], block: bool) -> list[Ticket]:
+        # Most waits end before the clocks need a look. Looking comes second, as replies may be waiting.
+        must_wait = block and not self._backlog and not any(ticket.outcome for ticket in tickets)
+        seconds: float | None = min(self._timeout / 4, _FIRST_WAIT_SECONDS) if must_wait else 0
+        while True:
+            for key, _ in self._selector.select(seconds):
+                if self._selector.get_map().get(key.fd) is key:  # an earlier event may have closed it
+                    key.data()
+            self._dispatch()
+            now = monotonic()
+            deadline = min((seat.watch(now) for seat in self._seats.values()), default=math.inf)
+            finished = [ticket for ticket in tickets if ticket.outcome]
+            if finished or not block:
+                return finished
+            seconds = None if deadline == math.inf else min(deadline - now, 3600)
 
     def _dispatch(self) -> None:
         if self._some_cancelled:
@@ -166,7 +172,8 @@ class Pool:
 
     def _start_for(self, snapshot: Snapshot) -> None:
         if not self._template:
-            self._template = Template(self._start_method, snapshot.job)
+            with uninterrupted():
+                self._template = Template(self._start_method, snapshot.job)
             self._selector.register(self._template.control, selectors.EVENT_READ, self._hear_template)
             self._selector.register(self._template.sentinel, selectors.EVENT_READ, self._lose_template)
             self._preloaded = 0
@@ -178,6 +185,7 @@ class Pool:
             for number in sorted(set(range(self._first, self._first + self.size)) - seated):
                 self._seat(number)
 
+    @uninterrupted()
     def _seat(self, number: int) -> None:
         assert self._template
         seat = Seat(number, self._template, self._timeout)
@@ -209,7 +217,7 @@ class Pool:
             ticket.outcome, ticket.lease = death, None
             self._idle_deaths[seat.number] = 0
         else:
-            self._count_idle_death(seat.number, death.cause, death.stack)
+            self._count_idle_death(seat, death.cause, death.stack)
         self._vacate(seat)
         self.restarts += 1
         self._seat(seat.number)
@@ -218,7 +226,7 @@ class Pool:
         seats = list(self._seats.values())
         for seat in seats:
             self._hear_worker(seat)
-            self._count_idle_death(seat.number, "SIGKILL" if seat.started else "their template process died", "")
+            self._count_idle_death(seat, "SIGKILL" if seat.started else "their template process died", "")
             for ticket in seat.tickets.values():
                 assert ticket.lease
                 ticket.lease.forfeit()  # nobody can tell us when this worker has stopped writing
@@ -226,7 +234,10 @@ class Pool:
         self.restarts += len(seats)
         self._stop()
 
-    def _count_idle_death(self, number: int, cause: str, stack: str) -> None:
+    def _count_idle_death(self, seat: Seat, cause: str, stack: str) -> None:
+        if not seat.tickets:  # it held nothing up, and may never get the task that would clear its count
+            return
+        number = seat.number
         self._idle_deaths[number] += 1
         if self._idle_deaths[number] >= (_MAX_IDLE_KILLS if cause == "SIGKILL" else _MAX_IDLE_DEATHS):
             raise WorkerError(
@@ -235,6 +246,7 @@ class Pool:
                 f"\n{stack}".rstrip()
             )
 
+    @uninterrupted()
     def _vacate(self, seat: Seat) -> None:
         del self._seats[seat.serial]
         self._unregister(seat.channel)
@@ -245,6 +257,7 @@ class Pool:
         with contextlib.suppress(KeyError):  # Ctrl-C came before it was registered
             self._selector.unregister(source)
 
+    @uninterrupted()
     def _stop(self) -> None:
         template, self._template = self._template, None
         if template:

@@ -1,6 +1,7 @@
 """Finds the objects that a dataset or a step can get at."""
 
 import functools
+import gc
 import sys
 import sysconfig
 import types
@@ -28,6 +29,40 @@ def reachable(roots: dict[str, Any]) -> Iterator[tuple[str, Any]]:
             seen[id(value)] = value
             yield path, value
             queue.extend((path + name, child) for name, child in _children(value))
+
+
+class Reach:
+    """What is reachable now, and a quick way to tell later that there may be more."""
+
+    def __init__(self, roots: dict[str, Any]) -> None:
+        self.objects = list(reachable(roots))
+        holders = {id(holder): holder for _, value in self.objects for holder in _holders(value)}
+        self._holders = list(holders.values())
+        self._kinds = self._held_kinds()
+
+    def has_changed(self) -> bool:
+        """True if something was added, or replaced by a value of another type."""
+        return self._held_kinds() != self._kinds
+
+    def _held_kinds(self) -> list[type]:
+        return list(map(type, gc.get_referents(*self._holders)))
+
+
+def _holders(value: Any) -> list[Any]:
+    """The places in which users' code could store something for this object."""
+    kind = type(value)
+    if issubclass(kind, types.FunctionType):
+        return [*(value.__closure__ or ()), *[value.__globals__] * _is_users(value.__module__)]
+    if issubclass(kind, type):
+        return gc.get_referents(vars(value)) if _is_users(value.__module__) else []  # the dict behind the proxy
+    if issubclass(kind, (dict, list, tuple)):
+        return [value] if len(value) <= _MAX_ITEMS and not issubclass(kind, tuple) else []
+    if str(kind.__module__).partition(".")[0] == "runflat":
+        return []
+    try:
+        return [value, object.__getattribute__(value, "__dict__")]  # which of them refers to it depends on Python
+    except AttributeError:
+        return [value] if hasattr(kind, "__slots__") else []
 
 
 def _children(value: Any) -> Iterator[tuple[str, Any]]:

@@ -2,14 +2,15 @@
 
 import mmap
 import os
-import weakref
 
 from runflat.workers import system
 from runflat.workers.errors import WorkerError
+from runflat.workers.interrupts import uninterrupted, when_dropped
 from runflat.workers.resources import available_memory
 
 ALIGNMENT = 64  # a cache line, and what JAX needs to take an array without a copy
 _WORTH_ASKING = 16 << 20
+_closers: dict[int, object] = {}  # by descriptor
 
 
 def aligned(offset: int) -> int:
@@ -23,8 +24,9 @@ class Segment:
     """
 
     def __init__(self, size: int = 0, *, fd: int | None = None) -> None:
-        self.fd = system.anonymous_file() if fd is None else fd
-        weakref.finalize(self, os.close, self.fd).atexit = False
+        with uninterrupted():
+            self.fd = system.anonymous_file() if fd is None else fd
+            _closers[self.fd] = when_dropped(self, os.close, self.fd)
         self._map: mmap.mmap | None = None
         self.reserve(size)
 

@@ -3,7 +3,6 @@
 import itertools
 import math
 import pickle
-import weakref
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from runflat.workers import pickling
+from runflat.workers.interrupts import when_dropped
 from runflat.workers.segment import Segment, aligned
 from runflat.workers.tickets import Reply
 
@@ -30,6 +30,7 @@ class Slab(Segment):
         self.asked = 0  # the size of the last request
         self.used = 0  # and of that or its result
         self.small_uses = 0  # in a row
+        self.way_back: object = None  # to the free ones, while it is leased
 
     def fill(self, parts: list[Any]) -> int:
         """Returns how many bytes that took."""
@@ -47,15 +48,11 @@ class Lease:
 
     def __init__(self, slab: Slab, free: deque[Slab]) -> None:
         self.slab = slab
-        self._free: deque[Slab] | None = free
+        slab.way_back = when_dropped(self, free.append, slab)  # atomic, as it must be: it runs in any thread
 
     def forfeit(self) -> None:
         """Never use the slab again, as some other process may still be using it."""
-        self._free = None
-
-    def __del__(self) -> None:
-        if self._free is not None:
-            self._free.append(self.slab)  # atomic, as it must be: this runs in any thread at any time
+        self.slab.way_back = None
 
 
 class Slabs:
@@ -64,7 +61,7 @@ class Slabs:
     def __init__(self, unpickle: Callable[..., Any] = pickle.loads) -> None:
         self._unpickle = unpickle
         self._free: deque[Slab] = deque(maxlen=1 << 10)
-        self._lent: weakref.WeakSet[Lease] = weakref.WeakSet()
+        self._lent: dict[Lease, object] = {}  # each for as long as the caller has its memory
 
     def lease(self, worker: int) -> Lease:
         # A slab that the worker has had before is already in its page table.
@@ -90,16 +87,16 @@ class Slabs:
         buffers = [memory[start:end] for start, end in spans]
         if len(self._lent) >= _MAX_LENT:
             return self._unpickle(data, buffers=[buffer.copy() for buffer in buffers])
-        self._lent.add(lease)
-        weakref.finalize(memory, id, lease).atexit = False  # only there to hold the lease
+        self._lent[lease] = when_dropped(memory, self._lent.pop, lease)
         return self._unpickle(data, buffers=buffers)
 
     def forfeit_lent(self) -> None:
-        for lease in list(self._lent):
+        for lease in self._lent.copy():
             lease.forfeit()
 
     def close(self) -> None:
         self.forfeit_lent()
+        self._lent.clear()
         self._free.clear()
         self._free = deque()  # so that slabs which come back later are freed too
 

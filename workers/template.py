@@ -36,7 +36,7 @@ class Template:
         try:
             self._pid, self._reap = _fork_trainer(fds, job) if method == "fork" else _start_clean(fds, method)
         except BaseException as error:
-            self._close_ends()  # after Ctrl-C there may be a template, which this ends
+            self._close_ends()  # there may be a template all the same, which this ends
             if not isinstance(error, OSError):
                 raise
             raise WorkerError(f"Cannot start the workers: {error}. Pass num_workers=0 to run without.") from error

@@ -124,10 +124,22 @@ def test_set_epoch_during_a_pass_holds_for_the_next(make_loader, on_sampler):
     assert epochs_seen(loader) == (5, 5)
 
 
-def test_peek_does_not_move_the_sampler(make_loader):
+@pytest.mark.parametrize("user_sets_it", [False, True])
+def test_peek_moves_neither_the_sampler_nor_its_loader(make_loader, user_sets_it):
     loader = make_loader(Numbered(8), 4, sampler=Rotating())
-    next(iter(loader))
-    assert epochs_seen(loader) == (1, 0)
+    for epoch in range(3):
+        next(iter(loader))
+        assert loader.epoch == epoch
+        if user_sets_it:
+            loader.sampler.set_epoch(epoch)
+        assert epochs_seen(loader) == (epoch, epoch)
+
+
+@pytest.mark.parametrize(("batch_size", "steps"), [(8, 1), (2, 2)])
+def test_loop_that_counts_its_steps_is_no_peek(make_loader, batch_size, steps):
+    loader = make_loader(Numbered(8), batch_size, sampler=Rotating())
+    list(itertools.islice(loader, steps))
+    assert loader.epoch == 1
 
 
 @pytest.mark.parametrize("attribute", ["rank", "local_rank"])

@@ -13,6 +13,15 @@ from runflat import DataLoader
 from runflat import transforms as T
 
 
+class LazySlot:
+    __slots__ = ["rng"]
+
+    def __call__(self, sample):
+        if not hasattr(self, "rng"):
+            self.rng = np.random.default_rng()
+        return {"lazy": self.rng.random()}
+
+
 def two_epochs(dataset, batch_size=4, *, seed=0, **options):
     with DataLoader(dataset, batch_size, seed=seed, on_error="raise", **options) as loader:
         return [*loader, *loader]
@@ -47,6 +56,25 @@ def test_generator_in_a_closure_repeats_with_the_seed():
 
 def test_generator_made_on_first_use_repeats_with_the_seed():
     check_draws(drawing.Lazy)
+
+
+@pytest.mark.parametrize("home", ["attribute", "slot", "dict", "closure"])
+def test_generator_made_in_a_later_batch_repeats_with_the_seed(home):
+    def make_step():
+        held, rng = {"attribute": drawing.Lazy(), "slot": LazySlot()}, None
+
+        def draw():
+            nonlocal rng
+            if home == "closure":
+                rng = rng or np.random.default_rng()
+                return rng.random()
+            return held.setdefault(home, random.Random()).random() if home == "dict" else held[home](None)["lazy"]
+
+        return lambda index: draw() if index >= 40 else 0.0
+
+    inline, in_workers = (two_epochs(range(60), transform=make_step(), num_workers=count) for count in (0, 2))
+    assert np.concatenate(inline).tolist() == np.concatenate(in_workers).tolist()
+    assert len(np.unique(inline)) == 1 + 2 * 20
 
 
 def test_generators_of_a_script_repeat_with_the_seed():

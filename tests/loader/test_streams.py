@@ -6,6 +6,7 @@ import threading
 
 import numpy as np
 import pytest
+from faulty import Gate
 
 from runflat import EmptyEpoch, SampleError
 from runflat import transforms as T
@@ -203,6 +204,38 @@ def test_a_break_leaves_all_ranks_the_same_rest_of_an_iterator(make_loader, opti
         loader.set_epoch(1)
         got += flat(loader)
     assert sorted(got) == list(range(40))
+
+
+def test_ranks_take_an_iterator_in_order_so_that_a_break_leaves_them_the_same_rest(make_loader, tmp_path):
+    gate = Gate(tmp_path / "gate")
+
+    def step(item):
+        if item == 0:  # it waits until a later batch of its rank is done
+            gate({"index": item})
+        elif item == 8:
+            gate.open()
+        return item
+
+    got = []
+    for rank in range(2):
+        options = {"shard": (rank, 2), "num_workers": 2 - rank, "ordered": False, "prefetch": 3}
+        loader = make_loader(iter(range(40)), 2, transform=step, **options)
+        got += flat(itertools.islice(loader, 1))
+        loader.set_epoch(1)
+        got += flat(loader)
+    assert sorted(got) == list(range(40))
+
+
+def test_ctrl_c_while_an_item_is_pickled_spoils_no_other_item(make_loader):
+    class Interrupts:
+        def __reduce__(self):
+            raise KeyboardInterrupt
+
+    shared = {"name": "kept"}
+    loader = make_loader(iter([[shared, Interrupts()], shared]))
+    with pytest.raises(KeyboardInterrupt):
+        list(loader)
+    assert list(loader) == [{"name": ["kept"]}]
 
 
 @pytest.mark.parametrize("size", [8, 512])

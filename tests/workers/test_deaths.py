@@ -54,6 +54,27 @@ def test_crash_or_hang_that_does_not_repeat_blames_nothing(make_loader, start_me
     assert not loader.quarantine
 
 
+def test_sample_is_blamed_for_a_third_kill_but_not_for_two(make_loader, tmp_path):
+    def be_killed(sample):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    steps = [At({1: Once(tmp_path / "a", be_killed)}), At({1: Once(tmp_path / "b", be_killed), 4: be_killed})]
+    loader = make_loader(Numbered(6), 2, transform=steps, num_workers=1)
+    assert indices(run_epoch(loader)) == all_but(6, 4)
+    assert blamed(loader) == [(4, "crash")]
+    assert "three times with SIGKILL" in loader.quarantine[0].message
+    assert loader.stats().restarts == 5
+
+
+def test_kills_of_a_worker_that_has_nothing_to_do_never_add_up_to_an_error(make_loader):
+    loader = make_loader(Numbered(1), transform=lambda _: os.getpid(), num_workers=2)
+    for _ in range(25):
+        (busy,) = run_epoch(loader)[0]
+        kill([worker.pid for worker in workers_of_this_process() if worker.pid != busy])
+        while len([worker for worker in workers_of_this_process() if not is_gone(worker)]) < 2:
+            assert run_epoch(loader)[0] == busy  # the pool restarts workers only during a pass
+
+
 def test_second_try_works_with_an_index_of_a_local_class(make_loader, tmp_path):
     Key = collections.namedtuple("Key", "video frame")
     dataset = {Key(0, frame): {"index": frame} for frame in range(2)}

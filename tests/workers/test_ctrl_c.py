@@ -1,0 +1,110 @@
+"""Ctrl-C at each of the places where Python looks for signals: on entering a function, and after a call into C."""
+
+import gc
+import itertools
+import json
+import os
+import signal
+import sys
+
+import psutil
+import pytest
+from epochs import all_but, blamed, indices, run_epoch
+from faulty import LARGE, Numbered, fail, segfault, skip
+
+import runflat.workers
+from runflat import DataLoader
+
+LOADER, WORKERS = (os.path.dirname(package.__file__) for package in (runflat, runflat.workers))
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c_raises():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+class Sweep:
+    """Each `run` is interrupted at the first place in these files at which none has been yet."""
+
+    def __init__(self, *files):
+        self.places = set()
+        self._files, self._pid = files, os.getpid()
+
+    def run(self, function):
+        """Returns whether there was such a place."""
+        count = len(self.places)
+        try:
+            sys.setprofile(self._strike)
+            function()
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.setprofile(None)
+        return len(self.places) > count
+
+    def _strike(self, frame, event, argument):
+        if event in ("call", "c_return") and frame.f_code.co_filename.startswith(self._files):
+            place = frame.f_code, frame.f_lasti
+            if place not in self.places and os.getpid() == self._pid:
+                self.places.add(place)
+                sys.setprofile(None)
+                signal.raise_signal(signal.SIGINT)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Ctrl-C in a finalizer
+def test_resume_after_ctrl_c_gives_and_counts_each_sample_once(make_loader):
+    sweep, was_struck = Sweep(LOADER), True
+    while was_struck:
+        loader, got = make_loader(Numbered(10, {2: fail, 5: skip, 7: fail}), 2), []
+        was_struck = sweep.run(lambda: got.extend(loader))  # noqa: B023
+        assert loader.stats().delivered == len(indices(got))
+        state = json.loads(json.dumps(loader.state_dict()))
+        if state["epoch"] == 0:
+            loader.load_state_dict(state)
+            got += run_epoch(loader)
+        stats = loader.stats()
+        assert indices(got) == all_but(10, 2, 5, 7)
+        assert (stats.planned, stats.delivered, stats.quarantined, stats.filtered) == (10, 7, 2, 1)
+        assert blamed(loader) == [(2, "error"), (7, "error")]
+    assert len(sweep.places) > 100
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_loses_nothing_of_an_iterator(make_loader):
+    sweep, was_struck = Sweep(*(os.path.join(LOADER, name) for name in ("epoch", "books", "state"))), True
+    while was_struck:
+        loader, got = make_loader(iter(range(12)), 2), []
+        was_struck = sweep.run(lambda: got.extend(itertools.islice(loader, 2)))  # noqa: B023
+        assert [item for batch in [*got, *loader] for item in batch] == list(range(12))
+    assert len(sweep.places) > 20
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_leaves_no_process_or_descriptor():
+    def use(loader):
+        list(loader)
+        loader.close()
+
+    def open_files():
+        return psutil.Process().num_fds()
+
+    gc.collect()
+    before = open_files()
+    sweep = Sweep(*(os.path.join(WORKERS, name) for name in ("template", "segment", "channel")))
+    was_struck = True
+    while was_struck:
+        with DataLoader(Numbered(2, {1: segfault}), 2, num_workers=1, start_method="fork") as loader:
+            was_struck = sweep.run(lambda: use(loader))
+        assert not psutil.Process().children()
+    gc.collect()
+    assert open_files() == before
+    assert len(sweep.places) > 30
+
+
+def test_letting_go_of_a_batch_runs_no_code_that_could_swallow_ctrl_c(make_loader):
+    batches = iter(make_loader(Numbered(8, shape=LARGE), 2, num_workers=1))
+    held = [next(batches)]
+    gc.collect()
+    assert not Sweep(os.path.dirname(os.__file__), WORKERS).run(held.clear)
