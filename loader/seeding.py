@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from runflat.workers import Reach, global_generators, uninterrupted
+from runflat.workers import Reach, global_generators
 
 _MASK = (1 << 64) - 1
 _TRIAL_SAMPLES = 32
@@ -102,10 +102,17 @@ class Generators:
             self._is_first_task = False
         finally:
             if self._restore:
-                with uninterrupted():
-                    for stream, state in before:
-                        if stream not in untouched:
-                            stream.restore(state)
+                try:
+                    _restore(before, untouched)
+                except KeyboardInterrupt:  # in the middle of it
+                    _restore(before, untouched)
+                    raise
+
+
+def _restore(states: list[tuple[_Stream, Any]], untouched: list[_Stream]) -> None:
+    for stream, state in states:
+        if stream not in untouched:
+            stream.restore(state)
 
 
 def _stream(path: str, value: Any) -> _Stream | None:

@@ -1,21 +1,27 @@
 """Ctrl-C at each of the places where Python looks for signals: on entering a function, and after a call into C."""
 
 import gc
+import inspect
 import itertools
 import json
 import os
+import random
 import signal
 import sys
+import threading
 
+import numpy as np
 import psutil
 import pytest
 from epochs import all_but, blamed, indices, run_epoch
-from faulty import LARGE, Numbered, fail, segfault, skip
+from faulty import LARGE, Numbered, add_noise, fail, segfault, skip, wait_until
 
 import runflat.workers
 from runflat import DataLoader
 
 LOADER, WORKERS = (os.path.dirname(package.__file__) for package in (runflat, runflat.workers))
+# Python reports a Ctrl-C that strikes in a finalizer, and goes on.
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +51,9 @@ class Sweep:
         return len(self.places) > count
 
     def _strike(self, frame, event, argument):
-        if event in ("call", "c_return") and frame.f_code.co_filename.startswith(self._files):
+        # An error from here on entering a generator would pass over its `finally`, which no signal does.
+        is_entry = event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR
+        if (is_entry or event == "c_return") and frame.f_code.co_filename.startswith(self._files):
             place = frame.f_code, frame.f_lasti
             if place not in self.places and os.getpid() == self._pid:
                 self.places.add(place)
@@ -53,7 +61,6 @@ class Sweep:
                 signal.raise_signal(signal.SIGINT)
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Ctrl-C in a finalizer
 def test_resume_after_ctrl_c_gives_and_counts_each_sample_once(make_loader):
     sweep, was_struck = Sweep(LOADER), True
     while was_struck:
@@ -71,7 +78,6 @@ def test_resume_after_ctrl_c_gives_and_counts_each_sample_once(make_loader):
     assert len(sweep.places) > 100
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_ctrl_c_loses_nothing_of_an_iterator(make_loader):
     sweep, was_struck = Sweep(*(os.path.join(LOADER, name) for name in ("epoch", "books", "state"))), True
     while was_struck:
@@ -81,17 +87,13 @@ def test_ctrl_c_loses_nothing_of_an_iterator(make_loader):
     assert len(sweep.places) > 20
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_ctrl_c_leaves_no_process_or_descriptor():
     def use(loader):
         list(loader)
         loader.close()
 
-    def open_files():
-        return psutil.Process().num_fds()
-
     gc.collect()
-    before = open_files()
+    before = psutil.Process().num_fds()
     sweep = Sweep(*(os.path.join(WORKERS, name) for name in ("template", "segment", "channel")))
     was_struck = True
     while was_struck:
@@ -99,8 +101,31 @@ def test_ctrl_c_leaves_no_process_or_descriptor():
             was_struck = sweep.run(lambda: use(loader))
         assert not psutil.Process().children()
     gc.collect()
-    assert open_files() == before
+    assert psutil.Process().num_fds() == before
     assert len(sweep.places) > 30
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+def test_ctrl_c_leaves_no_reader_of_a_stream():
+    sweep, was_struck = Sweep(os.path.join(LOADER, "feed"), threading.__file__), True
+    before = set(threading.enumerate())
+    while was_struck:
+        with DataLoader(lambda: itertools.count(), num_workers=1, start_method="fork") as loader:
+            passes = []
+            was_struck = sweep.run(lambda: passes.append(iter(loader)))  # noqa: B023
+            passes.clear()
+    wait_until(lambda: set(threading.enumerate()) <= before, seconds=20)
+    assert len(sweep.places) > 5
+
+
+def test_ctrl_c_leaves_the_callers_generators_alone(make_loader):
+    def states():
+        return random.getstate(), np.random.get_state()[1].tolist()
+
+    sweep, before = Sweep(os.path.join(LOADER, "seeding")), states()
+    while sweep.run(lambda: list(make_loader(Numbered(2), transform=add_noise))):
+        assert states() == before
+    assert len(sweep.places) > 20
 
 
 def test_letting_go_of_a_batch_runs_no_code_that_could_swallow_ctrl_c(make_loader):

@@ -1,0 +1,164 @@
+"""A training loop that has a bad day."""
+
+import itertools
+import json
+import math
+
+import numpy as np
+
+from chaos import checks
+from chaos.checks import Seen, require
+from runflat import SampleError
+
+MAX_STOPS = 3  # in one epoch
+
+
+def play(scenario, folder, outside, counts):
+    """Each rank's epochs, one rank after the other."""
+    drives = [Drive(scenario, rank, folder, outside, counts) for rank in range(scenario.ranks)]
+    epochs = zip(*(drive.run() for drive in drives), strict=True)
+    blamed = set().union(*(drive.blamed for drive in drives))
+    for ranks in epochs:
+        checks.check_each_sample_once(scenario, ranks, blamed)
+
+
+def undisturbed(loader, epoch):
+    seen = Seen()
+    loader.set_epoch(epoch)
+    try:
+        for batch, info in loader:
+            seen.add(batch, info)
+        seen.finish(loader.stats())
+    except SampleError as error:
+        seen.stopped_by = error.failure.index
+    return seen
+
+
+class Drive:
+    """One rank's run, through as many passes and loaders as its stops call for."""
+
+    def __init__(self, scenario, rank, folder, outside, counts):
+        self.blamed = set()
+        self._scenario, self._rank, self._folder, self._outside, self._counts = scenario, rank, folder, outside, counts
+        self._rng = scenario.rng
+        self._kept = []  # with their checksums
+        self._share_kept = self._rng.choice([0, 0.02, 0.02, 0.3, 1])
+        self._had_no_workers = False
+
+    def run(self):
+        scenario, epochs = self._scenario, []
+        self._open()
+        for epoch in range(scenario.epochs):
+            epochs.append(seen := self._epoch(epoch))
+            if scenario.form != "iterator":  # whose draws depend on where it was left
+                with scenario.reference(self._rank) as reference:
+                    expected = undisturbed(reference, epoch)
+                checks.check_against_reference(seen, expected, ordered=scenario.options["ordered"])
+        self._close()
+        require(all(checks.checksum(kept) == before for kept, before in self._kept), "A kept batch has changed.")
+        self._counts["kept batches"] += len(self._kept)
+        self._counts["samples"] += sum(len(batch.indices) for seen in epochs for batch in seen.batches)
+        return epochs
+
+    def _epoch(self, epoch):
+        seen = Seen()
+        self._loader.set_epoch(epoch)
+        for stops in itertools.count():
+            if self._pass(seen, may_stop=stops < MAX_STOPS):
+                return seen
+            if self._scenario.form == "iterator":  # it goes on by itself
+                if self._is_spent(seen):
+                    return seen
+                continue
+            if self._rng.random() < 0.1:
+                return seen
+            state = json.loads(json.dumps(self._loader.state_dict()))
+            if state["epoch"] > epoch:  # Ctrl-C came just as the epoch ended
+                seen.finish(self._loader.stats())
+                return seen
+            if self._rng.random() < 0.4:
+                self._close()
+                self._open()
+            self._loader.load_state_dict(state)
+            self._counts["resumes"] += 1
+
+    def _is_spent(self, seen):
+        """Whether an iterator has no good item left, so that another pass would be an error."""
+        skipped = {index for index, fault in self._scenario.faults.items() if fault.name == "skip"}
+        return not set(range(self._scenario.size)) - skipped - set(self._scenario.deserved()) - set(seen.planned_rows())
+
+    def _pass(self, seen, *, may_stop):
+        """Returns whether it came to the end of the epoch."""
+        scenario, rng = self._scenario, self._rng
+        steps_left = math.ceil(scenario.size / scenario.ranks / scenario.options["batch_size"]) - len(seen.batches)
+        stop = rng.choices([None, "break", "Ctrl-C"], [50, 22, 28])[0] if may_stop else None
+        limit = rng.randint(0, max(steps_left, 0)) if stop == "break" else None
+        blows = self._draw_blows(steps_left, ctrl_c=stop == "Ctrl-C")
+        received, has_ended = [], False
+        try:
+            self._outside.allow_ctrl_c()
+            self._outside.aim(blows.get(-1))
+            batches = iter(self._loader)
+            for step in itertools.islice(itertools.count(), limit):
+                self._outside.aim(blows.get(step))
+                received.extend(itertools.islice(batches, 1))  # in one go, which leaves Ctrl-C no gap in our own code
+                if has_ended := not received:
+                    break
+                with self._outside.ctrl_c_put_off():
+                    self._train(seen, *received.pop())
+            del batches
+            self._outside.forbid_ctrl_c()
+            self._counts["breaks"] += not has_ended
+        except KeyboardInterrupt:
+            self._counts["Ctrl-Cs"] += 1
+        except SampleError as error:
+            self._outside.forbid_ctrl_c()
+            seen.stopped_by = error.failure.index
+        finally:
+            self._outside.calm()
+        if received:
+            self._train(seen, *received.pop())
+        if has_ended:
+            seen.finish(self._loader.stats())
+        return has_ended or seen.stopped_by is not None
+
+    def _draw_blows(self, steps, *, ctrl_c):
+        """By the step that they follow: a delay, a target, and a pick among the workers. Step -1 is the start."""
+        rng = self._rng
+        targets = rng.choices(["worker", "all workers", "template"], [70, 18, 12], k=rng.choice([0, 0, 1, 1, 2]))
+        if any(fault.name == "SIGKILL" and fault.times for fault in self._scenario.faults.values()):
+            targets = []  # a sample that is killed a third time is rightly blamed
+        blows = {}
+        for target in targets + ["trainer"] * ctrl_c:
+            step = -1 if rng.random() < 0.25 else rng.randrange(max(steps, 1))
+            delay = 10 ** rng.uniform(-4, -0.5 if step < 0 else -2)
+            blows.setdefault(step, []).append((delay, target, rng.random()))
+        return blows
+
+    def _train(self, seen, batch, info):
+        seen.add(batch, info)
+        largest = batch.get("x", batch.get("image"))
+        luck = seen.batches[-1].checksum / 2**32  # not from the scenario's generator, whose draws would shift
+        if luck < self._share_kept:
+            kept = batch if len(self._kept) % 2 else largest[-1:]  # a view must be enough to keep the memory
+            self._kept.append((kept, checks.checksum(kept)))
+        elif luck > 0.9:
+            np.asarray(largest)[...] = 77
+
+    def _open(self):
+        self._loader = self._scenario.loader(self._rank, self._folder)
+        self._had_no_workers |= not self._loader.num_workers
+
+    def _close(self):
+        checks.check_blame(self._scenario, self._loader.quarantine, with_workers=not self._had_no_workers)
+        self.blamed |= {failure.index for failure in self._loader.quarantine}
+        blows = [(self._rng.uniform(0, 0.004), "trainer", 0)] if self._rng.random() < 0.2 else None
+        try:
+            self._outside.allow_ctrl_c()
+            self._outside.aim(blows)
+            self._loader.close()
+            self._outside.forbid_ctrl_c()
+        except KeyboardInterrupt:
+            self._counts["Ctrl-Cs"] += 1
+        self._outside.calm()
+        del self._loader  # which must end whatever an interrupted close has not

@@ -1,0 +1,183 @@
+"""What a seed stands for: a source, a chain, settings and faults."""
+
+import random
+
+from chaos import corpus
+from chaos.rigging import ERRORS, Fault, Noise, Numbers, Rigged, Trap, stamp, weigh
+from runflat import DataLoader
+from runflat import transforms as T
+
+# A source's weight in the draw, and its largest size. Cheap samples come in greater numbers.
+SOURCES = {
+    "user's dataset": (38, 50_000),
+    "Arrays": (20, 6_000),
+    "ImageFolder": (16, 1_200),
+    "TarShards": (12, 1_200),
+    "boxes": (14, 600),
+}
+CRASHES = ["segfault", "segfault", "abort", "exit"]
+SHORT_TIMEOUT = 0.3
+MAX_NUMBERS = 20_000_000  # in a user's dataset, all of which may be kept
+
+
+class Scenario:
+    def __init__(self, seed, sources, *, torch):
+        self.seed = seed
+        self.rng = rng = random.Random(seed)
+        self.source_name = self._pick({name: weight for name, (weight, _) in SOURCES.items()})
+        self.form = self._pick({"indexed": 68, "sampler": 7, "stream": 13, "iterator": 5, "untouched": 7})
+        self.size = rng.randint(*rng.choice([(40, 200), *[(200, SOURCES[self.source_name][1])] * 5]))
+        self._source = sources.get(self.source_name) or Numbers(
+            min(rng.choice([1, 8, 600, 3000]), MAX_NUMBERS // self.size)
+        )
+        if self.form == "untouched" and self.source_name in sources:
+            self.size = len(self._source)
+        elif self.form == "untouched":
+            self.form = "indexed"
+        self.is_encoded = self.source_name in ("ImageFolder", "TarShards", "boxes")
+        self.epochs = 1 if self.form == "iterator" else rng.choice([1, 2, 2])
+        self.ranks = 1 if self.form in ("sampler", "iterator") else self._pick({1: 86, 2: 11, 3: 3})
+        self.start_method = self._pick({"forkserver": 77, "fork": 20, "spawn": 3})
+        self.output = rng.choice(["numpy", "numpy", "torch" if torch else "numpy"])
+        self.cache = rng.choice([None, None, "memory", "folder"]) if self.is_encoded else None
+        self.options = self._draw_options()
+        self._chain_seed = rng.random()
+        self.faults = {} if self.form == "untouched" else self._draw_faults()
+
+    def __str__(self):
+        steps, batch_steps = self._chain(None)
+        shown = {name: value for name, value in vars(self).items() if name != "rng" and not name.startswith("_")}
+        return "\n".join(f"  {name}: {value}" for name, value in (shown | {"steps": steps + batch_steps}).items())
+
+    @property
+    def is_stream(self):
+        return self.form in ("stream", "iterator")
+
+    def deserved(self):
+        """The kinds of failure that each bad sample may be given: it may have a fault and a bad file too."""
+        files = range(self.size if self.is_encoded else 0)
+        kinds = {index: {"decode"} for index in files if index % corpus.PICTURES in corpus.CUT_SHORT}
+        for index, fault in self.faults.items():
+            if fault.kind:
+                kinds.setdefault(index, set()).add(fault.kind)
+        return kinds
+
+    def reference(self, rank):
+        return self._loader(rank, None, num_workers=0, cache=self.cache and "memory")
+
+    def loader(self, rank, folder):
+        """Each has its own number of workers. With none, it too raises in place of dying."""
+        workers = self._pick({0: 0 if self.form == "iterator" else 6, 1: 25, 2: 40, 3: 20, 5: 9})
+        hangs = any(fault.name.startswith("hang") for fault in self.faults.values())
+        return self._loader(
+            rank,
+            folder if workers else None,
+            num_workers=workers,
+            start_method=self.start_method,
+            prefetch=self.rng.choice([None, None, None, 1, 3, 40]),
+            sample_timeout=SHORT_TIMEOUT if hangs else 60,
+            output=self.output,
+            cache=folder / "cache" if self.cache == "folder" else self.cache,
+        )
+
+    def _loader(self, rank, folder, **options):
+        dataset = Rigged(self._source, self.size, self._trap("dataset", folder))
+        forms = {"stream": dataset.stream, "iterator": dataset.stream(), "untouched": self._source}
+        if self.form == "sampler":
+            options["sampler"] = EpochSampler(self.size)
+        steps, batch_steps = self._chain(folder)
+        return DataLoader(
+            forms.get(self.form, dataset),
+            transform=steps,
+            batch_transform=batch_steps,
+            shard=(rank, self.ranks) if self.ranks > 1 else None,
+            seed=self.seed,
+            with_info=True,
+            max_failures=1.0,
+            **self.options | options,
+        )
+
+    def _draw_options(self):
+        rng = self.rng
+        sizes = [
+            size for size in (1, 2, 3, 8, 16, 32, 50, 64, 128, 256, 512) if self.size / 200 <= size <= self.size / 8
+        ]
+        on_error = "skip" if self.form == "iterator" else self._pick({"skip": 56, "replace": 38, "raise": 6})
+        options = {
+            "batch_size": rng.choice(sizes),
+            "on_error": on_error,
+            "drop_last": self.form != "iterator" and rng.random() < 0.3,
+            "ordered": on_error == "raise" or rng.random() < 0.75,
+        }
+        if self.form != "sampler" and rng.random() < 0.7:
+            options |= {"shuffle_buffer": rng.choice([5, 300])} if self.is_stream else {"shuffle": True}
+        return options
+
+    def _draw_faults(self):
+        rng = self.rng
+        places = ["step"] if self.is_stream else ["dataset", "step"]
+        faults = [Fault(rng.choice([*ERRORS, "none"]), rng.choice(places)) for _ in range(rng.randint(0, 12))]
+        faults += [Fault("unreadable", rng.choice(places), 1) for _ in range(rng.randint(0, 2))]
+        for _ in range(rng.randint(0, 2 if self.start_method == "spawn" else 10)):
+            faults.append(Fault(rng.choice(CRASHES), rng.choice(places), rng.choice([None, 1])))
+        rare = [
+            (0.12, Fault(rng.choice(["hang", "hang in C"]), rng.choice(places), rng.choice([None, 1]))),
+            (0.1, Fault("SIGKILL", rng.choice(places), rng.choice([None, 2]))),
+            (0.3 * (self.source_name == "user's dataset"), Fault("odd shape", "step")),
+            # Barred, such a sample is no partner any more, while in the reference it still is.
+            (0.25 * (not self._mixes()), Fault(rng.choice(["error", *CRASHES]), "batch step")),
+        ]
+        faults = [fault for chance, fault in rare if rng.random() < chance] + faults
+        del faults[self.size // 12 :]
+        return dict(zip(rng.sample(range(self.size), len(faults)), faults, strict=True))
+
+    def _mixes(self):
+        return self.source_name != "user's dataset" and self._chain_seed < 0.15
+
+    def _chain(self, folder):
+        """The steps and the batch steps: new objects, but the same each time."""
+        rng = random.Random(self._chain_seed)
+
+        def maybe(chance, *steps):
+            return [rng.choice(steps)] if rng.random() < chance else []
+
+        trap, batch_trap = self._trap("step", folder), self._trap("batch step", folder)
+        steps = [T.Decode()] if self.is_encoded else []
+        steps.insert(rng.randint(0, len(steps)), trap if trap.faults else None)
+        batch_steps = [batch_trap.on_each] if batch_trap.faults else []
+        if self.source_name == "boxes":
+            steps += maybe(0.3, T.RandomIoUCrop(), T.RandomZoomOut(side_range=(1, 2)), T.RandomAffine(10))
+            steps += [T.RandomHorizontalFlip(), T.Mosaic(48, p=0.3) if self._mixes() else T.Resize(32, max_size=48)]
+            batch_steps += [T.PadBatch(16), *maybe(0.4, T.PadBoxes())]
+        elif self.source_name != "user's dataset":
+            side = rng.choice([16, 16, 40])
+            crops = [T.RandomResizedCrop(side), T.Letterbox(side), *[T.RandomCrop(16)] * 2]
+            steps += [rng.choice(crops), *maybe(0.6, T.RandomHorizontalFlip()), *maybe(0.2, stamp)]
+            steps += maybe(0.12, T.ColorJitter(0.3, 0.3), T.TrivialAugmentWide(), T.RandomErasing())
+            steps += [rng.choice([T.MixUp, T.CutMix])(num_classes=corpus.CLASSES)] if self._mixes() else []
+            steps += maybe(0.5, T.Normalize((0.5, 0.4, 0.3), (0.2, 0.3, 0.2))) + maybe(0.5, T.ToCHW())
+            batch_steps += maybe(0.1 * (not self._mixes()), T.CutMix(num_classes=corpus.CLASSES))
+        steps += maybe(0.5 * (self.form != "untouched"), *map(Noise, Noise.KINDS))
+        return [step for step in steps if step], batch_steps + maybe(0.15, weigh)
+
+    def _trap(self, place, folder):
+        return Trap({index: fault for index, fault in self.faults.items() if fault.place == place}, folder)
+
+    def _pick(self, weights):
+        return self.rng.choices(list(weights), list(weights.values()))[0]
+
+
+class EpochSampler:
+    """Shuffles by its epoch, as torch's DistributedSampler does."""
+
+    def __init__(self, size):
+        self.size, self.epoch = size, 0
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __len__(self):
+        return self.size
+
+    def __iter__(self):
+        return iter(random.Random(self.epoch).sample(range(self.size), self.size))
