@@ -3,6 +3,7 @@
 Whatever is unusual or damaged is left to `formats`, which can say what is wrong with it.
 """
 
+import re
 import struct
 import zlib
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
-_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"IDAT", b"IEND")
+_PLAIN_ORDER = re.compile(rb"IHDR(PLTE)?(IDAT)+IEND")
 # Colour hints change no pixel here, and libpng would warn of the many that are slightly wrong.
 _IGNORED_CHUNKS = (b"tRNS", b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"sBIT", b"bKGD", b"pHYs", b"tIME")
 _TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
@@ -72,7 +73,7 @@ def _png(data: bytes, max_pixels: int) -> NDArray[Any] | None:
     width, height, bits, interlaced = struct.unpack_from(">IIB3xB", data, len(_PNG))
     if bits != 8 or interlaced or width * height > max_pixels:
         return None
-    if (chunks := _chunks(data)) is None or any(bytes(chunk[4:8]) not in _PIXEL_CHUNKS for chunk in chunks):
+    if (chunks := _chunks(data)) is None or not _PLAIN_ORDER.fullmatch(b"".join(chunk[4:8] for chunk in chunks)):
         return None
     image: NDArray[Any] = imagecodecs.png_decode(_joined(chunks))
     if image.ndim == 2 or image.shape[2] == 3:

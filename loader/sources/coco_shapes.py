@@ -131,6 +131,7 @@ def _polygons(segmentation: Any, height: int, width: int) -> list[list[float]]:
     return polygons
 
 
+@np.errstate(over="ignore")  # what is too large becomes infinite, and is reported
 def pack_keypoints(
     draft: Draft,
     records: Sequence[dict[str, Any]],

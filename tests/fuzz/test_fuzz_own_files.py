@@ -164,7 +164,8 @@ def test_whatever_records_are_read_can_be_printed_and_grouped(tmp_path, line):
 
 
 def resumed(state):
-    with DataLoader(Numbered(12, {7: fail}), 2, shuffle=True, num_workers=0) as loader:
+    # Without a budget, which an edited count of failures would rightly use up.
+    with DataLoader(Numbered(12, {7: fail}), 2, shuffle=True, num_workers=0, max_failures=2**63) as loader:
         try:
             loader.load_state_dict(state)
         except ValueError as error:
