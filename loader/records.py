@@ -19,13 +19,16 @@ FORMAT_VERSION = 1
 
 
 class RecordWriter:
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], replacing: str | None = None) -> None:
+        """With `replacing`, the records go to the file of that name, in place of what it held."""
         self._folder = Path(folder).absolute()
-        self._path: Path | None = None
+        self._path = self._folder / replacing if replacing else None
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             if not os.access(self._folder, os.W_OK):
                 raise PermissionError("it is not writable")
+            if self._path:
+                self._path.unlink(missing_ok=True)
         except OSError as error:
             raise ValueError(f"Cannot use {folder} as quarantine_dir: {error}. Name a folder to write in.") from error
 

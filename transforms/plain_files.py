@@ -20,6 +20,7 @@ _TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
 _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 _PASSES = [(0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2)]  # Adam7
 _BMP_HEADERS = (40, 52, 56, 108, 124)
+_RLE4 = 4, 2  # bits and compression
 _BMP = struct.Struct("<2s8xIIiiHHI")  # its name, offset, header size, width, height, planes, bits and compression
 
 
@@ -83,15 +84,14 @@ def _png(data: bytes, max_pixels: int) -> NDArray[Any] | None:
 
 def _bmp(data: bytes, max_pixels: int) -> NDArray[Any] | None:
     name, offset, header, width, height, _, bits, compression = _BMP.unpack_from(data)
-    if (
-        name != b"BM"
-        or header not in _BMP_HEADERS
-        or offset < 14 + header
-        or bits != 24
-        or compression
-        or width <= 0
-        or not 0 < width * abs(height) <= max_pixels
-    ):
+    if name != b"BM" or header not in _BMP_HEADERS or offset < 14 + header:
+        return None
+    if width <= 0 or not 0 < width * abs(height) <= max_pixels:
+        return None
+    if (bits, compression) == _RLE4:  # before version 13, Pillow garbles these without a word
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
+        return None if image is None else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+    if bits != 24 or compression:
         return None
     rows = np.ndarray((abs(height), width, 3), np.uint8, data, offset, (-(-3 * width // 4) * 4, 3, 1))
     image = cv2.cvtColor(rows, cv2.COLOR_BGR2RGB)

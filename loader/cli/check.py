@@ -92,18 +92,9 @@ def _folder_for_records(options: argparse.Namespace, layout: str) -> Path:
     return folder
 
 
-class _Writer(records.RecordWriter):
-    """Always the same file, so that one check's records replace those of the last."""
-
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
-        self._path = folder / _RECORDS
-        self._path.unlink(missing_ok=True)
-
-
 def _start_records(folder: Path, arguments: list[str]) -> Quarantine:
     try:
-        writer = _Writer(folder)
+        writer = records.RecordWriter(folder, _RECORDS)
         remember_target(str(folder), arguments)
     except (OSError, ValueError) as error:
         raise UsageError(str(error).replace("quarantine_dir", "--quarantine")) from None

@@ -16,6 +16,8 @@ MAX_UNNAMED_CLASSES = 100_000
 def checked_classes(classes: Sequence[str] | None) -> list[str] | None:
     if classes is None:
         return None
+    if callable(classes):  # in the place where torchvision's datasets take their transform
+        raise TypeError("classes must be a list of names. A source takes no transform: give it to the DataLoader.")
     if isinstance(classes, (str, set, Mapping)) or len(set(classes)) < len(classes):
         raise ValueError(f"classes must be a list of different names, in the order of their numbers: {classes!r}.")
     return [str(name) for name in classes]

@@ -123,3 +123,8 @@ def test_a_few_images_beside_the_classes_are_left_out_with_a_warning(tmp_path, c
 def test_a_folder_that_cannot_be_used_is_refused(tmp_path, names, classes, error, words):
     with pytest.raises(error, match=words):
         ImageFolder(tree(tmp_path / "train", *names), classes)
+
+
+def test_a_transform_in_torchvisions_place_is_sent_to_the_loader(tmp_path):
+    with pytest.raises(TypeError, match="give it to the DataLoader"):
+        ImageFolder(tmp_path, lambda image: image)

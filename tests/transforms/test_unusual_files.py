@@ -1,6 +1,7 @@
 """Files that must load, with the right pixels."""
 
 import io
+import struct
 import zlib
 
 import imagecodecs
@@ -216,3 +217,11 @@ def test_decode_takes_a_path_or_bytes_of_any_type(tmp_path):
     path = write_files(tmp_path, {"a": PNG}) / "a"
     for given in (path, str(path), PNG, bytearray(PNG), memoryview(PNG), np.frombuffer(PNG, np.uint8)):
         assert np.array_equal(T.Decode()(given), PHOTO)
+
+
+def test_a_run_length_coded_bmp_with_an_odd_run():
+    palette = b"".join(bytes([16 * number, 0, 255 - number, 0]) for number in range(16))
+    rows = bytes([0, 3, 0x12, 0x30, 2, 0x45, 0, 0, 0, 1])  # three pixels as they are, a run of two, and the end
+    header = struct.pack("<IiiHHIIiiII", 40, 5, 1, 1, 4, 2, len(rows), 0, 0, 16, 0)
+    file = b"BM" + struct.pack("<I4xI", 118 + len(rows), 118) + header + palette + rows
+    assert T.Decode()(file).tolist() == [[[255 - number, 0, 16 * number] for number in range(1, 6)]]
