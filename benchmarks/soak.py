@@ -22,7 +22,8 @@ from chaos.supervisor import Broken, Supervisor
 SCENARIOS_PER_SEED = 1_000_000
 PROGRESS_SECONDS = 15
 # Allocators and lazy imports settle during the first scenarios. From then on, the trainer may grow by this much.
-WARM_UP_SCENARIOS, MAX_GROWTH_MB = 40, 32
+WARM_UP_SCENARIOS = 40
+MAX_GROWTH = {"memory in MB": 32, "Python's memory blocks": 25_000}
 
 
 def main():
@@ -83,7 +84,7 @@ def check_growth(usage):
     start, warm, end = usage.values()
     if end["descriptors"] > start["descriptors"] or end["threads"] > start["threads"]:
         raise Broken(f"Something was left open: {start} at the start, and {end} now.")
-    if end["memory in MB"] > warm["memory in MB"] + MAX_GROWTH_MB:
+    if any(end[name] > warm[name] + limit for name, limit in MAX_GROWTH.items()):
         raise Broken(f"The trainer has grown: {warm} when warm, and {end} now.")
 
 

@@ -94,6 +94,7 @@ class Drive:
         stop = rng.choices([None, "break", "Ctrl-C"], [50, 22, 28])[0] if may_stop else None
         limit = rng.randint(0, max(steps_left, 0)) if stop == "break" else None
         blows = self._draw_blows(steps_left, ctrl_c=stop == "Ctrl-C")
+        parting = self._draw_ctrl_c() if stop == "break" else None  # for the finalizers
         received, has_ended = [], False
         try:
             self._outside.allow_ctrl_c()
@@ -106,9 +107,10 @@ class Drive:
                     break
                 with self._outside.ctrl_c_put_off():
                     self._train(seen, *received.pop())
+            self._counts["breaks"] += not has_ended
+            self._outside.aim(parting)
             del batches
             self._outside.forbid_ctrl_c()
-            self._counts["breaks"] += not has_ended
         except KeyboardInterrupt:
             self._counts["Ctrl-Cs"] += 1
         except SampleError as error:
@@ -135,6 +137,10 @@ class Drive:
             blows.setdefault(step, []).append((delay, target, rng.random()))
         return blows
 
+    def _draw_ctrl_c(self):
+        """Now and then, one that comes at once."""
+        return [(self._rng.uniform(0, 0.003), "trainer", 0)] if self._rng.random() < 0.25 else None
+
     def _train(self, seen, batch, info):
         seen.add(batch, info)
         largest = batch.get("x", batch.get("image"))
@@ -152,7 +158,7 @@ class Drive:
     def _close(self):
         checks.check_blame(self._scenario, self._loader.quarantine, with_workers=not self._had_no_workers)
         self.blamed |= {failure.index for failure in self._loader.quarantine}
-        blows = [(self._rng.uniform(0, 0.004), "trainer", 0)] if self._rng.random() < 0.2 else None
+        blows = self._draw_ctrl_c()
         try:
             self._outside.allow_ctrl_c()
             self._outside.aim(blows)

@@ -118,7 +118,7 @@ class Scenario:
         places = ["step"] if self.is_stream else ["dataset", "step"]
         faults = [Fault(rng.choice([*ERRORS, "none"]), rng.choice(places)) for _ in range(rng.randint(0, 12))]
         faults += [Fault("unreadable", rng.choice(places), 1) for _ in range(rng.randint(0, 2))]
-        for _ in range(rng.randint(0, 2 if self.start_method == "spawn" else 10)):
+        for _ in range(rng.randint(0, 2 if self.start_method == "spawn" else 14)):
             faults.append(Fault(rng.choice(CRASHES), rng.choice(places), rng.choice([None, 1])))
         rare = [
             (0.12, Fault(rng.choice(["hang", "hang in C"]), rng.choice(places), rng.choice([None, 1]))),

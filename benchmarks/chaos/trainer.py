@@ -1,5 +1,7 @@
 """The process that has the loaders. It plays each scenario that the supervisor names."""
 
+import contextlib
+import ctypes
 import faulthandler
 import gc
 import importlib.util
@@ -79,6 +81,8 @@ def usage():
             if thread.is_alive():
                 faulthandler.dump_traceback()  # for the supervisor to show
     gc.collect()
+    with contextlib.suppress(AttributeError):  # glibc holds on to what kept batches took, and a leak could hide there
+        ctypes.CDLL(None).malloc_trim(0)
     process = psutil.Process()
     return {
         "descriptors": process.num_fds(),
