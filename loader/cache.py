@@ -13,7 +13,7 @@ from runflat.transforms import Decode, Transform
 from runflat.transforms.cache import PixelCache
 from runflat.transforms.jpeg import CleanFiles
 from runflat.transforms.store import FORMAT_VERSION, Store, table_bytes
-from runflat.workers import Segment, available_memory
+from runflat.workers import Segment, available_memory, uninterrupted
 
 _FOLDER_SLOTS = 1 << 22  # part of the format; the table is sparse, and takes space only where it is used
 _STREAM_SLOTS = 1 << 18
@@ -70,7 +70,8 @@ class Storage:
         folder = os.path.abspath(os.path.expanduser(cache.folder))
         path = os.path.join(folder, f"pixels-v{FORMAT_VERSION}.bin")
         try:
-            os.close(_open(path))
+            with uninterrupted():
+                os.close(_open(path))
             free, used = shutil.disk_usage(folder).free, os.stat(path).st_blocks * 512
         except OSError as error:
             raise ValueError(f"Cannot use {folder} as a cache: {error}. Name a folder to write in.") from error
@@ -81,8 +82,9 @@ class Storage:
         if isinstance(self.place, Segment):
             store = Store(self.place.fd, self.slots, self.budget, self._has_room, verify=False)
         else:
-            store = Store(fd := _open(self.place), self.slots, self.budget, self._has_room, verify=True)
-            weakref.finalize(store, os.close, fd)
+            with uninterrupted():
+                store = Store(fd := _open(self.place), self.slots, self.budget, self._has_room, verify=True)
+                weakref.finalize(store, os.close, fd)
         return PixelCache(store, self.cache.max_side)
 
     def _has_room(self) -> bool:

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from runflat.books import Books
 from runflat.feed import Feed, ReadAhead
 from runflat.flight import Flight
-from runflat.items import Items, digest
+from runflat.items import Items, digest, known_by
 from runflat.job import Task
 from runflat.output import converter
 from runflat.plan import Plan, PlannedBatch
 from runflat.seeding import derive
 from runflat.state import COUNTS, Bookmark
-from runflat.stream import StreamPlan, is_read_once
+from runflat.stream import StreamPlan
 from runflat.workers import available_memory, uninterrupted
 
 if TYPE_CHECKING:
@@ -73,13 +73,12 @@ class Epoch(Iterator[Any]):
         self._draws_others = flight.job.draws_others
         self._dropped = 0
         self._held: dict[int, Items] = {}  # a one-time iterator's items, by step
-        self._ordered = loader.ordered
+        # Ranks must have taken the same steps at any moment, for a break or for one rank's checkpoint to suit all.
+        self._ordered = loader.ordered or plan.equal_steps
         self._feed = Feed(batches := plan.batches(derive(self._seed, -3), bookmark.step))
         with uninterrupted():  # or a reader might start that nothing would stop
             if isinstance(plan, StreamPlan):
                 flight.first_items = plan.reading.first
-                # After a break, all ranks must have the same items left.
-                self._ordered |= plan.equal_steps and is_read_once(plan.reading.source)
                 if flight.pool.size:
                     self._feed = ReadAhead(batches, 2 * flight.pool.size)
             self._end = weakref.finalize(self, _end, flight, self._feed, self._books, bookmark, os.getpid())
@@ -114,7 +113,7 @@ class Epoch(Iterator[Any]):
                 settled.update(held)
                 self._settle(held)
             self._books.enter(task, result, self._bars)
-            self._bookmark.advance(task.step, task.references)
+            self._bookmark.advance(task.step, known_by(task.references, task.items))
             if result.indices:
                 return (batch, BatchInfo(result.indices, result.stand_ins)) if self._loader.with_info else batch
         for held in self._held.values():  # those that were dropped
@@ -146,7 +145,7 @@ class Epoch(Iterator[Any]):
         depth = self._depth()
         while len(self._flight) < depth and (planned := self._feed.take(wait=wait and not self._flight)):
             if self._bookmark.has(planned.step):
-                self._bookmark.confirm(planned.step, planned.references)
+                self._bookmark.confirm(planned.step, known_by(planned.references, planned.items))
                 self._settle(planned.held)
                 continue
             if planned.held:

@@ -42,7 +42,8 @@ class Bookmark:
         """While passing over what was delivered before a stop: is the sampler giving the same again?"""
         if step == self.step - 1 and isinstance(self.last, int) and self.last != _checksum(references):
             raise ValueError(
-                "Cannot resume: the sampler gives other indices than before the stop. Seed it, or use shuffle=True."
+                "Cannot resume: the sampler or stream gives other samples than before the stop. Seed it, or let the "
+                f"loader shuffle; or to start that epoch afresh, call set_epoch({self.stats.epoch}) and load no state."
             )
 
 

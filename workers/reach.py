@@ -3,17 +3,16 @@
 import functools
 import gc
 import sys
-import sysconfig
 import types
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+Binding = tuple[Any, str]  # a module or class, and a name in it
 _PLAIN = (str, bytes, int, float, type(None), types.ModuleType)
 _MAX_ITEMS = 256  # a longer container holds data, which is alike all through
 _MAX_OBJECTS = 20_000
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
 def reachable(roots: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -63,6 +62,38 @@ def _holders(value: Any) -> list[Any]:
         return [value, object.__getattribute__(value, "__dict__")]  # which of them refers to it depends on Python
     except AttributeError:
         return [value] if hasattr(kind, "__slots__") else []
+
+
+def bindings(roots: dict[str, Any]) -> Iterator[Binding]:
+    """The globals that the reachable code names, and its classes' attributes, where a worker would import them."""
+    found: dict[Binding, None] = {}
+    for _, value in reachable(roots):
+        if type(value) is types.FunctionType:
+            found |= dict.fromkeys(_named_globals(value))
+        elif issubclass(type(value), type) and "<locals>" not in value.__qualname__ and _is_imported(value.__module__):
+            found |= {(value, name): None for name, each in vars(value).items() if not hasattr(type(each), "__get__")}
+    return ((owner, name) for owner, name in found if not name.startswith("__"))
+
+
+def _named_globals(function: types.FunctionType) -> Iterator[Binding]:
+    if not _is_users(function.__module__):
+        return
+    names = sorted(set(_names(function.__code__)))
+    # Also modules that it imports when it is called.
+    named = [function.__globals__.get(name, sys.modules.get(name)) for name in names]
+    modules = [sys.modules.get(function.__module__), *named]
+    for module in modules:  # which grows, for `package.config.SIZE`
+        if isinstance(module, types.ModuleType) and _is_imported(module.__name__):
+            for name in filter(vars(module).__contains__, names):
+                if not isinstance(value := vars(module)[name], types.ModuleType):
+                    yield module, name
+                elif not any(value is each for each in modules):
+                    modules.append(value)
+
+
+def _is_imported(module: str) -> bool:
+    """Whether it is the user's, and not sent by value as a script is."""
+    return module != "__main__" and hasattr(sys.modules.get(module), "__file__") and _is_users(module)
 
 
 def _children(value: Any) -> Iterator[tuple[str, Any]]:
@@ -141,6 +172,5 @@ def _is_users(module: str | None) -> bool:
     package = str(module).partition(".")[0]
     if package == "runflat" or package in sys.stdlib_module_names:
         return False
-    return package == "__main__" or not str(getattr(sys.modules.get(str(module)), "__file__", "")).startswith(
-        _LIBRARIES
-    )
+    file = str(getattr(sys.modules.get(str(module)), "__file__", ""))
+    return package == "__main__" or not ("/site-packages/" in file or "/dist-packages/" in file)

@@ -126,14 +126,12 @@ class TarShards(FileSource):
         shard, spans = self._shard_of(index), self._spans[index].tolist()
         start, end = min(span[0] for span in spans) - BLOCK, max(span[0] + span[1] for span in spans)
         # Opened for each sample: that takes microseconds, and leaves nothing to go stale or to cross a fork.
-        descriptor = os.open(path := self._shards[shard], os.O_RDONLY)
-        try:
-            data = os.pread(descriptor, end - start, start)
-            status = os.fstat(descriptor)  # after the read, so that a change during it shows
-        except OSError as error:
-            raise OSError(error.errno, f"{error.strerror} at offset {start}", path) from None
-        finally:
-            os.close(descriptor)
+        with open(path := self._shards[shard], "rb", buffering=0) as file:
+            try:
+                data = os.pread(file.fileno(), end - start, start)
+                status = os.fstat(file.fileno())  # after the read, so that a change during it shows
+            except OSError as error:
+                raise OSError(error.errno, f"{error.strerror} at offset {start}", path) from None
         if (
             [status.st_size, status.st_mtime_ns] != self._stamps[shard].tolist()
             or len(data) < end - start

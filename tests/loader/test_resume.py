@@ -2,9 +2,10 @@ import itertools
 import json
 import random
 
+import numpy as np
 import pytest
 from epochs import as_bytes, indices, run_epoch
-from faulty import Gate, Numbered, Visits, add_noise, fail, segfault, skip
+from faulty import Gate, Numbered, Visits, add_noise, fail, segfault, skip, wait_until
 
 from runflat import SampleError
 
@@ -159,7 +160,7 @@ def test_a_sampler_that_does_not_repeat_itself_is_refused(make_loader):
     first, second = (make_loader(Numbered(8), 2, sampler=order) for order in ([*range(8)], [*range(7, -1, -1)]))
     next(iter(first))
     second.load_state_dict(first.state_dict())
-    with pytest.raises(ValueError, match="other indices"):
+    with pytest.raises(ValueError, match="other samples"):
         list(second)
 
 
@@ -200,3 +201,34 @@ def test_a_state_taken_after_ctrl_c_counts_only_what_the_loop_received(make_load
     resumed = make_loader(lambda: range(12), 2)
     resumed.load_state_dict(first.state_dict())
     assert [item for batch in (*got, *resumed) for item in batch] == list(range(12))
+
+
+@pytest.mark.parametrize("item", [str, lambda number: np.full(3, number), lambda number: {"id": number}])
+def test_a_stream_that_comes_in_another_order_is_refused(make_loader, item):
+    stopped = make_loader(lambda: map(item, range(12)), 4)
+    next(iter(stopped))
+    resumed = make_loader(lambda: map(item, reversed(range(12))), 4)
+    resumed.load_state_dict(stopped.state_dict())
+    with pytest.raises(ValueError, match="gives other samples"):
+        list(resumed)
+
+
+def test_a_stream_that_augments_for_itself_resumes(make_loader):
+    def stream():
+        return ((np.random.default_rng().random(3), label) for label in range(12))
+
+    stopped, resumed = make_loader(stream, 4), make_loader(stream, 4)
+    next(iter(stopped))
+    resumed.load_state_dict(stopped.state_dict())
+    assert [labels.tolist() for _, labels in resumed] == [[4, 5, 6, 7], [8, 9, 10, 11]]
+
+
+def test_ranks_take_their_steps_in_order_so_that_one_state_suits_all(make_loader, tmp_path):
+    def slow_at_first(index):
+        if index == 0:
+            wait_until((tmp_path / "8").exists)
+        (tmp_path / str(index)).touch()
+        return index
+
+    loader = make_loader(range(12), 2, transform=slow_at_first, shard=(0, 2), ordered=False, num_workers=2, prefetch=3)
+    assert [batch.tolist() for batch in loader] == [[0, 1], [4, 5], [8, 9]]

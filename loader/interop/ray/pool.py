@@ -15,11 +15,11 @@ import pickle
 import threading
 import weakref
 from collections import Counter, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import ray
 
@@ -32,6 +32,7 @@ from runflat.workers.parcel import Parcel
 _WORKERS_PER_ACTOR = 4  # about what one actor can ship the batches of
 _MAX_LOSSES = 5  # of actors with the same task, or in a row while starting
 _CLOSE_SECONDS = 5.0
+Value = TypeVar("Value")
 
 
 class Placement(NamedTuple):
@@ -68,11 +69,7 @@ class RayPool:
         self._some_cancelled = False
         self._connection = Connection.acquire(placement.address)
         self._owner: int | None = os.getpid()
-        with self._working():
-            cpus = (int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"])
-            share = placement.workers_per_actor or min([_WORKERS_PER_ACTOR, *filter(None, cpus)])
-            for first in range(0, size, share):
-                self._place(range(size)[first : first + share], 0)
+        self._work(self._place_all)
 
     @property
     def closed(self) -> bool:
@@ -81,29 +78,11 @@ class RayPool:
     def submit(self, snapshot: Snapshot, request: Any, *, urgent: bool = False, worker: int | None = None) -> Ticket:
         assert worker is None, "a task must be free to move to another node"
         ticket = Ticket(next(self._numbers), snapshot, pickling.dumps(request))
-        with self._working():
-            if snapshot not in self._parcels:
-                self._parcels[snapshot] = ray.put(Parcel.of(snapshot))
-            self._backlog.insert(0 if urgent else len(self._backlog), (ticket, urgent))
-            self._dispatch()
+        self._work(self._submit, ticket, urgent)
         return ticket
 
     def wait(self, tickets: Collection[Ticket], *, block: bool = True) -> list[Ticket]:
-        with self._working():
-            last_up = monotonic()
-            while True:
-                self._hear()
-                self._dispatch()
-                finished = [ticket for ticket in tickets if ticket.outcome]
-                if finished or not block:
-                    return finished
-                some_up = any(actor.starting is None for actor in self._actors)
-                left = last_up + self._placement.node_timeout - monotonic()
-                if not some_up and left <= 0:
-                    raise WorkerError(self._no_node())
-                ray.wait(list(self._awaited()), timeout=None if some_up else min(left, 3600))
-                if some_up:
-                    last_up = monotonic()
+        return self._work(self._wait, tickets, block)
 
     def cancel(self, tickets: Iterable[Ticket]) -> None:
         """Only sets flags, so a finalizer may call it in any thread."""
@@ -127,16 +106,44 @@ class RayPool:
             finally:
                 self._connection.release()
 
-    @contextlib.contextmanager
-    def _working(self) -> Iterator[None]:
+    def _work(self, action: Callable[..., Value], *arguments: Any) -> Value:
+        """Not a context manager, on the way into which Ctrl-C would keep the lock."""
         with contextlib.nullcontext() if self.closed else self._lock:  # in a fork it may be held for ever
             if self.closed:
                 raise WorkerError("The workers of this pass were stopped, or Ray was shut down. Start a new pass.")
             try:
-                yield
+                return action(*arguments)
             except BaseException:
                 self.close()  # Ctrl-C can strike between any two lines
                 raise
+
+    def _submit(self, ticket: Ticket, urgent: bool) -> None:
+        if ticket.snapshot not in self._parcels:
+            self._parcels[ticket.snapshot] = ray.put(Parcel.of(ticket.snapshot))
+        self._backlog.insert(0 if urgent else len(self._backlog), (ticket, urgent))
+        self._dispatch()
+
+    def _wait(self, tickets: Collection[Ticket], block: bool) -> list[Ticket]:
+        last_up = monotonic()
+        while True:
+            self._hear()
+            self._dispatch()
+            finished = [ticket for ticket in tickets if ticket.outcome]
+            if finished or not block:
+                return finished
+            some_up = any(actor.starting is None for actor in self._actors)
+            left = last_up + self._placement.node_timeout - monotonic()
+            if not some_up and left <= 0:
+                raise WorkerError(self._no_node())
+            ray.wait(list(self._awaited()), timeout=None if some_up else min(left, 3600))
+            if some_up:
+                last_up = monotonic()
+
+    def _place_all(self) -> None:
+        cpus = (int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"])
+        share = self._placement.workers_per_actor or min([_WORKERS_PER_ACTOR, *filter(None, cpus)])
+        for first in range(0, self.size, share):
+            self._place(range(self.size)[first : first + share], 0)
 
     def _place(self, workers: range, false_starts: int) -> None:
         options = {
