@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-Binding = tuple[Any, str]  # a module or class, and a name in it
 _PLAIN = (str, bytes, int, float, type(None), types.ModuleType)
 _MAX_ITEMS = 256  # a longer container holds data, which is alike all through
 _MAX_OBJECTS = 20_000
@@ -51,9 +50,9 @@ def _holders(value: Any) -> list[Any]:
     """The places in which users' code could store something for this object."""
     kind = type(value)
     if issubclass(kind, types.FunctionType):
-        return [*(value.__closure__ or ()), *[value.__globals__] * _is_users(value.__module__)]
+        return [*(value.__closure__ or ()), *[value.__globals__] * is_users(value.__module__)]
     if issubclass(kind, type):
-        return gc.get_referents(vars(value)) if _is_users(value.__module__) else []  # the dict behind the proxy
+        return gc.get_referents(vars(value)) if is_users(value.__module__) else []  # the dict behind the proxy
     if issubclass(kind, (dict, list, tuple)):
         return [value] if len(value) <= _MAX_ITEMS and not issubclass(kind, tuple) else []
     if str(kind.__module__).partition(".")[0] == "runflat":
@@ -64,44 +63,12 @@ def _holders(value: Any) -> list[Any]:
         return [value] if hasattr(kind, "__slots__") else []
 
 
-def bindings(roots: dict[str, Any]) -> Iterator[Binding]:
-    """The globals that the reachable code names, and its classes' attributes, where a worker would import them."""
-    found: dict[Binding, None] = {}
-    for _, value in reachable(roots):
-        if type(value) is types.FunctionType:
-            found |= dict.fromkeys(_named_globals(value))
-        elif issubclass(type(value), type) and "<locals>" not in value.__qualname__ and _is_imported(value.__module__):
-            found |= {(value, name): None for name, each in vars(value).items() if not hasattr(type(each), "__get__")}
-    return ((owner, name) for owner, name in found if not name.startswith("__"))
-
-
-def _named_globals(function: types.FunctionType) -> Iterator[Binding]:
-    if not _is_users(function.__module__):
-        return
-    names = sorted(set(_names(function.__code__)))
-    # Also modules that it imports when it is called.
-    named = [function.__globals__.get(name, sys.modules.get(name)) for name in names]
-    modules = [sys.modules.get(function.__module__), *named]
-    for module in modules:  # which grows, for `package.config.SIZE`
-        if isinstance(module, types.ModuleType) and _is_imported(module.__name__):
-            for name in filter(vars(module).__contains__, names):
-                if not isinstance(value := vars(module)[name], types.ModuleType):
-                    yield module, name
-                elif not any(value is each for each in modules):
-                    modules.append(value)
-
-
-def _is_imported(module: str) -> bool:
-    """Whether it is the user's, and not sent by value as a script is."""
-    return module != "__main__" and hasattr(sys.modules.get(module), "__file__") and _is_users(module)
-
-
 def _children(value: Any) -> Iterator[tuple[str, Any]]:
     kind = type(value)  # not isinstance, which would wake a lazy proxy
     if issubclass(kind, types.FunctionType):
         yield from _function_children(value)
     elif issubclass(kind, type):
-        if _is_users(value.__module__):
+        if is_users(value.__module__):
             yield from ((f".{name}", child) for name, child in sorted(vars(value).items()))
             yield from (("", base) for base in value.__bases__)
     elif issubclass(kind, types.MethodType):
@@ -152,23 +119,28 @@ def _function_children(function: types.FunctionType) -> Iterator[tuple[str, Any]
         except ValueError:  # not assigned yet
             continue
     yield from ((".defaults", function.__defaults__), (".keyword_defaults", function.__kwdefaults__))
-    if _is_users(function.__module__):
-        names = sorted(set(_names(function.__code__)))
+    if is_users(function.__module__):
+        names = names_in(function)
         for name in names:
-            found = function.__globals__.get(name)
+            found: Any = function.__globals__.get(name)
             yield f".{name}", found
-            if isinstance(found, types.ModuleType) and _is_users(found.__name__):
+            if issubclass(type(found), types.ModuleType) and is_users(found.__name__):
                 yield from ((f".{name}.{inner}", vars(found).get(inner)) for inner in names)
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
+def names_in(function: types.FunctionType) -> list[str]:
+    """The globals, attributes and imports that its code mentions."""
+    return sorted({name for code in with_nested(function.__code__) for name in code.co_names})
+
+
+def with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _names(constant)
+            yield from with_nested(constant)
 
 
-def _is_users(module: str | None) -> bool:
+def is_users(module: str | None) -> bool:
     package = str(module).partition(".")[0]
     if package == "runflat" or package in sys.stdlib_module_names:
         return False

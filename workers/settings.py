@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runflat.workers import pickling
-from runflat.workers.reach import Binding, bindings
+from runflat.workers.bindings import Binding, bindings
+from runflat.workers.segment import Segment
 
 _LARGE_BUFFER = 1 << 16
 
@@ -20,17 +21,23 @@ _LARGE_BUFFER = 1 << 16
 class Setting(NamedTuple):
     """One value and the names that it has. It is pickled apart, so that one which will not load costs nothing."""
 
-    names: list[Binding]
+    names: list[bytes]  # a pickle of each binding, since a worker may be unable to import its module
     data: bytes
     buffers: list[NDArray[np.uint8]]
 
     def apply(self) -> None:
         """A value that is as the import made it stays that very object, since others may refer to it."""
-        with contextlib.suppress(Exception):
-            stale = [(owner, name) for owner, name in self.names if not self._is_in(vars(owner), name)]
-            value = pickle.loads(self.data, buffers=self.buffers) if stale else None
-            for owner, name in self.names if stale else ():
-                setattr(owner, name, value)
+        stale = []
+        for binding in self.names:
+            with contextlib.suppress(Exception):
+                owner, name = pickle.loads(binding)
+                if not self._is_in(vars(owner), name):
+                    stale.append((owner, name))
+        if stale:
+            with contextlib.suppress(Exception):
+                value = pickle.loads(self.data, buffers=self.buffers)
+                for owner, name in stale:
+                    setattr(owner, name, value)
 
     def _is_in(self, namespace: Any, name: str) -> bool:
         # Large arrays are not compared: the snapshot's are shared, and so better than each worker's own.
@@ -58,15 +65,15 @@ def _frozen(value: Any, names: list[Binding]) -> Setting | None:
     pickler = _SettingPickler(in_band)
     try:
         pickler.dump(value)
+        return Setting(list(map(pickling.dumps, names)), b"".join(pickler.parts()), buffers)
     except Exception:
         return None
-    return Setting(names, b"".join(pickler.parts()), buffers)
 
 
 class _SettingPickler(pickling.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        # A copy of one of these would be another thing: a file's text, all of a mapped file, a generator of its own.
+        # A copy would be another thing: a file's text, all of a mapped file, a descriptor's number, a new generator.
         shared = any(value is generator for generator in pickling.global_generators().values())
-        if shared or isinstance(value, (io.IOBase, np.memmap)):
+        if shared or isinstance(value, (io.IOBase, np.memmap, Segment)):
             raise TypeError("it is left to the import")
         return super().reducer_override(value)
