@@ -12,7 +12,7 @@ import numpy as np
 
 from runflat.errors import FirstItemsNeeded
 from runflat.forms import as_numpy
-from runflat.structure import leaves
+from runflat.structure import field_name, leaves
 from runflat.workers import pickling
 
 Items = dict[int, bytes]  # pickles, by their number in the stream
@@ -51,10 +51,18 @@ class SomeItems(list[bytes]):
         values: list[Any] = []
         for item in self:
             with contextlib.suppress(Exception):  # it will be quarantined
-                values += [as_numpy(value) for _, value in leaves(pickle.loads(item))]
+                # By name, since a dict that was built from a set has another order in each process.
+                fields = sorted(leaves(pickle.loads(item)), key=lambda field: field_name(field[0]))
+                values += [_plain(value) for _, value in fields]
         names = [os.path.basename(str(value)) for value in values if isinstance(value, (str, os.PathLike, Integral))]
         contents = [np.asarray(value) for value in values if isinstance(value, (bytes, float, np.ndarray))]
         return repr(names or [zlib.crc32(each.tobytes()) for each in contents if not each.dtype.hasobject])
+
+
+def _plain(value: Any) -> Any:
+    """A label counts as a number, also as a tensor or an array."""
+    value = as_numpy(value)
+    return value.item() if type(value) is np.ndarray and not value.ndim and value.dtype.kind in "iu" else value
 
 
 def known_by(references: list[Any], items: Items | None) -> list[Any]:

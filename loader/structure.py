@@ -36,7 +36,8 @@ def rebuilt(like: Any, parts: dict[Any, Any]) -> Any:
         return parts
     new = copy.copy(like)  # not its constructor, which may check that it gets a single sample
     if isinstance(new, MutableMapping):
-        new.update(parts)
+        for key, part in parts.items():  # not update, which in a Counter adds
+            new[key] = part
     else:
         for name, part in parts.items():
             object.__setattr__(new, name, part)

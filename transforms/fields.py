@@ -22,7 +22,8 @@ def map_fields(function: Callable[[Any], Any], sample: Any) -> Any:
         return {name: function(value) for name, value in sample.items()}
     if isinstance(sample, dict):
         mapped = copy.copy(sample)
-        mapped.update({name: function(value) for name, value in sample.items()})
+        for name, value in sample.items():  # not update, which in a Counter adds
+            mapped[name] = function(value)
         return mapped
     if isinstance(sample, (tuple, list)) and len(sample) <= _MAX_FIELDS:
         return getattr(sample, "_make", type(sample))(map(function, sample))

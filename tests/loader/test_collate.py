@@ -181,3 +181,9 @@ def test_batch_shares_no_memory_with_the_dataset(make_loader):
     array = np.zeros((2, 4))
     (batch,) = make_loader([{"x": array, "boxes": array, "masks": [array]}])
     assert not any(np.shares_memory(array, got) for got in (batch["x"], batch["boxes"][0], batch["masks"][0][0]))
+
+
+@pytest.mark.parametrize("transform", [None, lambda sample: sample])
+def test_a_counter_keeps_its_counts(collate, transform):
+    batch = collate([collections.Counter(cat=2), collections.Counter(cat=3)], transform=transform)
+    assert batch["cat"].tolist() == [2, 3]

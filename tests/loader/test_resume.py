@@ -213,9 +213,18 @@ def test_a_stream_that_comes_in_another_order_is_refused(make_loader, item):
         list(resumed)
 
 
-def test_a_stream_that_augments_for_itself_resumes(make_loader):
+def test_the_order_of_an_items_keys_does_not_matter_to_a_resume(make_loader):
+    stopped = make_loader(lambda: ({"id": number, "next": number + 1} for number in range(8)), 4)
+    resumed = make_loader(lambda: ({"next": number + 1, "id": number} for number in range(8)), 4)
+    next(iter(stopped))
+    resumed.load_state_dict(stopped.state_dict())
+    assert [batch["id"].tolist() for batch in resumed] == [[4, 5, 6, 7]]
+
+
+@pytest.mark.parametrize("kind", [int, np.array])
+def test_a_stream_that_augments_for_itself_resumes(make_loader, kind):
     def stream():
-        return ((np.random.default_rng().random(3), label) for label in range(12))
+        return ((np.random.default_rng().random(3), kind(label)) for label in range(12))
 
     stopped, resumed = make_loader(stream, 4), make_loader(stream, 4)
     next(iter(stopped))
