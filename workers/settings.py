@@ -16,6 +16,8 @@ from runflat.workers.bindings import Binding, bindings
 from runflat.workers.segment import Segment
 
 _LARGE_BUFFER = 1 << 16
+_ABSENT = object()
+_replaced: list[tuple[Any, str, Any]] = []  # in a worker: owners and names, with what they held before
 
 
 class Setting(NamedTuple):
@@ -37,7 +39,9 @@ class Setting(NamedTuple):
             with contextlib.suppress(Exception):
                 value = pickle.loads(self.data, buffers=self.buffers)
                 for owner, name in stale:
+                    before = vars(owner).get(name, _ABSENT)
                     setattr(owner, name, value)
+                    _replaced.append((owner, name, before))
 
     def _is_in(self, namespace: Any, name: str) -> bool:
         # Large arrays are not compared: the snapshot's are shared, and so better than each worker's own.
@@ -52,6 +56,16 @@ def take_settings(roots: dict[str, Any]) -> list[Setting]:
         by_value.setdefault(id(vars(owner)[name]), []).append((owner, name))
     frozen = (_frozen(vars(names[0][0])[names[0][1]], names) for names in by_value.values())
     return [setting for setting in frozen if setting]
+
+
+def undo_settings() -> None:
+    """Before the next snapshot, in which a function that the trainer has put back is only a name."""
+    while _replaced:
+        owner, name, before = _replaced.pop()
+        if before is not _ABSENT:
+            setattr(owner, name, before)
+        elif name in vars(owner):
+            delattr(owner, name)
 
 
 def _frozen(value: Any, names: list[Binding]) -> Setting | None:

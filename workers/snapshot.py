@@ -17,7 +17,7 @@ from runflat.workers import pickling
 from runflat.workers.errors import WorkerError
 from runflat.workers.reach import reachable
 from runflat.workers.segment import Segment, aligned
-from runflat.workers.settings import take_settings
+from runflat.workers.settings import take_settings, undo_settings
 from runflat.workers.tickets import Job
 
 _SMALL_BUFFER = 1024
@@ -92,6 +92,7 @@ def load(fds: list[int]) -> Job:
     data, *buffers = (memory[offset : offset + size] for offset, size in zip(offsets, header.sizes, strict=False))
     _attached[:] = [Segment(fd=os.dup(fd)) for fd in fds[1:]]
     unpickler = pickle.Unpickler(io.BytesIO(data), buffers=buffers)
+    undo_settings()
     for setting in unpickler.load():  # first, since the job may read them as it loads
         setting.apply()
     job: Job = unpickler.load()

@@ -54,13 +54,15 @@ def test_changed_globals_and_class_attributes_reach_the_workers(tmp_path, start_
         show = lambda: print(*(batch[1].tolist() for batch in loader))
         show()
         config.SIZE, config.cfg.scale, data.Data.mosaic, data.TABLE[-1] = 384, 2, False, 7
-        data.shift = lambda value: value + 5
+        shift, data.shift = data.shift, lambda value: value + 5
         show()
         config.SIZE = 1
         show()
+        data.shift = shift
+        show()
     """
     seen = run_trainer(script, tmp_path, start_method)[0].splitlines()
-    assert seen == ["[1, 1, 1, 0, 0]", "[384, 2, 0, 7, 5]", "[1, 2, 0, 7, 5]"]
+    assert seen == ["[1, 1, 1, 0, 0]", "[384, 2, 0, 7, 5]", "[1, 2, 0, 7, 5]", "[1, 2, 0, 7, 0]"]
 
 
 def batches_from_module(folder, code, before=""):
