@@ -28,7 +28,7 @@ SLOT_BYTES = 64
 # Key, offset, stored height and width, full height and width, channels, dtype, and the checksum of the pixels.
 _SLOT = struct.Struct("<16sQIIIIBcxxI12x")  # then four bytes, the checksum of all that
 _PROBES = 8
-_LOCK_TRIES = 20
+_LOCK_TRIES = 500  # about a tenth of a second, since a busy machine may keep the holder off its core
 _WRITES_PER_LOOK = 16
 _MAX_MAPPINGS = 4
 _threads = threading.Lock()  # the kernel's lock does not tell the threads of a process apart
@@ -64,6 +64,7 @@ class Store:
         self._mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
         self._writes = 0
         self._is_short = False
+        self._lock_tries = _LOCK_TRIES
 
     def get(self, key: bytes) -> Stored | None:
         """The pixels are read-only."""
@@ -139,13 +140,15 @@ class Store:
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         with _threads:
-            for _ in range(_LOCK_TRIES):
+            for _ in range(self._lock_tries):
                 with contextlib.suppress(BlockingIOError, PermissionError):
                     fcntl.lockf(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     break
                 time.sleep(1e-4)
             else:
-                raise TimeoutError  # its holder may be stopped, and waiting would get a good sample blamed
+                self._lock_tries = 1  # its holder may be stopped, so do not wait again for each sample
+                raise TimeoutError
+            self._lock_tries = _LOCK_TRIES
             try:
                 yield
             finally:

@@ -237,3 +237,20 @@ def test_a_worker_forked_while_another_thread_adds_to_a_cache_does_not_hang(make
 
 def test_memory_means_the_same_with_a_budget():
     assert Cache("memory", budget=1000) == Cache(budget=1000)
+
+
+@pytest.mark.parametrize(("refusals", "hits"), [(100, 10), (10**9, 0)], ids=["descheduled", "stopped"])
+def test_a_busy_lock_is_waited_for_but_not_for_ever(make_loader, samples, monkeypatch, refusals, hits):
+    tries, lockf = [], store.fcntl.lockf
+
+    def busy(*arguments):
+        tries.append(arguments)
+        if len(tries) <= refusals:
+            raise BlockingIOError
+        lockf(*arguments)
+
+    monkeypatch.setattr(store.fcntl, "lockf", busy)
+    loader = make_loader(samples, transform=T.Decode(), cache="memory")
+    assert as_bytes(loader) == as_bytes(loader)
+    assert loader.stats().cache_hits == hits
+    assert len(tries) < 1000
