@@ -253,4 +253,4 @@ def test_a_busy_lock_is_waited_for_but_not_for_ever(make_loader, samples, monkey
     loader = make_loader(samples, transform=T.Decode(), cache="memory")
     assert as_bytes(loader) == as_bytes(loader)
     assert loader.stats().cache_hits == hits
-    assert len(tries) < 1000
+    assert len(tries) <= 2 * (store._LOCK_TRIES + len(samples))  # one wait in each pass, not one for each sample
