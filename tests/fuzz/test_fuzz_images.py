@@ -53,7 +53,7 @@ JPEGS = [
     *(jpeg(PHOTO, orientation=6), jpeg(PHOTO, progressive=True), jpeg(PHOTO, restarts=2), jpeg_410(PHOTO)),
     encoded(Image.fromarray(PHOTO).convert("CMYK"), "JPEG"),
     *(imagecodecs.jpeg8_encode(each, lossless=True) for each in (PHOTO, PHOTO[..., 0].copy())),
-    imagecodecs.jpeg8_encode(PHOTO * np.uint16(16), bitspersample=12),
+    imagecodecs.jpeg8_encode(PHOTO.astype(np.uint16) * 16, bitspersample=12),
 ]
 
 

@@ -35,14 +35,18 @@ def reference(path):
     if folder in ("pngsuite", "apng"):
         return as_rgb(imagecodecs.png_decode(data)), 0
     if folder == "gif":
-        return as_rgb(imagecodecs.gif_decode(data, index=0)), 0
+        image = imagecodecs.gif_decode(data, index=0)
+        if image.shape[2] == 4:  # versions differ in what they put under a clear pixel, and the file has a colour there
+            with Image.open(path) as opened:
+                image[image[..., 3] == 0, :3] = np.reshape(opened.getpalette(), (-1, 3))[opened.info["transparency"]]
+        return as_rgb(image), 0
     if folder == "avif":
         image = as_rgb(imagecodecs.avif_decode(data))
         image = image if image.dtype == np.uint8 else (image / 1023 * 255).round().astype(np.uint8)
         return image.swapaxes(0, 1) if path.name == "rot1mir0.avif" else image, 1  # a quarter turn, then a mirror
     if path.name == "hopper_orientation_6.webp":
         return np.rot90(imagecodecs.webp_decode(data), -1), 0
-    if path.name == "anim.webp":  # which older versions of OpenCV do not read
+    if path.name in ("anim.webp", "iss634.webp"):  # animations, which older versions of OpenCV do not read
         return as_rgb(imagecodecs.webp_decode(data, index=0)), 0
     if path.name.startswith("hpredict"):  # their colours are stored multiplied by alpha
         image = imagecodecs.tiff_decode(data)
