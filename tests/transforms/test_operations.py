@@ -179,5 +179,5 @@ def test_random_resized_crop_agrees_with_pillow():
     step, image = T.RandomResizedCrop(20, (0.3, 0.9)), noise(60, 60, 3)
     boxes = draws(T.RandomResizedCrop(60, (0.3, 0.9), interpolation="nearest"), coordinates(60, 60), 10)
     for result, box in zip(draws(step, image, 10), boxes, strict=True):
-        crop = Image.fromarray(image).crop((*box[0, 0, ::-1], *box[-1, -1, ::-1] + 1))
+        crop = Image.fromarray(image).crop(tuple(map(int, (*box[0, 0, ::-1], *box[-1, -1, ::-1] + 1))))
         assert difference(result, crop.resize((20, 20), Image.Resampling.BILINEAR)) < 0.4
