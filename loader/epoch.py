@@ -8,6 +8,7 @@ from dataclasses import replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from runflat.agreement import Agreement
 from runflat.books import Books
 from runflat.feed import Feed, ReadAhead
 from runflat.flight import Flight
@@ -75,6 +76,7 @@ class Epoch(Iterator[Any]):
         self._held: dict[int, Items] = {}  # a one-time iterator's items, by step
         # Ranks must have taken the same steps at any moment, for a break or for one rank's checkpoint to suit all.
         self._ordered = loader.ordered or plan.equal_steps
+        self._agreement = Agreement(plan.shard, stats.epoch) if isinstance(plan, StreamPlan) else None
         self._feed = Feed(batches := plan.batches(derive(self._seed, -3), bookmark.step))
         with uninterrupted():  # or a reader might start that nothing would stop
             if isinstance(plan, StreamPlan):
@@ -144,6 +146,8 @@ class Epoch(Iterator[Any]):
         """Returns whether the workers have a task. With `wait`, they have none only at the end."""
         depth = self._depth()
         while len(self._flight) < depth and (planned := self._feed.take(wait=wait and not self._flight)):
+            if self._agreement:
+                self._agreement.confirm(planned.step, planned.common)
             if self._bookmark.has(planned.step):
                 self._bookmark.confirm(planned.step, known_by(planned.references, planned.items))
                 self._settle(planned.held)

@@ -46,10 +46,15 @@ def resolved(shard: Shard | str | bool | None, has_sampler: bool, *, insist: boo
     return Shard(), launch
 
 
+def torch_distributed() -> Any:
+    """The module if it is set up, or else None."""
+    distributed = sys.modules.get("torch.distributed")
+    return distributed if distributed and distributed.is_available() and distributed.is_initialized() else None
+
+
 def launched_as() -> Shard:
     """From torch.distributed if it is set up, or else from the launcher's variables."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
+    if distributed := torch_distributed():
         return Shard(distributed.get_rank(), distributed.get_world_size())
     # A batch script that does not use srun has the job's task count, but is the only process.
     outside_srun = "SLURM_JOB_ID" in os.environ and not {"SLURM_STEP_ID", "SLURM_STEPID"} & os.environ.keys()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from runflat.items import FIRST_ITEMS, Freezer, Items
+from runflat.items import FIRST_ITEMS, Freezer, Items, known_by
 from runflat.plan import PlannedBatch, step_count
 from runflat.ranks import Shard
 
@@ -154,8 +154,8 @@ class StreamPlan:
             own = {number: batch[number] for number in borrowed + ours}
             nearby = dict(list((nearby | own).items())[-max(len(own), _MIN_SPARES) :])
             dropped = self.drop_last and len(batch) < stride
-            held = batch if goes_on else None
-            yield PlannedBatch(step, step * stride + share.start, ours, list(nearby), dropped, nearby, held)
+            held, common = batch if goes_on else None, known_by(numbers, batch)
+            yield PlannedBatch(step, step * stride + share.start, ours, list(nearby), dropped, nearby, held, common)
         if errors:
             raise errors[0]
 
