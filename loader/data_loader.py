@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from runflat import options, ranks, state
+from runflat.agreement import Agreements
 from runflat.books import Stats
 from runflat.cache import Cache, DecodingMemory
 from runflat.epoch import Epoch
@@ -199,6 +200,7 @@ class DataLoader:
         """All that a loader has besides its settings."""
         self.quarantine = Quarantine()
         self._passes = Passes()
+        self._agreements = Agreements()
         self._stats = Stats()
         self._memory = DecodingMemory()
         self._reading: Reading | None = None

@@ -8,12 +8,12 @@ from dataclasses import replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from runflat.agreement import Agreement
 from runflat.books import Books
 from runflat.feed import Feed, ReadAhead
 from runflat.flight import Flight
-from runflat.items import Items, digest, known_by
+from runflat.items import Items, digest
 from runflat.job import Task
+from runflat.marks import Marks
 from runflat.output import converter
 from runflat.plan import Plan, PlannedBatch
 from runflat.seeding import derive
@@ -42,7 +42,7 @@ class _Place(NamedTuple):
 
     step: int
     ahead: dict[int, list[Any]]
-    last: list[Any] | int | None
+    last: list[Any] | Marks
     counts: tuple[Any, ...]
     items: Items  # of a one-time iterator, that have been settled since
 
@@ -74,9 +74,10 @@ class Epoch(Iterator[Any]):
         self._draws_others = flight.job.draws_others
         self._dropped = 0
         self._held: dict[int, Items] = {}  # a one-time iterator's items, by step
+        self._known_by: dict[int, list[Any]] = {}
         # Ranks must have taken the same steps at any moment, for a break or for one rank's checkpoint to suit all.
         self._ordered = loader.ordered or plan.equal_steps
-        self._agreement = Agreement(plan.shard, stats.epoch) if isinstance(plan, StreamPlan) else None
+        self._agreement = loader._agreements.of(stats.epoch, plan.shard) if isinstance(plan, StreamPlan) else None
         self._feed = Feed(batches := plan.batches(derive(self._seed, -3), bookmark.step))
         with uninterrupted():  # or a reader might start that nothing would stop
             if isinstance(plan, StreamPlan):
@@ -115,7 +116,7 @@ class Epoch(Iterator[Any]):
                 settled.update(held)
                 self._settle(held)
             self._books.enter(task, result, self._bars)
-            self._bookmark.advance(task.step, known_by(task.references, task.items))
+            self._bookmark.advance(task.step, self._known_by.pop(task.step))
             if result.indices:
                 return (batch, BatchInfo(result.indices, result.stand_ins)) if self._loader.with_info else batch
         for held in self._held.values():  # those that were dropped
@@ -147,9 +148,9 @@ class Epoch(Iterator[Any]):
         depth = self._depth()
         while len(self._flight) < depth and (planned := self._feed.take(wait=wait and not self._flight)):
             if self._agreement:
-                self._agreement.confirm(planned.step, planned.common)
+                self._agreement.confirm(planned.step, planned.known_by)
             if self._bookmark.has(planned.step):
-                self._bookmark.confirm(planned.step, known_by(planned.references, planned.items))
+                self._bookmark.confirm(planned.step, planned.known_by)
                 self._settle(planned.held)
                 continue
             if planned.held:
@@ -157,6 +158,7 @@ class Epoch(Iterator[Any]):
             if planned.dropped:
                 self._dropped += len(planned.references)
             else:
+                self._known_by[planned.step] = planned.known_by
                 self._flight.add(self._task(planned))
             self._planned += len(planned.references)
             self.stats.planned = max(self.stats.planned, self._planned)

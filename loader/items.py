@@ -1,23 +1,16 @@
 """A stream's items on their way to the workers."""
 
-import contextlib
 import hashlib
-import os
 import pickle
-import zlib
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from runflat.errors import FirstItemsNeeded
-from runflat.forms import as_numpy
-from runflat.structure import field_name, leaves
 from runflat.workers import pickling
 
 Items = dict[int, bytes]  # pickles, by their number in the stream
 FIRST_ITEMS = 5
-_TELLING_ITEMS = 8
 _class_pickles: dict[type, bytes] = {}
 
 
@@ -41,33 +34,6 @@ class ItemDataset:
 def digest(item: bytes) -> bytes:
     """What an item is known by from epoch to epoch, since its place may change."""
     return hashlib.blake2b(item, digest_size=16).digest()
-
-
-class SomeItems(list[bytes]):
-    """A few items of a batch, by which to tell after a resume whether the stream gives the same again."""
-
-    def __repr__(self) -> str:
-        """Their names and numbers, which the stream's own augmentation leaves alone; or else their arrays."""
-        values: list[Any] = []
-        for item in self:
-            with contextlib.suppress(Exception):  # it will be quarantined
-                # By name, since a dict that was built from a set has another order in each process.
-                fields = sorted(leaves(pickle.loads(item)), key=lambda field: field_name(field[0]))
-                values += [_plain(value) for _, value in fields]
-        names = [os.path.basename(str(value)) for value in values if isinstance(value, (str, os.PathLike, Integral))]
-        contents = [np.asarray(value) for value in values if isinstance(value, (bytes, float, np.ndarray))]
-        return repr(names or [zlib.crc32(each.tobytes()) for each in contents if not each.dtype.hasobject])
-
-
-def _plain(value: Any) -> Any:
-    """A label counts as a number, also as a tensor or an array."""
-    value = as_numpy(value)
-    return value.item() if type(value) is np.ndarray and not value.ndim and value.dtype.kind in "iu" else value
-
-
-def known_by(references: list[Any], items: Items | None) -> list[Any]:
-    """What a checkpoint remembers of a batch. A stream's numbers are the same whatever it gives."""
-    return references if items is None else SomeItems(items[number] for number in references[:_TELLING_ITEMS])
 
 
 class Freezer(pickling.Pickler):

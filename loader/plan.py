@@ -27,7 +27,11 @@ class PlannedBatch(NamedTuple):
     dropped: bool = False
     items: dict[int, bytes] | None = None  # for a stream, what the references and spares refer to
     held: dict[int, bytes] | None = None  # and the items that a one-time iterator keeps until this step is delivered
-    common: list[Any] | None = None  # and some items of the whole step, which all ranks must have read alike
+    recent: list[Any] | None = None  # and a few of the latest, the same on all ranks
+
+    @property
+    def known_by(self) -> list[Any]:
+        return self.recent or self.references
 
 
 @dataclass(frozen=True)

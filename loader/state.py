@@ -1,13 +1,13 @@
 """A loader's place in its run, and the checkpoint that holds it."""
 
 import os
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from runflat.books import Stats
 from runflat.failure import Failure, Step, checked, identity
+from runflat.marks import Marks, differ, marks_of
 from runflat.plan import Plan
 from runflat.stream import StreamPlan
 
@@ -24,7 +24,7 @@ class Bookmark:
     sampler_epoch: int | None = None
     step: int = 0  # all before this one
     ahead: dict[int, list[Any]] = field(default_factory=dict)  # and with ordered=False, these later ones
-    last: list[Any] | int | None = None  # the references of the step before `step`, or their checksum
+    last: list[Any] | Marks = ()  # what the step before `step` is known by, or once loaded, its marks
     resuming: bool = False  # loaded, and not yet taken up by a pass
     live: bool = False
     ended: bool = False  # the pass has told its loop that there is no more
@@ -32,15 +32,15 @@ class Bookmark:
     def has(self, step: int) -> bool:
         return step < self.step or step in self.ahead
 
-    def advance(self, step: int, references: list[Any]) -> None:
-        self.ahead[step] = references
+    def advance(self, step: int, known_by: list[Any]) -> None:
+        self.ahead[step] = known_by
         while self.step in self.ahead:
-            self.last = self.ahead.pop(self.step) or None
+            self.last = self.ahead.pop(self.step) or ()
             self.step += 1
 
-    def confirm(self, step: int, references: list[Any]) -> None:
+    def confirm(self, step: int, known_by: list[Any]) -> None:
         """While passing over what was delivered before a stop: is the sampler giving the same again?"""
-        if step == self.step - 1 and isinstance(self.last, int) and self.last != _checksum(references):
+        if step == self.step - 1 and isinstance(self.last, tuple) and differ(self.last, marks_of(known_by)):
             raise ValueError(
                 "Cannot resume: the sampler or stream gives other samples than before the stop. Seed it, or let the "
                 f"loader shuffle; or to start that epoch afresh, call set_epoch({self.stats.epoch}) and load no state."
@@ -57,9 +57,9 @@ def saved(bookmark: Bookmark, plan: Plan | StreamPlan, seed: int, bars: Mapping[
         "sampler_epoch": bookmark.sampler_epoch,
         "step": bookmark.step,
         "ahead": sorted(bookmark.ahead),
-        # These three are one rank's own.
+        # These three are one rank's own, though a stream's last batch is the same on all.
         "rank": list(plan.place),
-        "last_batch": _checksum(last) if isinstance(last, list) else last,
+        "last_batch": list(marks_of(last) if isinstance(last, list) else last),
         "counts": {name: getattr(bookmark.stats, name) for name in COUNTS},
         "barred": [_saved_bar(name, failure) for name, failure in bars.items()],
     }
@@ -78,17 +78,17 @@ def loaded(
         differences = [
             f"{name} was {state[name]!r}, and is {now!r}" for name, now in ours.items() if state[name] != now
         ]
-        numbers = [state["epoch"], state["step"], *state["ahead"], *state["counts"].values()]
+        numbers = [state["epoch"], state["step"], *state["ahead"], *state["last_batch"], *state["counts"].values()]
         if not (
             all(type(number) is int and number >= 0 for number in (state["seed"], *numbers))
             and max(numbers) < 2**63
-            and all(isinstance(state[name], int | None) for name in ("sampler_epoch", "last_batch"))
+            and isinstance(state["sampler_epoch"], int | None)
         ):
             raise TypeError("a count is not a whole number")
         own = state["rank"] == list(plan.place)
         stats = Stats(state["epoch"], **{name: state["counts"][name] for name in COUNTS if own})
         ahead: dict[int, list[Any]] = {step: [] for step in state["ahead"]}
-        last = state["last_batch"] if own else None
+        last = tuple(state["last_batch"]) if own or isinstance(plan, StreamPlan) else ()
         bookmark = Bookmark(stats, state["sampler_epoch"], state["step"], ahead, last, resuming=True)
         bars = dict(map(_loaded_bar, state["barred"]))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -110,10 +110,6 @@ def _settings(plan: Plan | StreamPlan) -> dict[str, Any]:
     if size and callable(getattr(plan.dataset, "key", None)):  # by name alone, since the folder may move
         keys = [os.path.basename(str(plan.dataset.key(index))) for index in (0, size // 2, size - 1)]
     return settings | {"dataset_length": size, "dataset_keys": keys}
-
-
-def _checksum(references: list[Any]) -> int:
-    return zlib.crc32(repr(references).encode(errors="replace"))
 
 
 def _saved_bar(name: Any, failure: Failure) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from runflat.items import FIRST_ITEMS, Freezer, Items, known_by
+from runflat.items import FIRST_ITEMS, Freezer, Items
+from runflat.marks import TELLING_ITEMS, SomeItems
 from runflat.plan import PlannedBatch, step_count
 from runflat.ranks import Shard
 
@@ -142,6 +143,7 @@ class StreamPlan:
         if self.shuffle_buffer:
             items = _shuffled(items, self.shuffle_buffer, np.random.default_rng(seed))
         nearby: Items = {}
+        recent = SomeItems()
         stride, goes_on = self.global_batch_size, is_read_once(self.reading.source)
         for step, batch in enumerate(iter(lambda: dict(itertools.islice(items, stride)), {})):
             share = self.shard.share(len(batch))
@@ -154,8 +156,9 @@ class StreamPlan:
             own = {number: batch[number] for number in borrowed + ours}
             nearby = dict(list((nearby | own).items())[-max(len(own), _MIN_SPARES) :])
             dropped = self.drop_last and len(batch) < stride
-            held, common = batch if goes_on else None, known_by(numbers, batch)
-            yield PlannedBatch(step, step * stride + share.start, ours, list(nearby), dropped, nearby, held, common)
+            held = batch if goes_on else None
+            recent = SomeItems([*recent, *itertools.islice(batch.values(), TELLING_ITEMS)][-TELLING_ITEMS:])
+            yield PlannedBatch(step, step * stride + share.start, ours, list(nearby), dropped, nearby, held, recent)
         if errors:
             raise errors[0]
 

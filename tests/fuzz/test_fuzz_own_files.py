@@ -45,7 +45,7 @@ STATE = {
         "step": 2,
         "ahead": [4],
         "rank": [0, 1],
-        "last_batch": None,
+        "last_batch": [],
     },
     "counts": {"delivered": 6, "quarantined": 0, "filtered": 0, "stand_ins": 0, "dropped_boxes": 0},
     "barred": [

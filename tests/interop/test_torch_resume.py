@@ -142,7 +142,7 @@ def test_the_adapter_keeps_a_drawn_seed_when_only_later_batches_had_come():
     first, second = (DataLoader(range(20), 4, shuffle=True, num_workers=0) for _ in range(2))
     batches = iter(first)
     seen = [next(batches)]
-    state = first.state_dict() | {"step": 0, "ahead": [1], "last_batch": None}  # as in_order=False can leave it
+    state = first.state_dict() | {"step": 0, "ahead": [1], "last_batch": []}  # as in_order=False can leave it
     seen += list(batches)[1:]
     second.load_state_dict(state)
     assert torch.equal(torch.cat(list(second)), torch.cat(seen))

@@ -10,13 +10,14 @@ pytest.importorskip("torch")
 RANK = """
 import json, os, random, sys
 import torch.distributed as distributed
+from tqdm import tqdm
 
 rank = int(sys.argv[1])
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 distributed.init_process_group("gloo", f"file://{sys.argv[2]}", rank=rank, world_size=2)
 
 def numbers(order):
-    return lambda: ({"id": number, "noise": random.random()} for number in order)
+    return lambda: ({"id": number, "caption": str(random.random())} for number in order)
 
 def shuffled(seed, start=0):
     return numbers([*range(start), *random.Random(seed).sample(range(start, 64), 64 - start)])
@@ -38,10 +39,20 @@ def after_a_peek():
     train.set_epoch(0)
     return [ids(each) for each in (train, validation)][1]
 
+def one_more_on_the_first_rank():
+    loaders = [loader(shuffled(seed)) for seed in (4, 5)]
+    return [ids(each) for each in loaders[rank:]][-1]
+
+def under_a_progress_bar():
+    batches = loader(shuffled(rank))
+    return ids(tqdm(batches) if rank == 0 else batches)
+
 cases = {
     "alike": lambda: ids(loader(shuffled(0))),
     "buffer": lambda: ids(loader(numbers(range(64)), shuffle_buffer=9)),
     "peek": after_a_peek,
+    "one more": one_more_on_the_first_rank,
+    "bar": under_a_progress_bar,
     "unlike": lambda: ids(loader(shuffled(rank))),
     "unlike later": lambda: ids(loader(shuffled(rank, start=24))),
     "own": lambda: ids(loader(shuffled(rank), shard=False)),
@@ -66,13 +77,13 @@ def results(tmp_path_factory):
     return {name: [rank[name] for rank in ranks] for name in ranks[0]}
 
 
-@pytest.mark.parametrize("case", ["alike", "buffer", "peek"])
+@pytest.mark.parametrize("case", ["alike", "buffer", "peek", "one more"])
 def test_ranks_that_read_alike_get_each_item_once(results, case):
     first, second = results[case]
     assert sorted(first + second) == list(range(64))
 
 
-@pytest.mark.parametrize(("case", "step"), [("unlike", 0), ("unlike later", 4)])
+@pytest.mark.parametrize(("case", "step"), [("unlike", 0), ("bar", 0), ("unlike later", 4)])
 def test_a_stream_that_each_rank_shuffles_for_itself_is_refused(results, case, step):
     assert f"other items than another rank at step {step}," in results[case][1]
 

@@ -168,7 +168,7 @@ def test_a_state_of_version_1_always_resumes_with_these_samples(make_loader):
     state = """
     {"version": 1, "seed": 5, "global_batch_size": 4, "drop_last": false, "order": "shuffled", "dataset_length": 12,
      "dataset_keys": null, "epoch": 1, "sampler_epoch": null, "step": 1, "ahead": [], "rank": [0, 1],
-     "last_batch": 3918646874,
+     "last_batch": [3918646874],
      "counts": {"delivered": 4, "quarantined": 0, "filtered": 0, "stand_ins": 0, "dropped_boxes": 0},
      "barred": [{"key": null, "epoch": 0, "seed": 1689383170331967, "chain_length": 0, "kind": "crash",
                  "message": "the worker died twice with SIGSEGV", "index": 1, "step": [0, "dataset"]}]}
@@ -203,11 +203,22 @@ def test_a_state_taken_after_ctrl_c_counts_only_what_the_loop_received(make_load
     assert [item for batch in (*got, *resumed) for item in batch] == list(range(12))
 
 
-@pytest.mark.parametrize("item", [str, lambda number: np.full(3, number), lambda number: {"id": number}])
-def test_a_stream_that_comes_in_another_order_is_refused(make_loader, item):
-    stopped = make_loader(lambda: map(item, range(12)), 4)
-    next(iter(stopped))
-    resumed = make_loader(lambda: map(item, reversed(range(12))), 4)
+ITEMS = {
+    "name": str,
+    "array": lambda number: np.full(3, number),
+    "id": lambda number: {"id": number},
+    "tokens": lambda number: {"tokens": [0] * 20 + [number], "source": "web"},
+    "same file name": lambda number: f"/scans/{number}/image.png",
+    "beside a ragged list": lambda number: ([[1]] * 9 + [[1, 2]], number),
+}
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
+@pytest.mark.parametrize("item", ITEMS.values(), ids=ITEMS)
+def test_a_stream_that_comes_in_another_order_is_refused(make_loader, item, batch_size):
+    stopped = make_loader(lambda: map(item, range(12)), batch_size, collate_fn=list)
+    list(itertools.islice(stopped, 2))
+    resumed = make_loader(lambda: map(item, reversed(range(12))), batch_size, collate_fn=list)
     resumed.load_state_dict(stopped.state_dict())
     with pytest.raises(ValueError, match="gives other samples"):
         list(resumed)
@@ -230,6 +241,26 @@ def test_a_stream_that_augments_for_itself_resumes(make_loader, kind):
     next(iter(stopped))
     resumed.load_state_dict(stopped.state_dict())
     assert [labels.tolist() for _, labels in resumed] == [[4, 5, 6, 7], [8, 9, 10, 11]]
+
+
+def test_a_stream_resumes_with_random_captions_from_a_folder_that_moved(make_loader):
+    def stream(folder, seed):
+        captions = np.random.default_rng(seed).permutation(8)
+        return lambda: ((f"{folder}/{number}.jpg", f"caption {captions[number]}") for number in range(8))
+
+    stopped, resumed = make_loader(stream("/old", 0), 4), make_loader(stream("/new", 1), 4)
+    next(iter(stopped))
+    resumed.load_state_dict(through_json(stopped.state_dict()))
+    assert [paths for paths, _ in resumed] == [[f"/new/{number}.jpg" for number in range(4, 8)]]
+
+
+def test_another_ranks_state_also_refuses_a_stream_in_another_order(make_loader):
+    stopped = make_loader(lambda: range(12), 2, shard=(0, 2))
+    next(iter(stopped))
+    resumed = make_loader(lambda: reversed(range(12)), 2, shard=(1, 2))
+    resumed.load_state_dict(stopped.state_dict())
+    with pytest.raises(ValueError, match="gives other samples"):
+        list(resumed)
 
 
 def test_ranks_take_their_steps_in_order_so_that_one_state_suits_all(make_loader, tmp_path):
