@@ -24,8 +24,8 @@ Sample = tuple[Any, Any, Any]  # a CHW image, boxes and labels
 
 def prepare(photos: Photos) -> Workload:
     files = photos.epoch[: photos.per_epoch // 4]  # each image is four times the work of a classifier's
-    records = _records(files, photos.data)
-    annotations = _as_coco(records, photos.scratch / "detection.json")
+    records = records_of(files, photos.data)
+    annotations = as_coco(records, photos.scratch / "detection.json")
     loaders = {"runflat": Loader(with_runflat, annotations, RUNFLAT_MODULES)}
     for name, recipe, module in (("v2", V2, "torchvision.transforms.v2"), ("albumentations", Albu, "albumentations")):
         loaders[f"pytorch-{name}"] = Loader(partial(with_pytorch, recipe), records, ("torch", module))
@@ -53,8 +53,7 @@ def with_runflat(annotations: Path, workers: int) -> Batches:
 
 
 def with_pytorch(recipe: Any, records: list[Record], workers: int) -> Batches:
-    collate = partial(_pad, zeros=shared_tensor)
-    return pytorch_loader(Mapped(records, recipe()), workers, batch_size=BATCH_SIZE, collate_fn=collate)
+    return pytorch_loader(Mapped(records, recipe()), workers, batch_size=BATCH_SIZE, collate_fn=pad_into_shared_memory)
 
 
 def with_grain(recipe: Any, records: list[Record], workers: int) -> Batches:
@@ -154,7 +153,10 @@ def _pad(
     return {"image": batch, "boxes": boxes, "labels": labels}
 
 
-def _records(files: list[Path], data: Path | None) -> list[Record]:
+pad_into_shared_memory = partial(_pad, zeros=shared_tensor)
+
+
+def records_of(files: list[Path], data: Path | None) -> list[Record]:
     known = defaultdict(list)
     for path in data.rglob("instances_*.json") if data else ():
         coco = json.loads(path.read_bytes())
@@ -172,7 +174,7 @@ def _records(files: list[Path], data: Path | None) -> list[Record]:
     return [(str(file), np.float32(known[file.name] if known else made_up(file)).reshape(-1, 4)) for file in files]
 
 
-def _as_coco(records: list[Record], path: Path) -> Path:
+def as_coco(records: list[Record], path: Path) -> Path:
     images, annotations = [], []
     for number, (file, boxes) in enumerate(records):
         images.append({"id": number, "file_name": file})

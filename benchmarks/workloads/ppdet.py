@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from photos import Photos
-from setups import pytorch_loader
+from setups import Mapped, pytorch_loader
 from workloads import Batches, Loader, Workload
-from workloads.detection import STRIDE, Mapped, Record, Sample, _as_coco, _pad_into_shared_memory, _records
+from workloads.detection import STRIDE, Record, Sample, as_coco, pad_into_shared_memory, records_of
 from workloads.imagenet import MEAN, STD
 
 BATCH_SIZE, SHORT, LONG = 2, 800, 1333
@@ -36,9 +36,9 @@ TrainReader:
 
 def prepare(photos: Photos) -> Workload:
     files = photos.epoch[: photos.per_epoch // 4]  # each image is several times the work of a classifier's
-    records = _records(files, photos.data)
+    records = records_of(files, photos.data)
     config = photos.scratch / "ppdet.yml"
-    config.write_text(CONFIG.replace("ANNOTATIONS", str(_as_coco(records, photos.scratch / "ppdet.json"))))
+    config.write_text(CONFIG.replace("ANNOTATIONS", str(as_coco(records, photos.scratch / "ppdet.json"))))
     loaders = {
         "runflat": Loader(with_runflat, config, ("runflat", "runflat.interop.ppdet")),
         "pytorch-opencv": Loader(with_pytorch, records, ("torch", "cv2")),
@@ -65,7 +65,7 @@ class Labelled:
 
 def with_pytorch(records: list[Record], workers: int) -> Batches:
     dataset = Mapped(records, operators)
-    return pytorch_loader(dataset, workers, batch_size=BATCH_SIZE, collate_fn=_pad_into_shared_memory)
+    return pytorch_loader(dataset, workers, batch_size=BATCH_SIZE, collate_fn=pad_into_shared_memory)
 
 
 def operators(record: Record) -> Sample:

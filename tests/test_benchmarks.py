@@ -1,0 +1,18 @@
+"""The benchmarks are run by hand, so a rename could break one unseen."""
+
+import json
+from pathlib import Path
+
+from trainers import finish, python
+
+COMPARE = Path(__file__).parents[1] / "benchmarks" / "compare.py"
+
+
+def test_every_workload_can_be_prepared_and_one_is_measured(tmp_path):
+    workloads = sorted(path.stem for path in (COMPARE.parent / "workloads").glob("[!_]*.py"))
+    figures = tmp_path / "figures.json"
+    options = ["--images", 64, "--rounds", 1, "--epochs", 2, "--loaders", "runflat-files", "--json", figures]
+    with python(COMPARE, *options, TMPDIR=str(tmp_path)) as compare:
+        printed, _ = finish(compare)
+    assert [name for name in workloads if f"\n{name}: " not in printed] == []
+    assert json.loads(figures.read_text())["results"]["shards"]["runflat-files"]["samples_per_s"]["median"] > 0
