@@ -1,6 +1,7 @@
 """The direction of imports between the three folders, and what each may know of."""
 
 import ast
+import importlib.metadata
 import subprocess
 import sys
 from pathlib import Path
@@ -61,3 +62,7 @@ def test_every_public_name_exists_and_brings_no_framework_along():
     assert set(dir(runflat)) >= {"DataLoader", "sources", "transforms", "preview"}
     with pytest.raises(AttributeError, match="Loader"):
         _ = runflat.Loader
+
+
+def test_version_is_that_of_the_installed_package():
+    assert runflat.__version__ == importlib.metadata.version("runflat")

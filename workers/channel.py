@@ -1,13 +1,14 @@
 """Small messages between two processes."""
 
 import array
+import os
 import pickle
 import socket
 from collections.abc import Sequence
 from typing import Any
 
 MAX_MESSAGE = 1 << 15
-_MAX_FDS = 32
+_RIGHTS_SPACE = socket.CMSG_SPACE(32 * array.array("i").itemsize)
 
 
 class Channel:
@@ -35,17 +36,19 @@ class Channel:
         rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", fds))] if fds else []
         self._socket.sendmsg([pickle.dumps(message)], rights)
 
-    def receive(self) -> tuple[tuple[Any, ...], list[int]]:
+    def receive(self, flags: int = 0) -> tuple[tuple[Any, ...], list[int]]:
         """Wait for a message. The caller owns the descriptors."""
-        data, fds, _, _ = socket.recv_fds(self._socket, MAX_MESSAGE, _MAX_FDS)
-        return pickle.loads(data), fds
+        data, rights, _, _ = self._socket.recvmsg(MAX_MESSAGE, _RIGHTS_SPACE, flags)
+        return pickle.loads(data), [fd for _, _, fds in rights for fd in array.array("i", fds)]
 
     def take(self) -> tuple[Any, ...] | None:
-        """The next message if there is one. The kernel discards its descriptors."""
+        """The next message if there is one, without its descriptors."""
         try:
-            message: tuple[Any, ...] = pickle.loads(self._socket.recv(MAX_MESSAGE, socket.MSG_DONTWAIT))
+            message, fds = self.receive(socket.MSG_DONTWAIT)
         except (BlockingIOError, ConnectionError):
             return None
+        for fd in fds:  # macOS installs them even for a plain recv
+            os.close(fd)
         return message
 
     def close(self) -> None:

@@ -40,7 +40,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if value is np.ndarray:
             return NotImplemented
         if kind is types.CodeType:  # cloudpickle would drop the file name, which tracebacks need
-            return marshal.loads, (marshal.dumps(value, 2),)  # later versions give other bytes each time
+            # Later versions of marshal give other bytes each time, and this one cannot write every constant.
+            bare = value.replace(co_consts=(None,) * len(value.co_consts))
+            return _code, (marshal.dumps(bare, 2), value.co_consts)
         if id(value) in trainer_ids:
             return _trainer_class, (trainer_ids[id(value)],)
         torch = sys.modules.get("torch")
@@ -74,6 +76,11 @@ def share_classes_with_forks() -> None:
         kind = pending.pop()
         trainer_classes[id(kind)] = kind
         pending += type.__subclasses__(kind) if kind is not type else type.__subclasses__(type)
+
+
+def _code(bare: bytes, constants: tuple[object, ...]) -> types.CodeType:
+    code: types.CodeType = marshal.loads(bare)
+    return code.replace(co_consts=constants)
 
 
 def _reduce_array(array: NDArray[Any]) -> Any:

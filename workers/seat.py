@@ -11,6 +11,7 @@ import psutil
 from runflat.workers import system
 from runflat.workers.channel import Channel
 from runflat.workers.errors import WorkerError
+from runflat.workers.interrupts import uninterrupted
 from runflat.workers.progress import IDLE, STARTING, Position, Progress
 from runflat.workers.template import Template
 from runflat.workers.tickets import Death, Ticket
@@ -69,6 +70,7 @@ class Seat:
         self._loaded = ticket.snapshot.number
         return ticket
 
+    @uninterrupted()  # or the descriptors that come back with it might stay open
     def take_back(self) -> Ticket | None:
         """The oldest task that the worker has not begun. The kernel gives it to the worker or to us, never both."""
         message = self._queue.take()

@@ -20,12 +20,17 @@ DEFAULT_START_METHOD = "spawn" if sys.platform == "darwin" else "forkserver"
 DUMP_SIGNAL = signal.SIGVTALRM
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_MFD_CLOEXEC = 1
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def anonymous_file() -> int:
     """Open a file with no name, which needs no /dev/shm and goes with its last user."""
     if LINUX:
-        return os.memfd_create("runflat")
+        # Not os.memfd_create, which conda-forge's Python is built without.
+        if (fd := _libc.memfd_create(b"runflat", _MFD_CLOEXEC)) < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        return int(fd)
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
 
@@ -60,6 +65,5 @@ def keep_freed_memory() -> None:
     """Stop glibc from handing image-sized blocks back, only to fault them in again for the next sample."""
     if LINUX:
         with contextlib.suppress(AttributeError):  # another C library
-            mallopt = ctypes.CDLL(None).mallopt
-            mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-            mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+            _libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+            _libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)

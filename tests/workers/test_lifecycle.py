@@ -221,3 +221,30 @@ def test_descriptors_do_not_pile_up_over_epochs(make_loader):
 
     for early, late in zip(counts_after(3), counts_after(20), strict=True):
         assert late <= early + 4  # a slab or two
+
+
+def test_tasks_that_are_taken_back_leak_no_descriptor(make_loader, tmp_path):
+    gate = Gate(tmp_path / "gate")
+    loader = make_loader(Numbered(12, {1: gate}), num_workers=1, prefetch=12)
+    counts = []
+    for _ in range(6):
+        next(iter(loader))  # the worker waits at the gate, so the next pass takes back all that is queued behind it
+        gate.wait_for(len(counts) + 1)
+        batches = iter(loader)
+        gate.open()
+        assert indices(batches) == all_but(12)
+        gate.path.with_suffix(".open").unlink()
+        gate.path.write_text("0 0\n" * (len(counts) + 1))
+        counts.append(psutil.Process().num_fds())
+    assert counts[-1] <= counts[1]
+
+
+def test_python_without_memfd_create_runs_without_dev_shm():
+    printed, _ = run_trainer("""
+        import os, psutil
+        vars(os).pop("memfd_create", None)  # as on conda-forge
+        loader = DataLoader(Numbered(8, shape=LARGE), 4, num_workers=1)
+        batches = list(loader)
+        print(indices(batches), any("memfd:runflat" in each.path for each in psutil.Process().memory_maps()))
+    """)
+    assert printed == f"{all_but(8)} True\n"

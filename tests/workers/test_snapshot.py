@@ -198,3 +198,10 @@ def test_memmap_with_private_changes_or_no_file_is_sent_by_value(make_loader, tm
     os.remove(tmp_path / "b.npy")
     (batch,) = make_loader(range(2), 2, transform=lambda at: changed[at] + deleted[at], num_workers=1)
     assert (batch == 7).all()
+
+
+def test_function_with_constant_slices_is_sent(make_loader):
+    """From Python 3.14, a slice is one of the code's constants."""
+    rows = np.arange(12).reshape(3, 4)
+    (batch,) = make_loader(rows, 3, transform=lambda row: (lambda: row[:2])()[::-1], num_workers=1)
+    assert batch.tolist() == [[1, 0], [5, 4], [9, 8]]
