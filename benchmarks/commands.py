@@ -17,8 +17,8 @@ from photos import Photos, add_data_option
 from report import add_json_option, table, write_json
 from runflat import DataLoader, TooManyFailures, read_quarantine
 from runflat import transforms as T
+from runflat.failures.jsonl import RecordWriter
 from runflat.log import quiet
-from runflat.records import RecordWriter
 from runflat.sources import ImageFolder, Subset
 
 RUNFLAT = [sys.executable, "-m", "runflat"]

@@ -9,8 +9,8 @@ import time
 import tracemalloc
 
 from runflat import DataLoader
-from runflat.plan import Plan
-from runflat.ranks import Shard
+from runflat.sampling.plan import Plan
+from runflat.sampling.sharding import Shard
 
 
 def first_batch_seconds(samples: int, batch_size: int, done: float) -> float:

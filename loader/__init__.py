@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from runflat import sources as sources
     from runflat import transforms as transforms
-    from runflat.books import Stats as Stats
     from runflat.cache import Cache as Cache
     from runflat.data_loader import DataLoader as DataLoader
-    from runflat.epoch import BatchInfo as BatchInfo
     from runflat.errors import BatchError as BatchError
     from runflat.errors import EmptyEpoch as EmptyEpoch
     from runflat.errors import SampleError as SampleError
     from runflat.errors import Skip as Skip
     from runflat.errors import TooManyFailures as TooManyFailures
-    from runflat.failure import Failure as Failure
-    from runflat.records import read_quarantine as read_quarantine
+    from runflat.failures.failure import Failure as Failure
+    from runflat.failures.jsonl import read_quarantine as read_quarantine
+    from runflat.runtime.iterator import BatchInfo as BatchInfo
+    from runflat.runtime.stats import Stats as Stats
     from runflat.transforms import ChainError as ChainError
     from runflat.views.sheet import preview as preview
     from runflat.workers import WorkerError as WorkerError
@@ -26,19 +26,19 @@ __version__ = "0.2.0.dev0"
 # Each name is imported on first use, so that a worker or `runflat --help` loads only what it needs.
 _HOMES = {
     "BatchError": "errors",
-    "BatchInfo": "epoch",
+    "BatchInfo": "runtime.iterator",
     "Cache": "cache",
     "ChainError": "transforms",
     "DataLoader": "data_loader",
     "EmptyEpoch": "errors",
-    "Failure": "failure",
+    "Failure": "failures.failure",
     "SampleError": "errors",
     "Skip": "errors",
-    "Stats": "books",
+    "Stats": "runtime.stats",
     "TooManyFailures": "errors",
     "WorkerError": "workers",
     "preview": "views.sheet",
-    "read_quarantine": "records",
+    "read_quarantine": "failures.jsonl",
     "sources": "sources",
     "transforms": "transforms",
 }

@@ -7,11 +7,11 @@ from collections.abc import Sized
 from dataclasses import dataclass
 from typing import Any
 
-from runflat import options
-from runflat.ranks import local_ranks
+from runflat import checks
+from runflat.sampling.sharding import local_ranks
 from runflat.transforms import Decode, Transform
 from runflat.transforms.cache import PixelCache
-from runflat.transforms.jpeg import CleanFiles
+from runflat.transforms.codecs.jpeg import CleanFiles
 from runflat.transforms.store import FORMAT_VERSION, Store, table_bytes
 from runflat.workers import Segment, available_memory, uninterrupted
 
@@ -39,7 +39,7 @@ class Cache:
             object.__setattr__(self, "budget", int(self.budget))
         for name in ("budget", "max_side"):
             if getattr(self, name) is not None:
-                object.__setattr__(self, name, options.integer(name, getattr(self, name), 1))
+                object.__setattr__(self, name, checks.integer(name, getattr(self, name), 1))
 
     @classmethod
     def of(cls, value: Any) -> "Cache | None":

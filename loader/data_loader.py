@@ -8,25 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from runflat import options, ranks, state
-from runflat.agreement import Agreements
-from runflat.books import Stats
+from runflat import checks
 from runflat.cache import Cache, DecodingMemory
-from runflat.epoch import Epoch
 from runflat.errors import SampleError
-from runflat.failure import FATAL_KINDS, Failure
-from runflat.flight import Flight
-from runflat.items import ItemDataset, Items
-from runflat.job import Job, Task
-from runflat.output import OUTPUTS, converter
-from runflat.passes import Passes
-from runflat.plan import Plan
-from runflat.quarantine import Quarantine
-from runflat.ranks import Shard, default_workers
-from runflat.records import RecordWriter
-from runflat.seeding import epoch_seed
-from runflat.staff import Staff
-from runflat.stream import Reading, StreamPlan, is_stream
+from runflat.execution.job import Job, Task
+from runflat.execution.seeding import epoch_seed
+from runflat.failures.failure import FATAL_KINDS, Failure
+from runflat.failures.jsonl import RecordWriter
+from runflat.runtime import checkpoint
+from runflat.runtime.delivery import OUTPUTS, converter
+from runflat.runtime.iterator import Epoch
+from runflat.runtime.pool_manager import PoolManager
+from runflat.runtime.position import Passes
+from runflat.runtime.quarantine import Quarantine
+from runflat.runtime.scheduler import Scheduler
+from runflat.runtime.stats import Stats
+from runflat.sampling import sharding
+from runflat.sampling.agreement import Agreements
+from runflat.sampling.items import ItemDataset, Items
+from runflat.sampling.plan import Plan
+from runflat.sampling.sharding import Shard, default_workers
+from runflat.sampling.stream import Reading, StreamPlan, is_stream
 from runflat.transforms.arguments import one_of
 from runflat.transforms.check import check_chain
 from runflat.transforms.compose import Step, as_steps
@@ -43,7 +45,7 @@ class DataLoader:
     _ragged_objects = True  # other loaders, and so the adapters, give no field name a meaning
     _insists_on_shard = True
     _first_items: Items
-    _staff: Staff
+    _staff: PoolManager
 
     def __init__(
         self,
@@ -74,34 +76,34 @@ class DataLoader:
         shard: tuple[int, int] | str | bool | None = None,
         cache: Cache | str | os.PathLike[str] | None = None,
     ) -> None:
-        self.dataset = options.dataset(dataset)
-        self.batch_size = options.integer("batch_size", batch_size, 1)
+        self.dataset = checks.dataset(dataset)
+        self.batch_size = checks.integer("batch_size", batch_size, 1)
         self.transform = transform
         self.batch_transform = batch_transform
-        self.collate_fn = options.function("collate_fn", collate_fn)
-        self.ragged = (ragged,) if isinstance(ragged, str) else tuple(options.iterable("ragged", ragged) or ())
+        self.collate_fn = checks.function("collate_fn", collate_fn)
+        self.ragged = (ragged,) if isinstance(ragged, str) else tuple(checks.iterable("ragged", ragged) or ())
         self.with_info = with_info
         self.shuffle = shuffle
-        self.shuffle_buffer = None if shuffle_buffer is None else options.integer("shuffle_buffer", shuffle_buffer, 1)
-        self.sampler = options.iterable("sampler", sampler)
-        self.batch_sampler = options.iterable("batch_sampler", batch_sampler)
+        self.shuffle_buffer = None if shuffle_buffer is None else checks.integer("shuffle_buffer", shuffle_buffer, 1)
+        self.sampler = checks.iterable("sampler", sampler)
+        self.batch_sampler = checks.iterable("batch_sampler", batch_sampler)
         self.drop_last = drop_last
-        self.shard = options.shard(shard)
+        self.shard = checks.shard(shard)
         self._seed_was_given = seed is not None
-        self.seed = options.integer("seed", np.random.randint(1 << 31) if seed is None else seed, 0)
-        self.num_workers = options.integer("num_workers", default_workers() if num_workers is None else num_workers, 0)
+        self.seed = checks.integer("seed", np.random.randint(1 << 31) if seed is None else seed, 0)
+        self.num_workers = checks.integer("num_workers", default_workers() if num_workers is None else num_workers, 0)
         on_error = on_error or ("replace" if drop_last or getattr(batch_sampler, "drop_last", False) else "skip")
         self.on_error = one_of("on_error", on_error, ("skip", "replace", "raise"))
-        self.max_failures = options.budget(max_failures)
-        self.sample_timeout = options.seconds("sample_timeout", sample_timeout)
+        self.max_failures = checks.budget(max_failures)
+        self.sample_timeout = checks.seconds("sample_timeout", sample_timeout)
         self.output = one_of("output", output, OUTPUTS)
-        self.prefetch = None if prefetch is None else options.integer("prefetch", prefetch, 1)
+        self.prefetch = None if prefetch is None else checks.integer("prefetch", prefetch, 1)
         self.ordered = ordered
-        self.worker_init_fn = options.function("worker_init_fn", worker_init_fn)
+        self.worker_init_fn = checks.function("worker_init_fn", worker_init_fn)
         self.start_method = one_of("start_method", start_method or DEFAULT_START_METHOD, START_METHODS)
-        options.exclusive("sampler", sampler, shuffle=shuffle)
-        options.exclusive("collate_fn", collate_fn, ragged=self.ragged)
-        options.exclusive(
+        checks.exclusive("sampler", sampler, shuffle=shuffle)
+        checks.exclusive("collate_fn", collate_fn, ragged=self.ragged)
+        checks.exclusive(
             "batch_sampler",
             batch_sampler,
             batch_size=batch_size != 1,
@@ -109,7 +111,7 @@ class DataLoader:
             sampler=sampler is not None,
             drop_last=drop_last,
         )
-        options.order(is_stream(dataset), shuffle, shuffle_buffer, sampler is not None or batch_sampler is not None)
+        checks.order(is_stream(dataset), shuffle, shuffle_buffer, sampler is not None or batch_sampler is not None)
         self._check_shared_seed()
         self.cache = Cache.of(cache)
         self._start_afresh()
@@ -133,7 +135,7 @@ class DataLoader:
 
     def set_epoch(self, epoch: int) -> None:
         """Number the next pass, and tell the sampler if it has a `set_epoch` too."""
-        self._passes.set_epoch(options.integer("epoch", epoch, 0), self._plan())
+        self._passes.set_epoch(checks.integer("epoch", epoch, 0), self._plan())
 
     @property
     def epoch(self) -> int:
@@ -143,7 +145,7 @@ class DataLoader:
     def state_dict(self) -> dict[str, Any]:
         """What the training loop has received so far, as plain data that JSON can hold."""
         plan = self._plan()
-        return state.saved(self._passes.reached(plan), plan, self.seed, self.quarantine.bars)
+        return checkpoint.saved(self._passes.reached(plan), plan, self.seed, self.quarantine.bars)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next pass the rest of the epoch that was stopped, which is nothing if it was at its last step.
@@ -151,7 +153,7 @@ class DataLoader:
         The number of workers may differ, and so may that of ranks at the same global batch size.
         """
         plan = self._plan()
-        bookmark, self.seed, bars = state.loaded(state_dict, plan, self.seed if self._seed_was_given else None)
+        bookmark, self.seed, bars = checkpoint.loaded(state_dict, plan, self.seed if self._seed_was_given else None)
         self._passes.restore(bookmark, plan)
         self.quarantine.bar(bars)
 
@@ -173,7 +175,7 @@ class DataLoader:
         task = Task(
             failure.epoch, failure.seed, [failure.index], spares, barred, failure, items, suspects={failure.seed}
         )
-        staff = Staff()
+        staff = PoolManager()
         try:
             flight = self._flight(staff, job, int(failure.kind in FATAL_KINDS))
             flight.first_items = self._first_items
@@ -205,7 +207,7 @@ class DataLoader:
         self._memory = DecodingMemory()
         self._reading: Reading | None = None
         self._first_items = {}
-        self._staff = Staff()
+        self._staff = PoolManager()
         weakref.finalize(self, self._staff.close)
 
     def _with(self, **settings: Any) -> "DataLoader":
@@ -225,7 +227,7 @@ class DataLoader:
     def _ranks(self) -> tuple[Shard, Shard]:
         """Asked at each pass, since torch.distributed may start late."""
         has_sampler = self.sampler is not None or self.batch_sampler is not None
-        return ranks.resolved(self.shard, has_sampler, insist=self._insists_on_shard)
+        return sharding.resolved(self.shard, has_sampler, insist=self._insists_on_shard)
 
     def _plan(self) -> Plan | StreamPlan:
         shard, launch = self._ranks()
@@ -259,5 +261,5 @@ class DataLoader:
             self._memory.storage,
         )
 
-    def _flight(self, staff: Staff, job: Job, workers: int) -> Flight:
+    def _flight(self, staff: PoolManager, job: Job, workers: int) -> Scheduler:
         return staff.flight(job, workers, self.sample_timeout or math.inf, self.start_method)

@@ -1,4 +1,4 @@
-from runflat.failure import Failure
+from runflat.failures.failure import Failure
 
 
 class Skip(Exception):

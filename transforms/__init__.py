@@ -2,24 +2,24 @@
 
 from typing import TYPE_CHECKING, NoReturn
 
-from runflat.transforms.affine import RandomAffine, RandomRotation
 from runflat.transforms.base import Transform
-from runflat.transforms.batch import PadBatch, PadBoxes, RandomBatchResize
-from runflat.transforms.choice import InEpochs, RandomApply, RandomChoice
-from runflat.transforms.colour import ColorJitter, RandomGrayscale, RandomPhotometricDistort
 from runflat.transforms.compose import Compose, OnField
-from runflat.transforms.crop import CenterCrop, RandomCrop, RandomIoUCrop, RandomResizedCrop
-from runflat.transforms.decode import Decode
 from runflat.transforms.errors import AnnotationError, ChainError, DecodeError
-from runflat.transforms.flip import RandomHorizontalFlip, RandomVerticalFlip
-from runflat.transforms.labels import ConvertBoxes, PerObject, TrackOriginal, to_original
-from runflat.transforms.mix import CutMix, MixUp, Mosaic
-from runflat.transforms.normalize import Normalize, ToCHW
-from runflat.transforms.obscure import GaussianBlur, RandomErasing
-from runflat.transforms.pad import Letterbox, Pad, RandomZoomOut
-from runflat.transforms.policies import RandAugment, TrivialAugmentWide
-from runflat.transforms.resize import RandomShortestSize, Resize
-from runflat.transforms.wrappers import Albumentations, Torchvision
+from runflat.transforms.ops.affine import RandomAffine, RandomRotation
+from runflat.transforms.ops.batch import PadBatch, PadBoxes, RandomBatchResize
+from runflat.transforms.ops.choice import InEpochs, RandomApply, RandomChoice
+from runflat.transforms.ops.colour import ColorJitter, RandomGrayscale, RandomPhotometricDistort
+from runflat.transforms.ops.crop import CenterCrop, RandomCrop, RandomIoUCrop, RandomResizedCrop
+from runflat.transforms.ops.decode import Decode
+from runflat.transforms.ops.flip import RandomHorizontalFlip, RandomVerticalFlip
+from runflat.transforms.ops.labels import ConvertBoxes, PerObject, TrackOriginal, to_original
+from runflat.transforms.ops.mix import CutMix, MixUp, Mosaic
+from runflat.transforms.ops.normalize import Normalize, ToCHW
+from runflat.transforms.ops.obscure import GaussianBlur, RandomErasing
+from runflat.transforms.ops.pad import Letterbox, Pad, RandomZoomOut
+from runflat.transforms.ops.policies import RandAugment, TrivialAugmentWide
+from runflat.transforms.ops.resize import RandomShortestSize, Resize
+from runflat.transforms.ops.wrappers import Albumentations, Torchvision
 
 __all__ = [
     "Albumentations",

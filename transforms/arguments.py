@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from runflat.transforms.resample import SUPPORT
+from runflat.transforms.render.resample import SUPPORT
 
 Size = int | Sequence[int]
 Number = TypeVar("Number", int, float)

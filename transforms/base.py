@@ -11,7 +11,7 @@ from runflat.transforms.check import Facts, Review, in_words
 from runflat.transforms.context import Context
 from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields, as_item, render, render_new
-from runflat.transforms.pending import Pending
+from runflat.transforms.render.pending import Pending
 
 ANY_IMAGE: Facts = {"stage": "decoded"}
 HWC_IMAGE: Facts = {"stage": "decoded", "layout": "HWC"}

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from runflat.transforms.jpeg import Jpeg
-from runflat.transforms.pending import Pending
+from runflat.transforms.codecs.jpeg import Jpeg
+from runflat.transforms.render.pending import Pending
+from runflat.transforms.render.unloaded import Shrunk
 from runflat.transforms.store import Store, Stored
-from runflat.transforms.unloaded import Shrunk
 
 # A file can change again, unseen, within one tick of its file system's clock.
 _FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000

@@ -13,7 +13,7 @@ from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import as_item, for_user, render
 from runflat.transforms.geometry import Geometric
 from runflat.transforms.objects import SPATIAL
-from runflat.transforms.pending import Pending
+from runflat.transforms.render.pending import Pending
 
 Step = Callable[[Any], Any]
 _MOVES_ALONE = "would move the image without its labels. Take the step out of OnField."

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from runflat.transforms.cache import PixelCache
+from runflat.transforms.codecs.jpeg import CleanFiles
 from runflat.transforms.errors import ChainError
-from runflat.transforms.jpeg import CleanFiles
 
 # Gives another sample, after passing it through the function. If that raises, the fault is the other sample's.
 Partners = Callable[[Callable[[Any], Any]], Any]

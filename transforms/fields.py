@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from runflat.transforms.pending import Pending
+from runflat.transforms.render.pending import Pending
 
 Fields = dict[str, Any]
 _MAX_FIELDS = 16  # a longer sequence is data, not a record

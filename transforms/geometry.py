@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from runflat.transforms import objects, pixels
+from runflat.transforms import objects
 from runflat.transforms.arguments import Fill
 from runflat.transforms.base import HWC_IMAGE, Transform
 from runflat.transforms.check import Review
@@ -16,7 +16,8 @@ from runflat.transforms.context import Context
 from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields
 from runflat.transforms.objects import SPATIAL, Matrix
-from runflat.transforms.resample import nearest_indices
+from runflat.transforms.render import pixels
+from runflat.transforms.render.resample import nearest_indices
 
 Pairs = Sequence[Sequence[int]]
 PADDING_MODES = ("constant", "edge", "reflect", "symmetric")

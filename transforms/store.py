@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from runflat.transforms.block_sums import block_sums
+from runflat.transforms.codecs.block_sums import block_sums
 
 FORMAT_VERSION = 1
 SLOT_BYTES = 64

@@ -3,16 +3,16 @@
 from runflat.workers.errors import WorkerError
 from runflat.workers.inline import InlinePool
 from runflat.workers.interrupts import uninterrupted, when_dropped
+from runflat.workers.object_graph import Reach, reachable
 from runflat.workers.pickling import global_generators
 from runflat.workers.pool import Pool
 from runflat.workers.progress import Progress
-from runflat.workers.reach import Reach, reachable
+from runflat.workers.protocol import AnyPool, Death, Reply, Ticket
 from runflat.workers.resources import available_memory, usable_cpus
 from runflat.workers.segment import Segment
 from runflat.workers.slabs import Outbox
 from runflat.workers.snapshot import Snapshot
 from runflat.workers.system import DEFAULT_START_METHOD, START_METHODS
-from runflat.workers.tickets import AnyPool, Death, Reply, Ticket
 
 __all__ = [
     "DEFAULT_START_METHOD",

@@ -8,7 +8,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from runflat.workers.reach import is_users, names_in, reachable, with_nested
+from runflat.workers.object_graph import is_users, names_in, reachable, with_nested
 
 Binding = tuple[Any, str]  # a module or class, and a name in it
 

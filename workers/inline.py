@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from runflat.workers.progress import Progress
+from runflat.workers.protocol import Handler, Reply, Ticket
 from runflat.workers.slabs import Outbox
 from runflat.workers.snapshot import Snapshot
-from runflat.workers.tickets import Handler, Reply, Ticket
 
 
 class InlinePool:

@@ -26,11 +26,11 @@ from typing import Any, TypeVar
 from runflat.workers import pickling
 from runflat.workers.errors import WorkerError
 from runflat.workers.interrupts import uninterrupted
-from runflat.workers.seat import Seat
+from runflat.workers.protocol import Ticket
 from runflat.workers.slabs import Slabs
 from runflat.workers.snapshot import Snapshot
 from runflat.workers.template import Template
-from runflat.workers.tickets import Ticket
+from runflat.workers.worker_handle import WorkerHandle
 
 _MAX_QUEUED = 16  # for each worker; far below what would fill a socket
 # Deaths in a row outside any task before the pool gives up. A kill from outside says less about the set-up.
@@ -65,7 +65,7 @@ class Pool:
         self._slabs = Slabs(unpickle)
         self._selector = selectors.PollSelector()
         self._template: Template | None = None
-        self._seats: dict[int, Seat] = {}  # by serial
+        self._workers: dict[int, WorkerHandle] = {}  # by serial
         self._idle_deaths: Counter[int] = Counter()
         self._preloaded = 0
         self._some_cancelled = False
@@ -135,7 +135,7 @@ class Pool:
                     key.data()
             self._dispatch()
             now = monotonic()
-            deadline = min((seat.watch(now) for seat in self._seats.values()), default=math.inf)
+            deadline = min((handle.watch(now) for handle in self._workers.values()), default=math.inf)
             finished = [ticket for ticket in tickets if ticket.outcome]
             if finished or not block:
                 return finished
@@ -144,28 +144,28 @@ class Pool:
     def _dispatch(self) -> None:
         if self._some_cancelled:
             self._some_cancelled = False
-            for seat in self._seats.values():
-                if not _is_pinned(seat):
-                    self._requeue(iter(seat.take_back, None))
+            for handle in self._workers.values():
+                if not _is_pinned(handle):
+                    self._requeue(iter(handle.take_back, None))
         while self._backlog:
             if self._backlog[0].cancelled:
                 self._backlog.popleft()
                 continue
             self._start_for(self._backlog[0].snapshot)
             worker = self._backlog[0].worker
-            seat = min((seat for seat in self._seats.values() if worker in (None, seat.number)), key=_load)
-            if _load(seat) >= _MAX_QUEUED:
+            handle = min((handle for handle in self._workers.values() if worker in (None, handle.number)), key=_load)
+            if _load(handle) >= _MAX_QUEUED:
                 return
-            self._assign(self._backlog.popleft(), seat)
+            self._assign(self._backlog.popleft(), handle)
         # Nothing waits behind a slow task while a worker is free.
-        for idle in [seat for seat in self._seats.values() if not seat.tickets]:
-            busy = [seat for seat in self._seats.values() if _load(seat) > 1 and not _is_pinned(seat)]
-            if busy and (ticket := min(busy, key=lambda seat: min(seat.tickets)).take_back()):
+        for idle in [handle for handle in self._workers.values() if not handle.tickets]:
+            busy = [handle for handle in self._workers.values() if _load(handle) > 1 and not _is_pinned(handle)]
+            if busy and (ticket := min(busy, key=lambda handle: min(handle.tickets)).take_back()):
                 self._assign(ticket, idle)
 
-    def _assign(self, ticket: Ticket, seat: Seat) -> None:
-        ticket.lease = ticket.lease or self._slabs.lease(seat.number)
-        seat.assign(ticket)
+    def _assign(self, ticket: Ticket, handle: WorkerHandle) -> None:
+        ticket.lease = ticket.lease or self._slabs.lease(handle.number)
+        handle.assign(ticket)
 
     def _requeue(self, tickets: Iterable[Ticket]) -> None:
         self._backlog.extendleft(sorted(tickets, key=lambda ticket: -ticket.number))
@@ -180,64 +180,64 @@ class Pool:
         if snapshot.number > self._preloaded and self._start_method == "forkserver":
             self._template.send(("preload",), [snapshot.segments[0].fd])
             self._preloaded = snapshot.number
-        if len(self._seats) < self.size:
-            seated = {seat.number for seat in self._seats.values()}
-            for number in sorted(set(range(self._first, self._first + self.size)) - seated):
-                self._seat(number)
+        if len(self._workers) < self.size:
+            running = {handle.number for handle in self._workers.values()}
+            for number in sorted(set(range(self._first, self._first + self.size)) - running):
+                self._start_worker(number)
 
     @uninterrupted()
-    def _seat(self, number: int) -> None:
+    def _start_worker(self, number: int) -> None:
         assert self._template
-        seat = Seat(number, self._template, self._timeout)
-        self._seats[seat.serial] = seat
-        self._selector.register(seat.channel, selectors.EVENT_READ, lambda: self._hear_worker(seat))
+        handle = WorkerHandle(number, self._template, self._timeout)
+        self._workers[handle.serial] = handle
+        self._selector.register(handle.channel, selectors.EVENT_READ, lambda: self._hear_worker(handle))
 
-    def _hear_worker(self, seat: Seat) -> None:
-        while message := seat.channel.take():
+    def _hear_worker(self, handle: WorkerHandle) -> None:
+        while message := handle.channel.take():
             if message[0] == "fault":
                 raise WorkerError(message[1])
             _, number, start, end = message
-            ticket = seat.finish(number)
+            ticket = handle.finish(number)
             assert ticket.lease
             ticket.outcome, ticket.lease = self._slabs.reply(ticket.lease, start, end), None
-            self._idle_deaths[seat.number] = 0
+            self._idle_deaths[handle.number] = 0
 
     def _hear_template(self) -> None:
         while self._template and (message := self._template.control.take()):
             event, serial, detail = message
             if event == "started":
-                self._seats[serial].attach(detail)
+                self._workers[serial].attach(detail)
             else:
-                self._lose_worker(self._seats[serial], detail)
+                self._lose_worker(self._workers[serial], detail)
 
-    def _lose_worker(self, seat: Seat, exit_code: int) -> None:
-        self._hear_worker(seat)  # it may have finished its task first
-        death = seat.death(exit_code)
-        if ticket := seat.tickets.pop(death.position.ticket, None):
+    def _lose_worker(self, handle: WorkerHandle, exit_code: int) -> None:
+        self._hear_worker(handle)  # it may have finished its task first
+        death = handle.death(exit_code)
+        if ticket := handle.tickets.pop(death.status.ticket, None):
             ticket.outcome, ticket.lease = death, None
-            self._idle_deaths[seat.number] = 0
+            self._idle_deaths[handle.number] = 0
         else:
-            self._count_idle_death(seat, death.cause, death.stack)
-        self._vacate(seat)
+            self._count_idle_death(handle, death.cause, death.stack)
+        self._remove(handle)
         self.restarts += 1
-        self._seat(seat.number)
+        self._start_worker(handle.number)
 
     def _lose_template(self) -> None:
-        seats = list(self._seats.values())
-        for seat in seats:
-            self._hear_worker(seat)
-            self._count_idle_death(seat, "SIGKILL" if seat.started else "their template process died", "")
-            for ticket in seat.tickets.values():
+        workers = list(self._workers.values())
+        for handle in workers:
+            self._hear_worker(handle)
+            self._count_idle_death(handle, "SIGKILL" if handle.started else "their template process died", "")
+            for ticket in handle.tickets.values():
                 assert ticket.lease
                 ticket.lease.forfeit()  # nobody can tell us when this worker has stopped writing
                 ticket.lease = None
-        self.restarts += len(seats)
+        self.restarts += len(workers)
         self._stop()
 
-    def _count_idle_death(self, seat: Seat, cause: str, stack: str) -> None:
-        if not seat.tickets:  # it held nothing up, and may never get the task that would clear its count
+    def _count_idle_death(self, handle: WorkerHandle, cause: str, stack: str) -> None:
+        if not handle.tickets:  # it held nothing up, and may never get the task that would clear its count
             return
-        number = seat.number
+        number = handle.number
         self._idle_deaths[number] += 1
         if self._idle_deaths[number] >= (_MAX_IDLE_KILLS if cause == "SIGKILL" else _MAX_IDLE_DEATHS):
             raise WorkerError(
@@ -247,11 +247,11 @@ class Pool:
             )
 
     @uninterrupted()
-    def _vacate(self, seat: Seat) -> None:
-        del self._seats[seat.serial]
-        self._unregister(seat.channel)
-        seat.close()
-        self._requeue(seat.tickets.values())
+    def _remove(self, handle: WorkerHandle) -> None:
+        del self._workers[handle.serial]
+        self._unregister(handle.channel)
+        handle.close()
+        self._requeue(handle.tickets.values())
 
     def _unregister(self, source: Any) -> None:
         with contextlib.suppress(KeyError):  # Ctrl-C came before it was registered
@@ -263,18 +263,18 @@ class Pool:
         if template:
             self._unregister(template.control)
             self._unregister(template.sentinel)
-            template.stop(gently=any(seat.started for seat in self._seats.values()))
-        for seat in list(self._seats.values()):
-            self._vacate(seat)
+            template.stop(gently=any(handle.started for handle in self._workers.values()))
+        for handle in list(self._workers.values()):
+            self._remove(handle)
 
 
-def _load(seat: Seat) -> int:
-    return len(seat.tickets)
+def _load(handle: WorkerHandle) -> int:
+    return len(handle.tickets)
 
 
-def _is_pinned(seat: Seat) -> bool:
+def _is_pinned(handle: WorkerHandle) -> bool:
     """Then nothing is taken back: the worker might meanwhile take the next task, out of order."""
-    return any(ticket.worker is not None and not ticket.cancelled for ticket in seat.tickets.values())
+    return any(ticket.worker is not None and not ticket.cancelled for ticket in handle.tickets.values())
 
 
 def _before_fork() -> None:

@@ -14,7 +14,7 @@ _MAX_STACK = 1 << 14
 
 
 @dataclass(frozen=True)
-class Position:
+class Status:
     ticket: int
     since: float
     item: int
@@ -61,9 +61,9 @@ class Progress:
         """The ticket in hand, and when its current item began."""
         return int(self._cell[_TICKET]), self._cell[_SINCE]
 
-    def position(self) -> Position:
+    def status(self) -> Status:
         ticket, since, item, step, size = self._cell[: _NOTE_SIZE + 1].tolist()
-        return Position(int(ticket), since, int(item), int(step), bytes(self._memory[_NOTE_AT : _NOTE_AT + int(size)]))
+        return Status(int(ticket), since, int(item), int(step), bytes(self._memory[_NOTE_AT : _NOTE_AT + int(size)]))
 
     def stack(self) -> str:
         """What faulthandler wrote, down to the worker's own loop."""

@@ -13,8 +13,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from runflat.workers import pickling
 from runflat.workers.interrupts import when_dropped
+from runflat.workers.protocol import Reply
 from runflat.workers.segment import Segment, aligned
-from runflat.workers.tickets import Reply
 
 _SMALL_ARRAY = 1 << 16  # smaller arrays are copied, so that keeping the labels does not pin a slab
 _MAX_LENT = 8  # with this many results kept by the caller, further ones are copied out

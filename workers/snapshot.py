@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from runflat.workers import pickling
 from runflat.workers.errors import WorkerError
-from runflat.workers.reach import reachable
+from runflat.workers.object_graph import reachable
+from runflat.workers.protocol import Job
 from runflat.workers.segment import Segment, aligned
 from runflat.workers.settings import take_settings, undo_settings
-from runflat.workers.tickets import Job
 
 _SMALL_BUFFER = 1024
 _COMPARE_CHUNK = 1 << 18

@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from runflat.workers import forker, pickling
+from runflat.workers import fork_server, pickling
 from runflat.workers.channel import Channel
 from runflat.workers.errors import WorkerError
-from runflat.workers.tickets import Job
+from runflat.workers.protocol import Job
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _STOP_SECONDS = 1.0
@@ -73,7 +73,7 @@ class Template:
 
 def _start_clean(fds: tuple[int, int, int], method: str) -> tuple[int, Callable[[], object]]:
     process = subprocess.Popen(
-        forker.python_command(f"forker.serve({method!r}, *{fds})"),
+        fork_server.python_command(f"fork_server.serve({method!r}, *{fds})"),
         stdin=subprocess.DEVNULL,
         pass_fds=fds,
         start_new_session=True,
@@ -94,7 +94,7 @@ def _fork_trainer(fds: tuple[int, int, int], job: Job) -> tuple[int, Callable[[]
             if callable(signal.getsignal(number)):
                 signal.signal(number, signal.SIG_DFL)
         pickling.trainer_ids.update({number: number for number in pickling.trainer_classes})
-        forker.serve("fork", *fds, job)
+        fork_server.serve("fork", *fds, job)
     finally:
         os._exit(1)
 

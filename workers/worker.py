@@ -11,9 +11,9 @@ from runflat.workers import snapshot, system
 from runflat.workers.channel import MAX_MESSAGE, Channel
 from runflat.workers.errors import WorkerError
 from runflat.workers.progress import IDLE, STARTING, Progress
+from runflat.workers.protocol import Handler, Job
 from runflat.workers.segment import Segment
 from runflat.workers.slabs import SlabOutbox
-from runflat.workers.tickets import Handler, Job
 
 _MAX_MAPPED_SLABS = 32
 
@@ -31,7 +31,7 @@ def serve(number: int, channel_fd: int, progress_fd: int, inherited: Job | None 
         channel.send(("fault", str(error)))
     except BaseException:
         text = traceback.format_exc()[-MAX_MESSAGE // 8 :]
-        if progress.position().ticket == STARTING:
+        if progress.status().ticket == STARTING:
             channel.send(("fault", f"A worker could not load the dataset and steps or run worker_init_fn:\n{text}"))
         else:
             os.write(progress.fd, text.encode(errors="replace"))

@@ -75,7 +75,7 @@ def _linear(image: NDArray[Any]) -> NDArray[Any]:
 
 
 def _antialiased(image: NDArray[Any]) -> NDArray[Any]:
-    from runflat.transforms.resample import resample
+    from runflat.transforms.render.resample import resample
 
     return resample(image, (0, 0, image.shape[1], image.shape[0]), (SIZE, SIZE), "bilinear")
 

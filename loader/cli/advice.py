@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from runflat import transforms as T
 from runflat.data_loader import DataLoader
-from runflat.stream import is_stream
+from runflat.sampling.stream import is_stream
 from runflat.transforms.compose import UserStep, as_steps
-from runflat.variants import decode, reads_stream
+from runflat.views.variants import decode, reads_stream
 
 _WORTH_IT = 1.15  # a smaller gain may be noise
 _LARGE_SHARE = 0.25

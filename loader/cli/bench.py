@@ -12,17 +12,17 @@ from typing import Any
 import psutil
 
 from runflat import transforms as T
-from runflat import variants
-from runflat.books import Stats
 from runflat.cli import targets
 from runflat.cli.advice import Timing, advice
 from runflat.cli.outcome import CLEAN, UsageError
 from runflat.cli.terminal import Terminal
 from runflat.data_loader import DataLoader
 from runflat.errors import EmptyEpoch
-from runflat.ranks import default_workers
-from runflat.stream import is_read_once
+from runflat.runtime.stats import Stats
+from runflat.sampling.sharding import default_workers
+from runflat.sampling.stream import is_read_once
 from runflat.transforms.compose import as_steps
+from runflat.views import variants
 
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _CACHED_SAMPLES = 256

@@ -7,18 +7,19 @@ from typing import Any
 
 from tqdm import tqdm
 
-from runflat import records, variants
-from runflat.books import Stats
 from runflat.cli import targets
 from runflat.cli.outcome import CLEAN, FAILURES, INTERRUPTED, UsageError
 from runflat.cli.terminal import Terminal
 from runflat.data_loader import DataLoader
 from runflat.errors import EmptyEpoch, TooManyFailures
-from runflat.failure import Failure, by_cause, printable
+from runflat.failures import jsonl
+from runflat.failures.failure import Failure, by_cause, printable
 from runflat.log import quiet
-from runflat.quarantine import Quarantine
+from runflat.reports.commands import command, remember_target
+from runflat.runtime.quarantine import Quarantine
+from runflat.runtime.stats import Stats
 from runflat.transforms import Decode, Resize
-from runflat.views.commands import command, remember_target
+from runflat.views import variants
 
 _EXAMPLES = 10
 _RECORDS = "failures-check.jsonl"
@@ -65,7 +66,7 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
             "filtered": stats.filtered,
             "notes": notes,
             "causes": [{"cause": failures[0].cause_in_words, "count": len(failures)} for failures in causes],
-            "failures": [records.as_record(failure) for failures in causes for failure in failures],
+            "failures": [jsonl.as_record(failure) for failures in causes for failure in failures],
         }
     )
     return INTERRUPTED if not finished else FAILURES if causes else CLEAN
@@ -94,7 +95,7 @@ def _folder_for_records(options: argparse.Namespace, layout: str) -> Path:
 
 def _start_records(folder: Path, arguments: list[str]) -> Quarantine:
     try:
-        writer = records.RecordWriter(folder, _RECORDS)
+        writer = jsonl.RecordWriter(folder, _RECORDS)
         remember_target(str(folder), arguments)
     except (OSError, ValueError) as error:
         raise UsageError(str(error).replace("quarantine_dir", "--quarantine")) from None

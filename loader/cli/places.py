@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from runflat import diagnose
-from runflat.failure import FATAL_KINDS, Failure
+from runflat.failures import diagnose
+from runflat.failures.failure import FATAL_KINDS, Failure
 
 
 class Unsure(Exception):

@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
 
-from runflat import diagnose, variants
 from runflat.cli import targets
 from runflat.cli.outcome import CLEAN, FAILURES, WRONG_USE, UsageError
 from runflat.cli.places import Places, Unsure
@@ -17,7 +16,9 @@ from runflat.cli.report import failures_in
 from runflat.cli.terminal import Terminal
 from runflat.data_loader import DataLoader
 from runflat.errors import SampleError
-from runflat.failure import FATAL_KINDS, Failure, identity, printable
+from runflat.failures import diagnose
+from runflat.failures.failure import FATAL_KINDS, Failure, identity, printable
+from runflat.views import variants
 
 _INNERMOST_FRAME = re.compile(r'File "(.+)", line (\d+)')
 _FAILS, _PASSES, _GONE, _UNKNOWN = "still failing", "passing now", "no longer in the dataset", "not reproduced"

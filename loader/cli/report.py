@@ -6,10 +6,10 @@ from pathlib import Path
 
 from runflat.cli.outcome import CLEAN, UsageError
 from runflat.cli.terminal import Terminal
-from runflat.failure import Failure
-from runflat.records import read_quarantine
-from runflat.views.commands import remembered_target
-from runflat.views.pages import report_page
+from runflat.failures.failure import Failure
+from runflat.failures.jsonl import read_quarantine
+from runflat.reports.commands import remembered_target
+from runflat.reports.pages import report_page
 
 
 def run(options: argparse.Namespace, terminal: Terminal) -> int:

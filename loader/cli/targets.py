@@ -17,10 +17,10 @@ from runflat.cache import Cache
 from runflat.cli import layouts
 from runflat.cli.outcome import UsageError
 from runflat.data_loader import DataLoader
-from runflat.failure import printable
+from runflat.failures.failure import printable
 from runflat.sources.text import read_text
 from runflat.transforms import AnnotationError, ChainError
-from runflat.variants import as_loader
+from runflat.views.variants import as_loader
 
 _SCRIPT = re.compile(r"(.+\.py)(?::(.*))?", re.DOTALL)
 _READER = re.compile(r"^(\w*Reader|_READER_)\s*:", re.MULTILINE)

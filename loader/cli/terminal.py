@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from runflat.failure import printable
+from runflat.failures.failure import printable
 
 
 class _Console(Console):

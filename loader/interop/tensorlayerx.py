@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 import runflat
-from runflat import options
+from runflat import checks
+from runflat.collation.tree import children, map_leaves, rebuilt
 from runflat.interop.alone import Alone
-from runflat.structure import children, map_leaves, rebuilt
 
 _ZERO_COPY = ("paddle", "torch")  # the backends that the loader has an output for
 
@@ -65,7 +65,7 @@ class DataLoader(runflat.DataLoader):
             **more,
         )
         if prefetch_factor is not None:
-            self.prefetch = options.integer("prefetch_factor", prefetch_factor, 1) * max(self.num_workers, 1)
+            self.prefetch = checks.integer("prefetch_factor", prefetch_factor, 1) * max(self.num_workers, 1)
 
     def __iter__(self) -> Iterator[Any]:
         batches = super().__iter__()

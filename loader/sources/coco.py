@@ -16,8 +16,8 @@ from runflat.sources.coco_shapes import Segmentations, draw_masks, keypoint_pair
 from runflat.sources.files import PathLike, existing_file, existing_folder, progress
 from runflat.sources.objects import LEFT_OUT, Objects, corners
 from runflat.sources.text import as_path, flag, image_size, number, shown, whole_number
-from runflat.transforms.decode import upright_size
 from runflat.transforms.errors import AnnotationError
+from runflat.transforms.ops.decode import upright_size
 
 Record = dict[str, Any]
 

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from runflat.sources.base import Draft
 from runflat.sources.objects import LEFT_OUT, MAX_KEYPOINTS
 from runflat.transforms.boxes import unsound, why_unsound
+from runflat.transforms.codecs.formats import MAX_PIXELS
 from runflat.transforms.errors import AnnotationError
-from runflat.transforms.formats import MAX_PIXELS
 
 MAX_MASK_BYTES = 4_000_000_000  # of one sample
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W_A-Za-z]+")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from runflat.diagnose import key_of
+from runflat.failures.diagnose import key_of
 from runflat.log import logger
 
 _FLAGS = ("iscrowd", "difficult")  # false where a source does not have them

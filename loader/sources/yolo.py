@@ -12,7 +12,7 @@ from runflat.sources.files import PathLike, absolute, progress
 from runflat.sources.objects import MAX_KEYPOINTS, Objects
 from runflat.sources.text import is_number, number, read_lines, shown, whole_number
 from runflat.sources.yolo_layout import add_images, class_names, label_files, read_settings
-from runflat.transforms.decode import upright_size
+from runflat.transforms.ops.decode import upright_size
 
 _MEND = "A row is a class, then the centre, width and height as shares of the image's size. Correct or remove it."
 _LARGEST = 1e30  # times an image's size, it is still finite in float32

@@ -1,1 +1,1 @@
-"""Pictures and pages of the data and its failures, for the command line and for notebooks."""
+"""Looking at a user's loader without disturbing it."""

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from runflat import diagnose, forms
-from runflat.job import Job
-from runflat.structure import leaves
+from runflat.collation import shape_check
+from runflat.collation.tree import leaves
+from runflat.execution.job import Job
+from runflat.failures import diagnose
+from runflat.reports.drawing import Scene
 from runflat.transforms import ConvertBoxes, PadBatch
-from runflat.transforms.pending import Pending
-from runflat.views.drawing import Scene
+from runflat.transforms.render.pending import Pending
 from runflat.workers import reachable
 
 _IMAGE_NAMES = ("image", "pixel_values", "img")
@@ -77,7 +78,7 @@ def _fields(sample: Any) -> dict[str, Any]:
         sample = {**rest, **(first if isinstance(first, Mapping) else {"image": first})}
     elif not isinstance(sample, Mapping):
         sample = {"image": sample}
-    fields = {name: forms.as_numpy(value) for name, value in sample.items() if value is not None}
+    fields = {name: shape_check.as_numpy(value) for name, value in sample.items() if value is not None}
     candidates = [fields[name] for name in _IMAGE_NAMES if name in fields] or [value for _, value in leaves(fields)]
     image = next(filter(_is_picture, candidates), None)
     if image is None:
@@ -87,7 +88,7 @@ def _fields(sample: Any) -> dict[str, Any]:
         fields["box format"] = sample["boxes"].format.name.lower()
     if "label" not in fields and "labels" in fields and "boxes" not in fields:
         fields["label"] = fields["labels"]
-    return fields | {"image": forms.as_numpy(image)}
+    return fields | {"image": shape_check.as_numpy(image)}
 
 
 def _corners(boxes: Any, box_format: str, height: int, width: int) -> NDArray[Any]:
@@ -98,7 +99,7 @@ def _corners(boxes: Any, box_format: str, height: int, width: int) -> NDArray[An
 
 
 def _is_picture(value: Any) -> bool:
-    value = forms.as_numpy(value)
+    value = shape_check.as_numpy(value)
     return isinstance(value, np.ndarray) and value.ndim in (2, 3) and value.size > 0 and value.dtype.kind in "biuf"
 
 

@@ -8,11 +8,13 @@ from typing import Any
 
 from PIL import Image, ImageDraw
 
-from runflat import diagnose, options, variants
+from runflat import checks
 from runflat.data_loader import DataLoader
-from runflat.stream import is_read_once
+from runflat.failures import diagnose
+from runflat.reports.drawing import Scene, draw, font, shortened
+from runflat.sampling.stream import is_read_once
 from runflat.transforms.compose import as_steps
-from runflat.views.drawing import Scene, draw, font, shortened
+from runflat.views import variants
 from runflat.views.scenes import NothingToShow, Scenery
 
 _SIDE, _CAPTION, _GAP = 320, 36, 6
@@ -25,9 +27,9 @@ def preview(loader: Any, count: int = 16, *, seed: int = 0) -> Image.Image:
 
     It takes a loader, which it leaves as it was, or a dataset. A notebook shows the picture inline.
     """
-    if options.integer("count", count, 1) > _MAX_COUNT:
+    if checks.integer("count", count, 1) > _MAX_COUNT:
         raise NothingToShow(f"A sheet holds at most {_MAX_COUNT} samples, not {count}. Draw several, with other seeds.")
-    tiles = list(islice(_tiles(variants.as_loader(loader), count, options.integer("seed", seed, 0)), count))
+    tiles = list(islice(_tiles(variants.as_loader(loader), count, checks.integer("seed", seed, 0)), count))
     if not tiles:
         raise NothingToShow("There are no samples to show.")
     columns = math.ceil(math.sqrt(len(tiles)))

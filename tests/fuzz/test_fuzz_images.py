@@ -14,7 +14,7 @@ from PIL import Image
 from rare_jpegs import jpeg_410
 
 from runflat import transforms as T
-from runflat.transforms import plain_files
+from runflat.transforms.codecs import plain_files
 
 SMALL = noise(5, 7, 3)
 PALETTE = Image.fromarray(SMALL).quantize(20)

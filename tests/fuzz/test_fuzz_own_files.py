@@ -16,7 +16,7 @@ from pictures import encoded, images_of, noise
 
 from runflat import DataLoader, read_quarantine
 from runflat import transforms as T
-from runflat.failure import by_cause
+from runflat.failures.failure import by_cause
 from runflat.sources import TarShards
 
 KEYS = ["0", "1", "long" * 30, "3"]

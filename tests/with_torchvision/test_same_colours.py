@@ -8,7 +8,7 @@ from pictures import difference, noise, photo
 from torchvision.transforms import InterpolationMode, v2
 
 from runflat import transforms as T
-from runflat.transforms import policies
+from runflat.transforms.ops import policies
 
 IMAGES = {
     "photo": photo(66, 90),

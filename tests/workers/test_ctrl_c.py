@@ -79,7 +79,10 @@ def test_resume_after_ctrl_c_gives_and_counts_each_sample_once(make_loader):
 
 
 def test_ctrl_c_loses_nothing_of_an_iterator(make_loader):
-    sweep, was_struck = Sweep(*(os.path.join(LOADER, name) for name in ("epoch", "books", "state"))), True
+    sweep, was_struck = (
+        Sweep(*(os.path.join(LOADER, "runtime", name) for name in ("iterator", "stats", "position"))),
+        True,
+    )
     while was_struck:
         loader, got = make_loader(iter(range(12)), 2), []
         was_struck = sweep.run(lambda: got.extend(itertools.islice(loader, 2)))  # noqa: B023
@@ -107,7 +110,7 @@ def test_ctrl_c_leaves_no_process_or_descriptor():
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded")
 def test_ctrl_c_leaves_no_reader_of_a_stream():
-    sweep, was_struck = Sweep(os.path.join(LOADER, "feed"), threading.__file__), True
+    sweep, was_struck = Sweep(os.path.join(LOADER, "sampling", "read_ahead"), threading.__file__), True
     before = set(threading.enumerate())
     while was_struck:
         with DataLoader(lambda: itertools.count(), num_workers=1, start_method="fork") as loader:
@@ -122,7 +125,7 @@ def test_ctrl_c_leaves_the_callers_generators_alone(make_loader):
     def states():
         return random.getstate(), np.random.get_state()[1].tolist()
 
-    sweep, before = Sweep(os.path.join(LOADER, "seeding")), states()
+    sweep, before = Sweep(os.path.join(LOADER, "execution", "seeding")), states()
     while sweep.run(lambda: list(make_loader(Numbered(2), transform=add_noise))):
         assert states() == before
     assert len(sweep.places) > 20

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from runflat.transforms import Decode
-from runflat.transforms.pending import Pending
+from runflat.transforms.render.pending import Pending
 
 Image = NDArray[Any]
 _DECODE = {True: Decode("RGB"), False: Decode("L")}

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from runflat import diagnose, options
+from runflat import checks
 from runflat.data_loader import DataLoader
 from runflat.errors import SampleError
+from runflat.failures import diagnose
 from runflat.interop.paddle.readers import Reader
 from runflat.workers import WorkerError, pickling
 
@@ -44,8 +45,8 @@ def xmap_readers(
 
     Further arguments, such as `quarantine_dir` or `seed`, are DataLoader's.
     """
-    workers = options.integer("process_num", process_num, 0)
-    chunk = min(max(options.integer("buffer_size", buffer_size, 1) // (2 * workers or 1), 1), _MAX_CHUNK)
+    workers = checks.integer("process_num", process_num, 0)
+    chunk = min(max(checks.integer("buffer_size", buffer_size, 1) // (2 * workers or 1), 1), _MAX_CHUNK)
     more.setdefault("shard", False)  # in Paddle, each rank's reader is its own affair
     return MappedReader(
         DataLoader(reader, chunk, transform=mapper, collate_fn=list, num_workers=workers, ordered=order, **more)
@@ -59,7 +60,7 @@ def multiprocess_reader(readers: Sequence[Reader], use_pipe: bool = True, queue_
     """
     if not readers:
         raise ValueError("readers must be a list of at least one reader.")
-    chunk = min(max(options.integer("queue_size", queue_size, 1) // (6 * len(readers)), 1), 4 * _MAX_CHUNK)
+    chunk = min(max(checks.integer("queue_size", queue_size, 1) // (6 * len(readers)), 1), 4 * _MAX_CHUNK)
 
     def merged() -> Iterator[Any]:
         with contextlib.ExitStack() as stack:

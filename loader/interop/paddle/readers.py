@@ -5,8 +5,8 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from runflat import options
-from runflat.feed import ReadAhead
+from runflat import checks
+from runflat.sampling.read_ahead import ReadAhead
 
 Reader = Callable[[], Iterable[Any]]
 _ENDED = object()
@@ -24,7 +24,7 @@ def map_readers(func: Callable[..., Any], *readers: Reader) -> Reader:
 
 def shuffle(reader: Reader, buf_size: int) -> Reader:
     """Shuffle each block of `buf_size` items, with `random`."""
-    blocks = batch(reader, options.integer("buf_size", buf_size, 1))
+    blocks = batch(reader, checks.integer("buf_size", buf_size, 1))
 
     def shuffled() -> Iterator[Any]:
         for block in blocks():
@@ -57,7 +57,7 @@ def compose(*readers: Reader, check_alignment: bool = True) -> Reader:
 
 def buffered(reader: Reader, size: int) -> Reader:
     """Read up to `size` items ahead, in a thread. An error in the reader arrives after the items before it."""
-    options.integer("size", size, 1)
+    checks.integer("size", size, 1)
 
     def ahead() -> Iterator[Any]:
         feed = ReadAhead(([item] for item in reader()), size)  # in a list, since None is the feed's end
@@ -83,7 +83,7 @@ def cache(reader: Reader) -> Reader:
 
 def batch(reader: Reader, batch_size: int, drop_last: bool = False) -> Reader:
     """Lists of items, not stacked."""
-    options.integer("batch_size", batch_size, 1)
+    checks.integer("batch_size", batch_size, 1)
 
     def batches() -> Iterator[list[Any]]:
         items = iter(reader())

@@ -9,7 +9,7 @@ from runflat.interop.ppdet.arguments import check_types
 from runflat.transforms.base import NOTHING, Transform
 from runflat.transforms.check import Facts, Review, in_words
 from runflat.transforms.fields import Fields
-from runflat.transforms.pending import Pending
+from runflat.transforms.render.pending import Pending
 
 PER_BOX = ("gt_bbox", "gt_class", "gt_score", "is_crowd", "difficult")
 UINT8_IMAGE: Facts = {"stage": "decoded", "layout": "HWC", "depth": "uint8"}

@@ -13,7 +13,7 @@ from runflat.interop.ppdet.images import Resizing
 from runflat.transforms.context import Context
 from runflat.transforms.errors import AnnotationError
 from runflat.transforms.fields import Fields
-from runflat.transforms.resample import OPENCV_FILTERS
+from runflat.transforms.render.resample import OPENCV_FILTERS
 
 
 class BatchOperator(Operator):

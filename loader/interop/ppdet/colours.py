@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from runflat.interop.ppdet.arguments import require
 from runflat.interop.ppdet.base import UINT8_IMAGE, Operator
-from runflat.transforms import tones
-from runflat.transforms.colour import recolour
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
-from runflat.transforms.pending import Change
+from runflat.transforms.ops.colour import recolour
+from runflat.transforms.render import tones
+from runflat.transforms.render.pending import Change
 
 _ORDERS = ("brightness", "contrast", "saturation", "hue"), ("brightness", "saturation", "hue", "contrast")
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])

@@ -11,8 +11,8 @@ from runflat.transforms import Decode
 from runflat.transforms.check import Review
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
-from runflat.transforms.pending import Pending
-from runflat.transforms.resample import OPENCV_FILTERS
+from runflat.transforms.render.pending import Pending
+from runflat.transforms.render.resample import OPENCV_FILTERS
 
 _PILLOW_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic")  # in the order of Pillow's codes
 

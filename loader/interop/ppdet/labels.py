@@ -10,7 +10,7 @@ from runflat.interop.ppdet.base import PER_BOX, RAW_BOXES, UINT8_IMAGE, Operator
 from runflat.transforms.check import Review
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
-from runflat.transforms.pending import Pending
+from runflat.transforms.render.pending import Pending
 
 PADDED = {"gt_bbox": np.float32, "gt_class": np.int32, "gt_score": np.float32, "difficult": np.int32}
 

@@ -13,7 +13,7 @@ from runflat.transforms.boxes import overlaps
 from runflat.transforms.check import Review
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
-from runflat.transforms.pending import Pending
+from runflat.transforms.render.pending import Pending
 
 _STALE_SIZE = "and im_info and target_size would no longer describe the result."
 

@@ -11,7 +11,7 @@ from runflat.interop.ppdet.config import suggestion
 from runflat.transforms.context import Context
 from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields
-from runflat.transforms.pending import Pending
+from runflat.transforms.render.pending import Pending
 
 # Fields of a batch, by the record's field that they are made from.
 SOURCES = {"im_shape": "h", "im_size": "h", "is_difficult": "difficult", "gt_mask": "gt_poly"}

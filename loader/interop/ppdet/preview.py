@@ -10,7 +10,7 @@ from runflat.interop.ppdet.images import DecodeImage, NormalizeImage, Permute
 from runflat.transforms.base import Transform
 from runflat.transforms.check import Review
 from runflat.transforms.fields import Fields
-from runflat.transforms.pending import Pending
+from runflat.transforms.render.pending import Pending
 
 
 class AsSamples:

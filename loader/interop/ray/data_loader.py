@@ -3,11 +3,11 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from runflat import data_loader, options
-from runflat.flight import Flight
+from runflat import checks, data_loader
+from runflat.execution.job import Job
 from runflat.interop.ray.pool import Placement, RayPool
-from runflat.job import Job
-from runflat.staff import Staff
+from runflat.runtime.pool_manager import PoolManager
+from runflat.runtime.scheduler import Scheduler
 
 
 class DataLoader(data_loader.DataLoader):
@@ -36,13 +36,13 @@ class DataLoader(data_loader.DataLoader):
             raise ValueError('start_method="fork" cannot reach another machine. Use "forkserver" or "spawn".')
         self._placement = Placement(
             address,
-            None if workers_per_actor is None else options.integer("workers_per_actor", workers_per_actor, 1),
+            None if workers_per_actor is None else checks.integer("workers_per_actor", workers_per_actor, 1),
             dict(actor_options or {}),
-            options.seconds("node_timeout", node_timeout) or math.inf,
+            checks.seconds("node_timeout", node_timeout) or math.inf,
         )
         super().__init__(dataset, batch_size, **arguments)
 
-    def _flight(self, staff: Staff, job: Job, workers: int) -> Flight:
+    def _flight(self, staff: PoolManager, job: Job, workers: int) -> Scheduler:
         if staff is not self._staff:  # a replay is for debugging here, and the cluster may have no CPU to spare
             return super()._flight(staff, job, workers)
         timeout = self.sample_timeout or math.inf

@@ -27,7 +27,7 @@ from runflat.interop.ray.connection import Connection
 from runflat.interop.ray.host import Answer, Host, Order, Packed
 from runflat.log import logger
 from runflat.workers import Reply, Snapshot, Ticket, WorkerError, pickling
-from runflat.workers.parcel import Parcel
+from runflat.workers.remote_snapshot import RemoteSnapshot
 
 _WORKERS_PER_ACTOR = 4  # about what one actor can ship the batches of
 _MAX_LOSSES = 5  # of actors with the same task, or in a row while starting
@@ -119,7 +119,7 @@ class RayPool:
 
     def _submit(self, ticket: Ticket, urgent: bool) -> None:
         if ticket.snapshot not in self._parcels:
-            self._parcels[ticket.snapshot] = ray.put(Parcel.of(ticket.snapshot))
+            self._parcels[ticket.snapshot] = ray.put(RemoteSnapshot.of(ticket.snapshot))
         self._backlog.insert(0 if urgent else len(self._backlog), (ticket, urgent))
         self._dispatch()
 

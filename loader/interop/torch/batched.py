@@ -8,12 +8,12 @@ from typing import Any
 
 from torch.utils.data import StackDataset, Subset
 
-from runflat.assembly import TaskRunner
 from runflat.errors import BatchError
-from runflat.failure import identity
-from runflat.job import WHOLE_BATCH, Job, Task
-from runflat.sample import NOT_THE_SAMPLES_FAULT
-from runflat.seeding import derive
+from runflat.execution.job import WHOLE_BATCH, Job, Task
+from runflat.execution.sample_runner import NOT_THE_SAMPLES_FAULT
+from runflat.execution.seeding import derive
+from runflat.execution.task_runner import TaskRunner
+from runflat.failures.failure import identity
 from runflat.workers import Outbox
 
 

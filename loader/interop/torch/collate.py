@@ -9,10 +9,10 @@ from PIL import Image
 from torch.utils.data import default_collate, default_convert
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from runflat import forms
-from runflat.collate import Collator, plainly_alike
-from runflat.structure import Path, children, field_name, rebuilt
-from runflat.transforms.pending import Pending
+from runflat.collation import shape_check
+from runflat.collation.collate import Collator, plainly_alike
+from runflat.collation.tree import Path, children, field_name, rebuilt
+from runflat.transforms.render.pending import Pending
 
 _NUMBERS = (int, float, np.number, np.bool_)
 _ARRAYS = (np.ndarray, Pending, Image.Image)
@@ -38,7 +38,7 @@ class TorchCollator(Collator):
         if not path:
             self._registered = tuple(registered())
         if type(None) in kinds:
-            forms.judge_nones(values, path, self._first_samples)
+            shape_check.judge_nones(values, path, self._first_samples)
         if path and (path[-1] in self._ragged or field_name(path) in self._ragged):
             return [default_convert(self._alone(value)) for value in values]
         if isinstance(first, self._registered):
@@ -46,7 +46,7 @@ class TorchCollator(Collator):
         if kinds == {torch.Tensor} and len({(value.shape, value.dtype) for value in values}) == 1:
             return self._stack_tensors(values)
         if not plainly_alike(values, kinds):
-            forms.judge(values, path, self._first_samples)
+            shape_check.judge(values, path, self._first_samples)
 
         if isinstance(first, _NUMBERS) or all(issubclass(kind, torch.Tensor) for kind in kinds):
             return default_collate(values)
@@ -73,6 +73,6 @@ class TorchCollator(Collator):
 
     def _stack_arrays(self, values: Any, kinds: set[type]) -> Any:
         if not kinds <= {np.ndarray, Pending}:
-            values = [value if type(value) is Pending else np.asarray(forms.as_numpy(value)) for value in values]
+            values = [value if type(value) is Pending else np.asarray(shape_check.as_numpy(value)) for value in values]
         array = self._stack(list(values), set(map(type, values)))
         return torch.from_numpy(array) if array.dtype.kind in "biufc" else array

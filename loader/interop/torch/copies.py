@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from runflat import diagnose
-from runflat.assembly import TaskRunner
-from runflat.books import Books, Stats
-from runflat.epoch import BatchInfo
-from runflat.flight import Flight
-from runflat.job import WHOLE_BATCH, Job, Result, Task
-from runflat.state import Bookmark
+from runflat.execution.job import WHOLE_BATCH, Job, Result, Task
+from runflat.execution.task_runner import TaskRunner
+from runflat.failures import diagnose
+from runflat.runtime.checkpoint import Bookmark
+from runflat.runtime.iterator import BatchInfo
+from runflat.runtime.scheduler import Scheduler
+from runflat.runtime.stats import Stats, StatsRecorder
 from runflat.workers import Outbox, Progress, WorkerError
 
 if TYPE_CHECKING:
@@ -37,12 +37,12 @@ class _Rest(Result):
     dropped: int = 0
 
 
-def read_copies(engine: "Engine", bookmark: Bookmark, seed: int, flight: Flight) -> Iterator[Any]:
+def read_copies(engine: "Engine", bookmark: Bookmark, seed: int, flight: Scheduler) -> Iterator[Any]:
     """A copy cannot be resumed midway, so the bookmark stays at the epoch's start until the end."""
     epoch, size, ordered, pass_number = bookmark.stats.epoch, engine.batch_size, engine.ordered, next(_passes)
     copies = flight.pool.size or 1
     stats = engine._stats = Stats(epoch, step_seconds=dict.fromkeys(flight.job.stat_names(), 0.0))
-    books = Books(stats, engine.quarantine, engine.on_error, engine.max_failures)
+    books = StatsRecorder(stats, engine.quarantine, engine.on_error, engine.max_failures)
     turns = [itertools.count() for _ in range(copies)]
 
     def ask(copy: int) -> None:

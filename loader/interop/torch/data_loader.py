@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch.utils.data._utils.pin_memory import pin_memory as pinned
 
-from runflat.books import Stats
-from runflat.failure import Failure
+from runflat.failures.failure import Failure
 from runflat.interop.torch import rebuilding
 from runflat.interop.torch.engine import Engine
 from runflat.interop.torch.rebuilding import Carrier
-from runflat.quarantine import Quarantine
-from runflat.ranks import default_workers
+from runflat.runtime.quarantine import Quarantine
+from runflat.runtime.stats import Stats
+from runflat.sampling.sharding import default_workers
 from runflat.workers import START_METHODS
 
 

@@ -10,18 +10,18 @@ from typing import Any
 import torch
 from torch.utils.data import BatchSampler, IterableDataset, RandomSampler, SequentialSampler, default_collate
 
-from runflat import options as checks
+from runflat import checks
 from runflat.data_loader import DataLoader
-from runflat.failure import Failure
-from runflat.flight import Flight
+from runflat.execution.job import Job
+from runflat.failures.failure import Failure
 from runflat.interop.alone import Alone
 from runflat.interop.torch.collate import TorchCollator
 from runflat.interop.torch.copies import read_copies
 from runflat.interop.torch.job import Globals, TorchJob
-from runflat.job import Job
-from runflat.plan import Plan
-from runflat.ranks import Shard
-from runflat.staff import Staff
+from runflat.runtime.pool_manager import PoolManager
+from runflat.runtime.scheduler import Scheduler
+from runflat.sampling.plan import Plan
+from runflat.sampling.sharding import Shard
 from runflat.workers import DEFAULT_START_METHOD, Segment
 
 _REFUSED = {
@@ -179,7 +179,7 @@ class Engine(DataLoader):
             drop_last=self.drop_last,
         )
 
-    def _flight(self, staff: Staff, job: Job, workers: int) -> Flight:
+    def _flight(self, staff: PoolManager, job: Job, workers: int) -> Scheduler:
         timeout = self.sample_timeout or math.inf
         return staff.flight(job, workers, timeout, self.start_method, reload=not self._persistent)
 

@@ -10,15 +10,15 @@ from PIL import Image, ImageFile
 from torch.utils.data import IterableDataset
 from torch.utils.data._utils import collate, worker
 
-from runflat.assembly import TaskRunner
+from runflat.execution.job import Job
+from runflat.execution.seeding import derive
+from runflat.execution.task_runner import TaskRunner
 from runflat.interop.torch.batched import BatchedRunner, fetches_batches
 from runflat.interop.torch.collate import registered, stack_privately
 from runflat.interop.torch.copies import CopyRunner
 from runflat.interop.torch.fusing import fuse_in
-from runflat.job import Job
-from runflat.seeding import derive
 from runflat.workers import Segment
-from runflat.workers.tickets import Handler
+from runflat.workers.protocol import Handler
 
 
 class Globals(NamedTuple):

@@ -1,0 +1,124 @@
+"""The default collation: a list of samples to one batch of the same structure."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runflat.collation import shape_check
+from runflat.collation.tree import Path, children, field_name, map_leaves, rebuilt
+from runflat.transforms.render.pending import Pending
+from runflat.workers import Outbox
+
+_NATIVE = {dict, tuple, list, int, float, bool, str, Pending, np.ndarray, type(None)}
+_SMALL_ARRAY = 1 << 12  # such as boxes, which are many and need no place in the slab
+
+
+class Collator:
+    """Raises `shape_check.Mismatch` for samples that do not fit their batch, and BatchError if most do not."""
+
+    def __init__(
+        self,
+        ragged: Collection[Hashable],
+        per_object: Collection[Hashable],
+        outbox: Outbox,
+        first_samples: Callable[[], list[Any]],
+    ) -> None:
+        self._ragged = ragged
+        self._per_object = per_object
+        self._outbox = outbox
+        self._first_samples = first_samples
+
+    def collate(self, values: list[Any], path: Path = ()) -> Any:
+        kinds = set(map(type, values))
+        if not kinds <= _NATIVE:
+            values = [shape_check.as_numpy(value) for value in values]
+            kinds = set(map(type, values))
+        if type(None) in kinds:
+            shape_check.judge_nones(values, path, self._first_samples)
+        if self._is_ragged(path, values):
+            return [self._alone(value) for value in values]
+        if not plainly_alike(values, kinds):
+            shape_check.judge(values, path, self._first_samples)
+
+        first = values[0]
+        if shape_check.is_number(first):
+            return _numbers(values, kinds)
+        if kinds <= {np.ndarray, Pending}:
+            return self._stack(values, kinds)
+        if shape_check.is_tensor(first):  # of a dtype that numpy lacks
+            return sys.modules["torch"].stack(values)
+        if (parts := children(first)) is None:
+            return values
+        if kinds == {tuple} or kinds == {list}:
+            columns = dict(enumerate(map(list, zip(*values, strict=True))))
+        else:
+            rows: list[Any] = values if kinds == {dict} else [children(value) for value in values]
+            columns = {key: [row[key] for row in rows] for key in parts}
+        return rebuilt(first, {key: self.collate(column, (*path, key)) for key, column in columns.items()})
+
+    def _is_ragged(self, path: Path, values: list[Any]) -> bool:
+        if path and (path[-1] in self._ragged or field_name(path) in self._ragged):
+            return True
+        # "labels" is also a common name for one class number, which is stacked.
+        return bool(path) and path[-1] in self._per_object and not any(map(shape_check.is_number, values))
+
+    def _alone(self, value: Any) -> Any:
+        """A copy, since the batch must not share memory with the dataset."""
+        if type(value) is np.ndarray:
+            return self._copy(value)
+        if isinstance(value, (list, tuple)) and value and all(map(shape_check.is_number, value)):
+            return _numbers(list(value), set(map(type, value)))
+        return map_leaves(self._copy, value)
+
+    def _copy(self, value: Any) -> Any:
+        if type(value) is np.ndarray and value.nbytes < _SMALL_ARRAY and value.dtype.isnative:
+            return value.copy()
+        return self._stack([value], {type(value)})[0] if type(value) in (np.ndarray, Pending) else value
+
+    def _stack(self, values: list[Any], kinds: set[type]) -> NDArray[Any]:
+        shape, dtypes = values[0].shape, Counter([value.dtype for value in values])
+        out = self._outbox.empty((len(values), *shape), shape_check.common_dtype(dtypes))
+        if Pending not in kinds and shape and out.size:
+            np.concatenate(values, out=out.reshape(-1, *shape[1:]))  # much less work for each sample than np.stack
+        elif out.size and np.ndarray not in kinds and len(dtypes) == 1:
+            Pending.write_all(values, out)
+        elif out.size:
+            for row, value in enumerate(values):
+                out[row] = value.array() if type(value) is Pending else value
+        return out
+
+
+def plainly_alike(values: list[Any], kinds: set[type]) -> bool:
+    """A quick test that nearly every field passes."""
+    if kinds <= {np.ndarray, Pending}:
+        return len({(value.shape, value.dtype) for value in values}) == 1
+    if kinds == {dict}:
+        keys = values[0].keys()
+        return all(value.keys() == keys for value in values)
+    if kinds == {tuple} or kinds == {list}:
+        return len(set(map(len, values))) == 1
+    return kinds <= {int, float, bool} or kinds == {str}
+
+
+def _numbers(values: list[Any], kinds: set[type]) -> Any:
+    """An array; or the list as it is, if no dtype holds every value exactly."""
+    array = np.array(values)
+    if array.dtype.kind in "iub" or kinds == {float}:
+        return array
+    if kinds == {np.ndarray} and all(value.dtype == array.dtype for value in values):
+        return array
+    given = (value.item() if hasattr(value, "item") else value for value in values)
+    if array.dtype.kind == "O" or any(
+        isinstance(b, int) and a != b for a, b in zip(array.tolist(), given, strict=True)
+    ):
+        return values
+    # A Python 0 among float32 values does not make the batch float64.
+    if typed := [value.dtype for value in values if hasattr(value, "dtype") and value.dtype.kind == "f"]:
+        narrow = array.astype(np.result_type(*set(typed))) if array.dtype.kind == "f" else array
+        if np.array_equal(narrow, array, equal_nan=True):
+            return narrow
+    return array

@@ -1,0 +1,96 @@
+"""The rows of one batch: the planned samples that pass, and stand-ins for the rest."""
+
+from collections.abc import Hashable, Sequence
+from itertools import cycle, islice
+
+from runflat.errors import BatchError
+from runflat.execution.job import Result
+from runflat.execution.sample_runner import MAX_DRAWS, Outcome, Row, SampleRunner
+from runflat.execution.seeding import derive
+from runflat.failures.failure import Failure, identity
+
+
+class RowCollector:
+    """Remembers each sample's outcome, so that gathering again costs only what has changed."""
+
+    def __init__(self, samples: SampleRunner) -> None:
+        self._samples = samples
+        self._task = samples.task
+        self._outcomes: dict[int, Outcome] = {}  # by seed
+
+    def gather(self) -> tuple[list[Row], Result]:
+        """The rows, and the account of those that are missing."""
+        task, result = self._task, Result(seconds=self._samples.seconds)
+        self._samples.result = result  # for the batch steps to add to
+        places: list[Outcome] = []
+        unfit = set(task.barred)
+        for seed, reference in enumerate(task.references, task.seed):
+            if task.barred and identity(reference) in task.barred:
+                result.barred.append(identity(reference))
+                outcome = None
+            elif type(outcome := self._outcome(reference, seed)) is not Row:
+                unfit.add(identity(reference))
+                if isinstance(outcome, Failure):
+                    result.failures.append(outcome)
+                else:
+                    result.filtered += 1
+            places.append(outcome)
+
+        rows = []
+        filling = self._samples.job.fill_gaps
+        for seed, outcome in enumerate(places, task.seed):
+            if filling and type(outcome) is not Row:
+                outcome = self._stand_in(seed, unfit, result, task.spares)
+                filling = outcome is not None
+            if type(outcome) is Row:
+                rows.append(outcome)
+                result.indices.append(outcome.reference)
+                result.stand_ins.append(outcome.seed != seed)
+        if not rows and self._samples.job.equal_steps:
+            rows.append(self._filler(unfit, result))
+        if self._samples.job.fill_gaps:  # where good samples are too rare to draw, the batch is still to be full
+            for row in islice(cycle(list(rows)), max(len(places) - len(rows), 0)):
+                rows.append(row)
+                result.indices.append(row.reference)
+                result.stand_ins.append(True)
+        result.dropped_boxes = sum(row.dropped_boxes for row in rows) if self._samples.job.steps else 0
+        result.cache_hits = self._samples.cache.hits if self._samples.cache else 0
+        result.other_failures += self._samples.bad_partners.values()
+        return rows, result
+
+    def exclude(self, failures: dict[int, Failure]) -> None:
+        if self._samples.job.batch_steps or self._samples.job.collate_fn:  # which may have changed rows in place
+            self._outcomes = {seed: each for seed, each in self._outcomes.items() if type(each) is not Row}
+        self._outcomes |= failures
+
+    def _filler(self, unfit: set[Hashable], result: Result) -> Row:
+        """The other ranks will take this step, and would wait for ever for a rank that did not."""
+        gap = derive(self._task.seed, -4)
+        row = self._stand_in(gap, unfit, result, self._task.spares)
+        if not row:  # the draws may have missed a few good ones among many that are known to be bad
+            untried = list(islice((each for each in self._task.spares if identity(each) not in unfit), MAX_DRAWS))
+            row = self._stand_in(derive(gap, -1), unfit, result, untried) if untried else None
+        if not row:
+            failures = result.failures + result.other_failures
+            cause = f" One of them:\n{failures[0].in_full()}" if failures else ""
+            raise BatchError(f"This rank has no sample for its next step: {MAX_DRAWS} stand-ins failed too.{cause}")
+        result.indices.append(row.reference)
+        result.stand_ins.append(True)
+        return row
+
+    def _stand_in(self, gap: int, unfit: set[Hashable], result: Result, spares: Sequence[object]) -> Row | None:
+        for draw in range(MAX_DRAWS):
+            seed = derive(gap, draw)
+            reference = spares[seed % len(spares)]
+            if identity(reference) not in unfit:
+                if isinstance(outcome := self._outcome(reference, seed), Row):
+                    return outcome
+                unfit.add(identity(reference))
+                if outcome:
+                    result.other_failures.append(outcome)
+        return None
+
+    def _outcome(self, reference: object, seed: int) -> Outcome:
+        if seed not in self._outcomes:
+            self._outcomes[seed] = self._samples.run(reference, seed)
+        return self._outcomes[seed]

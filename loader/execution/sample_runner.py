@@ -1,0 +1,236 @@
+"""One sample, from the dataset through its steps."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from time import monotonic
+from typing import Any
+
+import cloudpickle
+
+from runflat.collation.tree import Path, may_hold_none
+from runflat.errors import FirstItemsNeeded, Skip
+from runflat.execution.job import Job, Result, Task
+from runflat.execution.seeding import Generators, derive
+from runflat.failures import diagnose
+from runflat.failures.failure import Failure, identity
+from runflat.transforms import ChainError, Decode, DecodeError
+from runflat.transforms.codecs.jpeg import CleanFiles
+from runflat.transforms.compose import UserStep
+from runflat.transforms.context import Context
+from runflat.transforms.fields import map_pending
+from runflat.transforms.render.pending import Pending
+from runflat.workers import Progress, WorkerError
+
+MAX_DRAWS = 64  # for one stand-in or partner
+_SMALL_SOURCE = 1 << 16
+# These end the pass, whichever sample meets them.
+NOT_THE_SAMPLES_FAULT = (KeyboardInterrupt, ChainError, WorkerError, FirstItemsNeeded)
+
+
+@dataclass(slots=True)
+class Row:
+    """A sample that passed its steps."""
+
+    reference: Any
+    seed: int
+    sample: Any
+    path: str | None = None
+    given: Any = None  # the dataset's own sample, if it names a file, and so is small
+    none_makers: dict[Path, int] | None = None
+    dropped_boxes: int = 0
+
+
+Outcome = Row | Failure | None  # None if a step filtered it
+
+
+class SampleRunner:
+    def __init__(self, job: Job, *, in_caller: bool) -> None:
+        self.job = job
+        self.generators = Generators(job.parts(), restore=in_caller)
+        clean_files = CleanFiles(job.clean_files.mapping()) if job.clean_files else None
+        self.cache = job.cache.open() if job.cache else None
+        per_object = [name for step in job.steps + job.batch_steps for part in step.parts for name in part.per_object]
+        # Contexts and chains go by how many steps a sample gets. A partner gets those before the one that drew it.
+        self._contexts = [
+            Context(job.dataset, per_object, clean_files, cache=self.cache) for _ in range(len(job.steps) + 1)
+        ]
+        self._in_caller = in_caller
+        self._mixes = job.mixes
+        self._has_user_steps = any(_runs_user_code(step) for step in job.steps)
+        decoders = (at for at, step in enumerate(job.steps, 1) if any(isinstance(p, Decode) for p in step.parts))
+        self._decode_position = next(decoders, None)
+        self._chains = [self._with_pixel_work(count) for count in range(len(job.steps) + 1)]
+        self._all = len(job.steps)
+        self.context = self._contexts[self._all]
+
+    def begin(self, task: Task, progress: Progress) -> None:
+        self.task = task
+        self.progress = progress
+        if self.cache:
+            self.cache.hits = 0
+        if task.items is not None:
+            self.job.dataset.items, self.job.dataset.first_count = task.items, task.first_count
+        for context in self._contexts:
+            context.epoch = task.epoch
+        self.bad_partners: dict[int, Failure] = {}  # by seed
+        self._catching_up: dict[int, tuple[Row, Any] | None] = {}  # a partner and its sample, by the drawing row's seed
+        self.result = Result()  # of the latest gathering
+        self.seconds = [0.0] * (self.job.resample_position + 1)
+
+    def run(self, reference: Any, seed: int, step_count: int | None = None) -> Outcome:
+        if seed in self.task.lost:
+            return self.task.lost[seed]
+        count = self._all if step_count is None else step_count
+        outcome = self._attempt(reference, seed, count)
+        if type(outcome) is Failure and outcome.kind == "read":  # the cause may have been the disk or the network
+            return self._attempt(reference, seed, count)
+        return outcome
+
+    def seed(self, seed: int) -> None:
+        self.generators.seed(seed)
+        self.context.reset(seed)
+
+    def draft(self, row: Row, position: int, got: Any) -> Failure:
+        """A record with all but the cause."""
+        key = diagnose.key_of(self.job.dataset, row.reference, row.path or row.sample)
+        return Failure(
+            row.reference,
+            key,
+            self.task.epoch,
+            row.seed,
+            self.job.step(position),
+            len(self.job.steps),
+            diagnose.describe(got) if position else {},
+            boxes=diagnose.boxes_in(row.given, self.job.dataset) if row.given else [],
+        )
+
+    def leave_note(self, row: Row, position: int, got: Any) -> None:
+        """On a sample's second try, say all that is known before each step, since a crash leaves no chance after."""
+        self.progress.note(cloudpickle.dumps(self.draft(row, position, got)))  # the index may be of any class
+
+    def failure(self, row: Row, position: int, history: diagnose.History, error: BaseException) -> Failure:
+        if self.task.replay and self._in_caller and row.seed == self.task.seed:
+            raise error  # for the debugger
+        if isinstance(error, DecodeError) and self._decode_position:  # it may surface long after its step
+            position = min(position, self._decode_position)
+        return diagnose.with_error(self.draft(row, position, history.get(position)), error, self.job, history)
+
+    def _attempt(self, reference: Any, seed: int, step_count: int) -> Outcome:
+        progress, seconds = self.progress, self.seconds
+        chain, context = self._chains[step_count], self._contexts[step_count]
+        row, position, suspect = Row(reference, seed, None), 0, seed in self.task.suspects
+        history: diagnose.History = {}
+        started = progress.begin(seed, 0)
+        self.generators.seed(seed)
+        try:
+            if suspect:
+                self.leave_note(row, 0, None)
+            sample = self.job.dataset[reference]
+            if self._all:
+                if path := diagnose.path_in(sample):
+                    row.path, row.given = path, sample
+                context.reset(seed)
+                if self._mixes:
+                    context.partner = partial(self._partner, row, history, itertools.count())
+            for next_position, run in chain:
+                if sample is None:
+                    break
+                now = monotonic()
+                seconds[position] += now - started
+                started, position = now, next_position
+                got = history.setdefault(position, sample)
+                if suspect:
+                    self.leave_note(row, position, got)
+                progress.step(position)
+                sample = run(sample, context)
+        except Skip:
+            return None
+        except NOT_THE_SAMPLES_FAULT:
+            raise
+        except BaseException as error:
+            return self.failure(row, position, history, error)
+        finally:
+            seconds[position] += monotonic() - started
+
+        if sample is None:
+            hint = "return the sample; or to leave it out on purpose, raise runflat.Skip."
+            draft = self.draft(row, position, history.get(position))
+            return replace(draft, kind="none", message="it returned None", hint=hint)
+        row.sample, row.dropped_boxes = sample, context.dropped_boxes
+        if self._has_user_steps and may_hold_none(sample):
+            end = self.job.resample_position
+            history[end] = sample
+            row.none_makers = diagnose.none_makers(history, end)
+        return row
+
+    def _partner(self, row: Row, history: diagnose.History, draws: Iterator[int], prepare: Callable[[Any], Any]) -> Any:
+        """Another sample, through the steps so far. One that fails is booked under its own index."""
+        position, task = max(at for at in history if at <= self._all), self.task
+        began, booked = monotonic(), self.seconds[position]
+        # In a group of steps, a partner that is catching up may draw one of its own.
+        drawer, got = self._catching_up.get(row.seed) or (row, history[position])
+        for draw in itertools.islice(draws, MAX_DRAWS):
+            seed = derive(derive(row.seed, -10), draw)
+            reference = task.spares[seed % len(task.spares)]
+            outcome = None if identity(reference) in task.barred else self.run(reference, seed, position - 1)
+            if isinstance(outcome, Row):
+                self._catching_up[row.seed] = outcome, outcome.sample
+                try:
+                    if seed in task.suspects:
+                        self.leave_note(outcome, position, outcome.sample)
+                    self.progress.step(position)
+                    partner = prepare(outcome.sample)
+                    break
+                except Skip:
+                    continue
+                except NOT_THE_SAMPLES_FAULT:
+                    raise
+                except BaseException as error:
+                    outcome = self.failure(outcome, position, {position: outcome.sample}, error)
+                finally:
+                    self._catching_up[row.seed] = None if drawer is row else (drawer, got)
+            if outcome:
+                self.bad_partners[seed] = outcome
+        else:
+            raise RuntimeError(f"No partner passed the earlier steps in {MAX_DRAWS} draws.")
+        # Back to the sample itself: its blame, its clock, and draws that owe nothing to the partner's.
+        if drawer.seed in task.suspects:
+            self.leave_note(drawer, position, got)
+        self.seconds[position] = booked - (self.progress.begin(drawer.seed, position) - began)
+        self.generators.seed(derive(seed, -1))
+        return partner
+
+    def _with_pixel_work(self, step_count: int) -> list[tuple[int, Callable[[Any, Context], Any]]]:
+        """The steps by position, with the work that built-in steps put off as steps of its own.
+
+        So that work has its own clock and blame, and a batch waits as small images that can no longer fail.
+        """
+        pixel_work: list[tuple[int, Callable[[Any, Context], Any]]] = [(self.job.resample_position, _settle)]
+        if self._decode_position and self._decode_position <= step_count:
+            pixel_work.insert(0, (self._decode_position, _decode))
+        chain, pending = [], False
+        for position, step in enumerate(self.job.steps[:step_count], 1):
+            if pending and isinstance(step, UserStep):
+                chain += pixel_work
+            chain.append((position, step.run))
+            pending = not isinstance(step, UserStep)
+        return chain + pixel_work if pending else chain
+
+
+def _runs_user_code(step: Any) -> bool:
+    return any(isinstance(part, UserStep) for part in step.parts)
+
+
+def _decode(sample: Any, context: Context) -> Any:
+    return map_pending(Pending.decoded, sample)
+
+
+def _settle(sample: Any, context: Context) -> Any:
+    return map_pending(_settled, sample)
+
+
+def _settled(image: Pending) -> Pending:
+    is_worth_it = image.box or image.changes or getattr(image.source, "nbytes", 1e9) > _SMALL_SOURCE
+    return image.settled() if is_worth_it else image

@@ -1,0 +1,187 @@
+"""Turns an exception, and what each step was given, into a record that says what to do."""
+
+import contextlib
+import os
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from runflat.collation import shape_check
+from runflat.collation.tree import Path, field_at, field_name, leaves
+from runflat.execution.job import Job
+from runflat.failures.failure import Failure
+from runflat.transforms import AnnotationError, DecodeError
+from runflat.transforms.render.pending import Pending
+
+History = dict[int, Any]  # what each step got, by its position
+NONE_HINT = "cv2.imread gives None for a file that it cannot read; Decode says why."
+_MAX_FIELDS, _MAX_MESSAGE, _MAX_TRACEBACK = 24, 2000, 8000
+_MAX_BOXES = 100
+_PILLOW_REFUSALS = ("cannot identify image file", "image file is truncated", "broken data stream")
+_NAMES_NONE = ("NoneType", "empty()")  # OpenCV takes None for an empty image
+_TRIPPED_ON_NONE = (*_NAMES_NONE, "dtype('O')", "'object'", "|O")
+
+
+def key_of(dataset: Any, index: Any, sample: Any) -> str | None:
+    """The file or record behind a sample: the dataset's word for it, or a path in the sample."""
+    with contextlib.suppress(Exception):
+        return str(dataset.key(index))
+    with contextlib.suppress(Exception):
+        if path := path_in(dataset.samples[index]):  # as in torchvision's folders
+            return path
+    with contextlib.suppress(Exception):  # as in PyTorch's Subset, which random_split gives
+        return key_of(dataset.dataset, dataset.indices[index], sample)
+    return path_in(sample)
+
+
+def path_in(sample: Any) -> str | None:
+    found = sample.get("path", sample.get("image")) if type(sample) is dict else sample
+    if type(found) in (tuple, list) and found:  # as in (path, label)
+        found = found[0]
+    return os.fsdecode(found)[:_MAX_MESSAGE] if isinstance(found, (str, os.PathLike)) else None
+
+
+def class_names(dataset: Any) -> Mapping[Any, Any]:
+    """By label. `label_names` is for a dataset whose labels do not count from 0 in the order of its classes."""
+    while not hasattr(dataset, "classes") and hasattr(dataset, "dataset"):  # as in PyTorch's Subset
+        dataset = dataset.dataset
+    classes = getattr(dataset, "label_names", None) or getattr(dataset, "classes", ())
+    return classes if isinstance(classes, Mapping) else dict(enumerate(classes))
+
+
+def boxes_in(sample: Any, dataset: Any) -> list[list[Any]]:
+    """The dataset's own boxes with their class names, for a report to draw on the file."""
+    for boxes, labels in (("boxes", "labels"), ("gt_bbox", "gt_class")):
+        with contextlib.suppress(Exception):
+            corners = np.nan_to_num(np.reshape(sample[boxes], (-1, 4))[:_MAX_BOXES].astype(float)).round(1).tolist()
+            names, numbers = class_names(dataset), np.ravel(sample.get(labels, [""] * len(corners))).tolist()
+            return [[*box, str(names.get(number, number))] for box, number in zip(corners, numbers, strict=False)]
+    return []
+
+
+def describe(sample: Any) -> dict[str, dict[str, Any]]:
+    try:
+        return {field_name(path): _facts(value) for path, value in islice(leaves(sample), _MAX_FIELDS)}
+    except Exception:  # a record with less in it is better than none
+        return {"sample": {"type": type(sample).__name__}}
+
+
+def with_error(failure: Failure, error: BaseException, job: Job, history: History) -> Failure:
+    """Fill in what the exception says. The blame may move to an earlier step."""
+    message = message_of(error)
+    failure = replace(
+        failure,
+        kind=_kind(error, message),
+        error_type=type(error).__name__,
+        message=message,
+        traceback=traceback_of(error),
+    )
+    if failure.key is None and isinstance(error, OSError) and isinstance(error.filename, (str, os.PathLike)):
+        failure = replace(failure, key=os.fsdecode(error.filename))
+    position = failure.step.position
+    if failure.kind != "error":
+        return failure
+    nones = none_makers(history, position) if position in history else {}
+    if nones and any(sign in message for sign in _TRIPPED_ON_NONE):
+        path, maker = max(nones.items(), key=lambda item: (item[0] == ("image",), item[1]))
+        return replace(
+            failure,
+            kind="none",
+            step=job.step(maker),
+            inputs=describe(history[maker]) if maker else {},
+            hint=f"{_label(job, maker)} made {field_name(path)} None, and {_label(job, position)} tripped over it. "
+            + NONE_HINT,
+        )
+    if any(sign in message for sign in _NAMES_NONE):  # made within this step, so there is no telling which value
+        return replace(failure, hint=f"an earlier line may have given None. {NONE_HINT}")
+    return replace(failure, hint=_hint(error, message, job, history, position)) if position in history else failure
+
+
+def none_makers(history: History, position: int) -> dict[Path, int]:
+    """For each field that is None in what this step got, the step that made it so."""
+    paths = [path for path, value in leaves(history[position]) if value is None]
+    return {path: _maker(history, position, path, _is_none_field) for path in paths}
+
+
+def message_of(error: BaseException) -> str:
+    try:
+        return str(error).strip()[:_MAX_MESSAGE]
+    except BaseException:
+        return "(its message cannot be shown)"
+
+
+def traceback_of(error: BaseException) -> str:
+    try:
+        return "".join(traceback.format_exception(error))[-_MAX_TRACEBACK:]
+    except BaseException:
+        return "".join(traceback.format_tb(error.__traceback__))[-_MAX_TRACEBACK:]
+
+
+def _kind(error: BaseException, message: str) -> str:
+    if isinstance(error, DecodeError):
+        return "decode"
+    if isinstance(error, AnnotationError):
+        return "annotation"
+    if isinstance(error, OSError):
+        return "decode" if message.startswith(_PILLOW_REFUSALS) else "read"
+    return "error"
+
+
+def _hint(error: BaseException, message: str, job: Job, history: History, position: int) -> str | None:
+    got, names = history[position], job.step_names()
+    floats = [path for path, value in leaves(got) if _is_float_image(value)]
+    if floats and any(sign in message for sign in ("Cannot handle this data type", "uint8", "CV_8U")):
+        maker = _maker(history, position, floats[0], lambda sample, path: _is_float_image(field_at(sample, path)))
+        who = "Pillow" if "Cannot handle" in message else names[position]
+        mend = f"Move {names[maker]} after {names[position]}." if maker else "Convert it first."
+        dtype = field_at(got, floats[0]).dtype
+        return f"{_label(job, maker)} made the {field_name(floats[0])} {dtype}, and {who} needs uint8. {mend}"
+    if isinstance(error, (AttributeError, TypeError)) and isinstance(field_at(got, ("image",)), (str, bytes)):
+        return (
+            None
+            if "Decode" in message
+            else f"the image is still a path or bytes. Put Decode() before {names[position]}."
+        )
+    return None
+
+
+def _maker(history: History, position: int, path: Path, has_it: Callable[[Any, Path], bool]) -> int:
+    """The step since whose output the field has been as it is now."""
+    earlier = [step for step in sorted(history, reverse=True) if step < position]
+    return next((step for step in earlier if not has_it(history[step], path)), 0)
+
+
+def _is_none_field(sample: Any, path: Path) -> bool:
+    return any(found == path and value is None for found, value in leaves(sample))
+
+
+def _is_float_image(value: Any) -> bool:
+    if not isinstance(value, (np.ndarray, Pending)) or value.dtype.kind != "f":
+        return False
+    return len(value.shape) == 3 or (len(value.shape) == 2 and value.shape[1] != 4)  # but not boxes
+
+
+def _label(job: Job, position: int) -> str:
+    name = job.step_names()[position]
+    return f"step {position}, {name}," if 0 < position < job.collate_position else f"the {name}"
+
+
+def _facts(value: Any) -> dict[str, Any]:
+    facts: dict[str, Any] = {"type": "None" if value is None else type(value).__name__}
+    value = shape_check.as_numpy(value)
+    if isinstance(value, Pending):
+        facts["type"] = "ndarray"
+        value = value.array() if isinstance(value.source, np.ndarray) else value  # decoding may be what failed
+    if hasattr(value, "dtype") and hasattr(value, "shape"):
+        facts |= {"dtype": str(value.dtype), "shape": [int(side) for side in value.shape]}
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        finite = value[np.isfinite(value)] if value.dtype.kind == "f" else value
+        if finite.size:
+            facts["range"] = [float(finite.min()), float(finite.max())]
+        if finite.size < value.size:
+            facts["finite"] = False
+    return facts

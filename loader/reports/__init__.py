@@ -1,0 +1,1 @@
+"""Failures and statistics as HTML, for `runflat report` and for notebooks."""

@@ -1,0 +1,78 @@
+"""Small pictures of samples that failed. They are made in workers, since these are the files that break decoders."""
+
+import base64
+import contextlib
+import io
+import os
+import warnings
+from collections.abc import Sequence
+from functools import lru_cache
+
+from PIL import Image, ImageFile, ImageOps
+
+from runflat.data_loader import DataLoader
+from runflat.errors import EmptyEpoch, Skip, TooManyFailures
+from runflat.failures.failure import Failure
+from runflat.log import quiet
+from runflat.reports.drawing import Scene, draw
+from runflat.sources import TarShards
+from runflat.transforms.codecs import formats
+
+SIDE = 240
+_SECONDS = 5
+_MAX_BYTES = 256 << 20
+
+
+def thumbnails(failures: Sequence[Failure]) -> dict[int, str]:
+    """Data URLs by position, for those that have something to show."""
+    wanted = [(number, each.key, each.boxes) for number, each in enumerate(failures) if each.key and _file_of(each.key)]
+    found: dict[int, str] = {}
+    if not wanted:
+        return found
+    loader = DataLoader(
+        wanted, 4, transform=_thumbnail, collate_fn=dict, seed=0, shard=False, sample_timeout=_SECONDS, max_failures=1.0
+    )
+    with loader, quiet(), contextlib.suppress(EmptyEpoch, TooManyFailures):
+        for batch in loader:
+            found |= batch
+    return found
+
+
+def _file_of(key: str) -> str | None:
+    """The image, or the shard that holds it."""
+    shard, suffix, _ = key.partition(".tar:")
+    return next(filter(os.path.isfile, (key, shard + suffix[:-1])), None)
+
+
+def _thumbnail(wanted: tuple[int, str, list[list[float | str]]]) -> tuple[int, str]:
+    number, key, boxes = wanted
+    ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = True, None  # what is left of a cut file is the point
+    warnings.simplefilter("ignore")
+    try:
+        image = Image.open(io.BytesIO(_content(key)), formats=formats.FORMATS)
+    except OSError:
+        raise Skip from None
+    formats.check_size(key, image.height, image.width, formats.MAX_PIXELS)
+    longest = max(image.size)
+    image.draft("RGB", (SIDE, SIDE))
+    pixels = formats.convert(formats.from_pillow(ImageOps.exif_transpose(image)), 3, keep_depth=False)
+    scale = max(pixels.shape[:2]) / longest
+    corners = [[float(value) * scale for value in box[:4]] for box in boxes]
+    picture = draw(Scene(Image.fromarray(pixels), boxes=corners, names=[str(box[4]) for box in boxes]), SIDE)
+    picture.save(file := io.BytesIO(), "JPEG", quality=80)
+    return number, "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def _content(key: str) -> bytes:
+    if (path := _file_of(key) or key) == key:
+        with open(path, "rb") as file:
+            return file.read(_MAX_BYTES)
+    shard, indices = _shard(path)
+    return bytes(shard[indices[key]]["image"])
+
+
+@lru_cache(maxsize=4)
+def _shard(path: str) -> tuple[TarShards, dict[str, int]]:
+    with quiet():
+        shard = TarShards(path, label=False)
+    return shard, {shard.key(index): index for index in range(len(shard))}

@@ -1,0 +1,1 @@
+"""The training process's side: sends tasks to the workers, and hands their batches to the loop."""

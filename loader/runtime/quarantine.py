@@ -1,0 +1,92 @@
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from runflat.execution.job import Task
+from runflat.failures.failure import FATAL_KINDS, Failure, identity
+from runflat.failures.jsonl import RecordWriter
+from runflat.sampling.items import Items, digest
+
+_MAX_KEPT_BYTES = 256 << 20
+
+
+class Circumstances(NamedTuple):
+    spares: Sequence[Any]
+    items: Items | None
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.items.values())) if self.items else 8 * len(self.spares) * (type(self.spares) is list)
+
+
+class Quarantine(Sequence[Failure]):
+    """The failures so far, oldest first: one for each sample and cause, from the last epoch in which it failed."""
+
+    def __init__(self, writer: RecordWriter | None = None) -> None:
+        self.bars: dict[Hashable, Failure] = {}  # samples that are not tried again
+        self._failures: list[Failure] = []
+        self._places: dict[Hashable, int] = {}
+        self._kept: dict[int, Circumstances] = {}  # by place
+        self._kept_bytes = 0
+        self._writer = writer
+
+    def add(self, failure: Failure, task: Task) -> bool:
+        """Returns whether this is news. A sample may be drawn, and fail, many times in one epoch."""
+        name = identity(failure.index) if task.items is None else digest(task.items[failure.index])
+        place = self._places.setdefault((name, failure.cause), len(self._failures))
+        if place == len(self._failures):
+            self._failures.append(failure)
+        elif (earlier := self._failures[place]).epoch == failure.epoch:
+            return False
+        else:
+            failure = self._failures[place] = replace(failure, count=earlier.count + 1)
+        if failure.kind in FATAL_KINDS:
+            self.bars[name] = failure
+        self._keep_for_replay(place, failure, task)
+        if self._writer:
+            self._writer.write(failure)
+        return True
+
+    def bar(self, bars: Mapping[Hashable, Failure]) -> None:
+        """Take on those of a checkpoint."""
+        for name, failure in bars.items():
+            self.bars.setdefault(name, failure)
+            if self._places.setdefault((name, failure.cause), len(self._failures)) == len(self._failures):
+                self._failures.append(failure)
+
+    def circumstances(self, failure: Failure) -> Circumstances | None:
+        """What `replay` needs besides the record, if the failure is one of this loader's."""
+        return next((kept for place, kept in self._kept.items() if self._failures[place].seed == failure.seed), None)
+
+    def _keep_for_replay(self, place: int, failure: Failure, task: Task) -> None:
+        earlier = self._kept.pop(place, None)
+        self._kept_bytes -= earlier.size if earlier else 0
+        items = task.items and {number: task.items[number] for number in (failure.index, *task.spares)}
+        if self._kept_bytes < _MAX_KEPT_BYTES:
+            self._kept[place] = Circumstances(task.spares, items)
+            self._kept_bytes += self._kept[place].size
+
+    def clear(self) -> None:
+        """Forget the failures and lift the bars, from the next pass on. Records on disk stay."""
+        self.bars.clear()
+        self._failures.clear()
+        self._places.clear()
+        self._kept.clear()
+        self._kept_bytes = 0
+
+    def __len__(self) -> int:
+        return len(self._failures)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._failures[position]
+
+    def __iter__(self) -> Iterator[Failure]:
+        return iter(list(self._failures))
+
+    def _repr_html_(self) -> str:
+        from runflat.reports.pages import quarantine_html  # which uses a loader, for the thumbnails
+
+        return quarantine_html(self)
+
+    def __repr__(self) -> str:
+        return "\n".join([f"{len(self)} in quarantine", *map(str, self._failures[:20])])

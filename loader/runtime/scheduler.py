@@ -1,0 +1,94 @@
+"""The tasks that are with the workers."""
+
+from collections import defaultdict
+from typing import Any
+
+from runflat.errors import BatchError, FirstItemsNeeded
+from runflat.execution.job import Job, Result, Task
+from runflat.runtime.retry import note_death
+from runflat.sampling.items import Items
+from runflat.workers import AnyPool, Death, Reply, Snapshot, Ticket
+
+
+class Scheduler:
+    """Sees each task through to a result, by running it again as often as its worker dies."""
+
+    def __init__(self, pool: AnyPool, snapshot: Snapshot, job: Job, *, owns_pool: bool = False) -> None:
+        self.pool = pool
+        self.job = job
+        self.largest_reply = 0
+        self.first_items: Items = {}  # of a stream
+        self._snapshot: Snapshot | None = snapshot
+        self._owns_pool = owns_pool
+        self._tasks: list[Task] = []  # oldest first
+        self._tickets: list[Ticket] = []
+        self._deaths: defaultdict[tuple[int, int], list[str]] = defaultdict(list)  # causes, by task and sample
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def add(self, task: Task) -> None:
+        self._tickets.append(self._submit(task, urgent=False))
+        self._tasks.append(task)
+
+    def take(self, *, ordered: bool) -> tuple[Task, Result]:
+        """Wait for the oldest task, or if not `ordered` for any."""
+        while True:
+            # Listed before looking for a result, since a pass in another thread may bring one in at any moment.
+            running = [ticket for ticket in self._tickets if not isinstance(ticket.outcome, Reply)]
+            # Even with a result at hand, give the pool its turn: it has no thread of its own.
+            for ticket in self.pool.wait(running, block=self._ready(ordered) is None):
+                if isinstance(ticket.outcome, Death):
+                    self._recover(self._tickets.index(ticket), ticket.outcome)
+            if (place := self._ready(ordered)) is not None and (result := self._open(place)):
+                del self._tickets[place]
+                task = self._tasks.pop(place)
+                if result.error:
+                    raise result.error
+                return task, result
+
+    def cancel(self) -> None:
+        self.pool.cancel(self._tickets)
+        self._tasks, self._tickets, self._snapshot = [], [], None
+        if self._owns_pool:
+            self.pool.close()
+
+    def release(self) -> None:
+        """Free the memory of a flight whose pool is closed. The tasks stay, so that `take` raises."""
+        self._tickets, self._snapshot = [], None
+
+    def _ready(self, ordered: bool) -> int | None:
+        candidates = self._tickets[:1] if ordered else self._tickets
+        return next((place for place, ticket in enumerate(candidates) if isinstance(ticket.outcome, Reply)), None)
+
+    def _open(self, place: int) -> Result | None:
+        reply: Any = self._tickets[place].outcome
+        task = self._tasks[place]
+        self.largest_reply = max(self.largest_reply, reply.size)
+        try:
+            result: Result = reply.open()
+        except Exception as error:  # something in it could be pickled, but not unpickled
+            if task.probe:
+                raise BatchError(f"The batch of samples {task.references} cannot be unpickled: {error!r}") from error
+            task.probe = True
+            self._again(place)
+            return None
+        if isinstance(result.error, FirstItemsNeeded):
+            task.items, task.first_count = self.first_items | (task.items or {}), len(self.first_items)
+            self._again(place)
+            return None
+        return result
+
+    def _recover(self, place: int, death: Death) -> None:
+        task = self._tasks[place]
+        causes = self._deaths[task.seed, death.status.item]
+        causes.append(death.cause)
+        note_death(self.job, task, death, causes)
+        self._again(place)
+
+    def _again(self, place: int) -> None:
+        self._tickets[place] = self._submit(self._tasks[place], urgent=True)
+
+    def _submit(self, task: Task, *, urgent: bool) -> Ticket:
+        assert self._snapshot
+        return self.pool.submit(self._snapshot, task, urgent=urgent, worker=task.worker)

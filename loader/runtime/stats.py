@@ -1,0 +1,125 @@
+"""The account of one epoch: every planned sample ends up in exactly one column."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from runflat.errors import EmptyEpoch, SampleError, TooManyFailures
+from runflat.execution.job import Result, Task
+from runflat.failures.failure import Failure, printable
+from runflat.log import logger
+from runflat.runtime.quarantine import Quarantine
+from runflat.workers import uninterrupted
+
+_MIN_MIDWAY, _MIN_AT_END = 64, 10  # a share of few samples says little
+_WARNINGS_PER_CAUSE = 10
+
+
+@dataclass
+class Stats:
+    """At the end of an epoch, planned = delivered + quarantined + filtered + dropped."""
+
+    epoch: int = 0
+    planned: int = 0
+    delivered: int = 0
+    quarantined: int = 0
+    filtered: int = 0
+    dropped: int = 0
+    stand_ins: int = 0
+    dropped_boxes: int = 0  # that steps cropped away, or found to have no area
+    cache_hits: int = 0
+    restarts: int = 0
+    step_seconds: dict[str, float] = field(default_factory=dict)  # summed over the workers
+    wait_seconds: float = 0.0  # that the training loop spent waiting for batches
+
+    def _repr_html_(self) -> str:
+        from runflat.reports.pages import stats_html  # which imports this module
+
+        return stats_html(self)
+
+
+class StatsRecorder:
+    """Advances only when a batch is handed to the training loop, never when it is prefetched."""
+
+    def __init__(self, stats: Stats, quarantine: Quarantine, on_error: str, max_failures: float) -> None:
+        self.stats = stats
+        self._quarantine = quarantine
+        self._on_error = on_error
+        self._max_failures = max_failures
+        self._by_cause: defaultdict[object, list[Failure]] = defaultdict(list)
+        self._logged: defaultdict[object, int] = defaultdict(int)
+
+    def enter(self, task: Task, result: Result, bars: dict[Hashable, Failure]) -> None:
+        """Raises if the batch is not to be delivered."""
+        stats = self.stats
+        for name, seconds in zip(list(stats.step_seconds), result.seconds, strict=True):
+            stats.step_seconds[name] += seconds
+        for failure in result.failures + result.other_failures:
+            with uninterrupted():
+                is_news = self._quarantine.add(failure, task)
+            if is_news:
+                self._log(failure)
+        failures = result.failures + [bars[index] for index in result.barred]
+        for failure in failures:
+            self._by_cause[failure.cause].append(failure)
+        stats.quarantined += len(failures)
+        stats.filtered += result.filtered
+        stand_ins = sum(result.stand_ins)
+        delivered = len(result.indices) - stand_ins
+        if failures:
+            if self._on_error == "raise":
+                raise SampleError(failures[0])
+            self._check_budget(stats.delivered + delivered + stats.quarantined + stats.filtered, _MIN_MIDWAY)
+        stats.delivered += delivered
+        stats.stand_ins += stand_ins
+        stats.dropped_boxes += result.dropped_boxes
+        stats.cache_hits += result.cache_hits
+
+    def close(self, has_samples: bool) -> None:
+        stats = self.stats
+        self._check_budget(stats.planned, _MIN_AT_END)
+        if stats.delivered or stats.stand_ins or not has_samples:
+            return
+        if stats.quarantined:
+            raise self._too_many(f"Epoch {stats.epoch} delivered nothing: {stats.quarantined} samples failed.")
+        reason = "the sampler gave no indices, or the stream no items. A generator can only be read once"
+        if stats.filtered:
+            reason = f"all {stats.filtered} samples raised Skip"
+        elif stats.dropped:
+            reason = f"its {stats.dropped} samples are less than one batch. Lower batch_size, or turn off drop_last"
+        raise EmptyEpoch(f"Epoch {stats.epoch} delivered nothing: {reason}.")
+
+    def summarize(self) -> None:
+        if not self._by_cause:
+            return
+        stats = self.stats
+        lines = [
+            f"runflat: epoch {stats.epoch} delivered {stats.delivered} samples and quarantined {stats.quarantined}"
+        ]
+        for failures in sorted(self._by_cause.values(), key=len, reverse=True):
+            first, more = failures[0], ", ..." if len(failures) > 3 else ""
+            examples = ", ".join(failure.sample for failure in failures[:3])
+            lines.append(f"{len(failures)} {first.kind} at {printable(first.place)}: {examples}{more}")
+        logger.warning("%s", "\n  ".join(lines))
+
+    def _log(self, failure: Failure) -> None:
+        """The first of each cause in full, and then a line each, which a flood turns down to INFO."""
+        self._logged[failure.cause] += 1
+        seen = self._logged[failure.cause]
+        text = str(failure) if seen == 1 else f"sample {failure.sample}, also at {printable(failure.place)}: "
+        text += "" if seen == 1 else printable(failure.message)
+        logger.log(logging.WARNING if seen <= _WARNINGS_PER_CAUSE else logging.INFO, "runflat: quarantined %s", text)
+
+    def _check_budget(self, out_of: int, at_least: int) -> None:
+        limit, failed = self._max_failures, self.stats.quarantined
+        if failed > (limit if isinstance(limit, int) else max(at_least, limit * out_of)):
+            raise self._too_many(
+                f"{failed} of {out_of} samples failed in epoch {self.stats.epoch}, above max_failures={limit}."
+            )
+
+    def _too_many(self, headline: str) -> TooManyFailures:
+        if not self._by_cause:  # they all came before a resume
+            return TooManyFailures(headline)
+        commonest = max(self._by_cause.values(), key=len)
+        return TooManyFailures(f"{headline} The commonest cause, {len(commonest)} times:\n{commonest[0].in_full()}")

@@ -1,0 +1,1 @@
+"""Which samples an epoch takes, in what order, and on which rank."""

@@ -1,0 +1,49 @@
+"""Shuffles that are computed and not stored: any part of one costs the same, whatever its length."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runflat.execution.seeding import derive
+
+Slots = NDArray[np.int64]
+_ROUNDS = 4  # each changes both halves
+_MIN_SIDE = 8  # smaller halves have too few values to reach every order evenly
+_BLOCKS_IN_WINDOW = 32
+
+
+def shuffled(slots: Slots, size: int, seed: int) -> Slots:
+    """What a permutation of range(size) has at these places. It is a Feistel network on row and column."""
+    rows = np.uint64(max(math.isqrt(max(size - 1, 0)) + 1, _MIN_SIDE))
+    columns = np.uint64(max(-(-size // int(rows)), _MIN_SIDE))
+    keys = np.array([derive(seed, number) for number in range(2 * _ROUNDS)], np.uint64).reshape(_ROUNDS, 2)
+    values, outside = slots.astype(np.uint64), np.arange(len(slots))
+    while len(outside):  # the grid is a little larger than the range, so step on from what lands outside it
+        row, column = np.divmod(values[outside], columns)
+        for first, second in keys:
+            row = (row + _scrambled(column, first, rows)) % rows
+            column = (column + _scrambled(row, second, columns)) % columns
+        values[outside] = row * columns + column
+        outside = outside[values[outside] >= size]
+    return values.astype(np.int64)
+
+
+def shuffled_in_blocks(slots: Slots, size: int, seed: int, block: int) -> Slots:
+    """A permutation under which reads stay near each other: blocks are shuffled, and then mixed within a window."""
+    window = block * _BLOCKS_IN_WINDOW
+    windows, places = np.divmod(slots, window)
+    for number in np.unique(windows).tolist():
+        within, length = windows == number, min(window, size - number * window)
+        places[within] = number * window + shuffled(places[within], length, derive(seed, number + 2))
+    blocks, offsets = np.divmod(places, block)
+    whole = blocks < size // block
+    blocks[whole] = shuffled(blocks[whole], size // block, derive(seed, 0))
+    # Turned, so that each epoch has other blocks, and the short one is not always the same samples.
+    return np.asarray((blocks * block + offsets + derive(seed, 1) % size) % size)
+
+
+def _scrambled(values: NDArray[np.uint64], key: np.uint64, limit: np.uint64) -> NDArray[np.uint64]:
+    mixed = (values + key) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+    return np.asarray((mixed >> np.uint64(32)) * limit >> np.uint64(32))

@@ -1,0 +1,20 @@
+"""A short run of benchmarks/soak.py, which does the checking."""
+
+import json
+from pathlib import Path
+
+from trainers import finish, python
+
+SOAK = Path(__file__).parents[1] / "benchmarks" / "soak.py"
+SCENARIOS = [1, 22, 35, 44]  # small ones, which between them have a hang, streams, boxes, a cache and a fork
+
+
+def test_short_soak_keeps_every_promise(tmp_path):
+    figures = tmp_path / "figures.json"
+    with python(
+        SOAK, "--no-torch", "--load", 1, "--json", figures, "--scenario", *SCENARIOS, TMPDIR=str(tmp_path)
+    ) as soak:
+        finish(soak)
+    figures = json.loads(figures.read_text())
+    assert figures["scenarios"] == len(SCENARIOS)
+    assert all(figures[name] > 0 for name in ("samples", "worker deaths", "breaks", "resumes", "kept batches"))

@@ -1,0 +1,222 @@
+"""Every image format but ordinary JPEG. Pillow reads nearly all of them."""
+
+import contextlib
+import io
+import os
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageFile, PngImagePlugin, UnidentifiedImageError
+
+from runflat.transforms.codecs import plain_files
+from runflat.transforms.errors import AnnotationError, DecodeError
+from runflat.transforms.render.pixels import ORIENTATIONS, upright
+
+# Not all that Pillow knows: some of the rest, such as EPS, would start another program.
+FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")
+MAX_PIXELS = 200_000_000
+_TIFF = (b"II*\0", b"MM\0*")
+_WIDTH, _HEIGHT, _BITS, _ORIENTATION = 256, 257, 258, 274
+
+
+def read(data: bytes, name: str, keep_depth: bool, max_pixels: int) -> tuple[NDArray[Any], int]:
+    """The first frame as it is stored, in grey or RGB and at its own depth, and its EXIF orientation."""
+    if (plain := plain_files.read(data, max_pixels)) is not None:
+        return plain, 1
+    data = plain_files.without_hints(data)
+    with _decoding(name):
+        if data[8:12] == b"WEBP" and len(data) < 8 + int.from_bytes(data[4:8], "little"):
+            raise DecodeError(f"{name} is cut short: it is smaller than its header says.")
+        try:
+            image = _open(data)
+        except UnidentifiedImageError:
+            if not data.startswith(_TIFF):
+                raise DecodeError(f"{name} {_what_else(data)}.") from None
+            tags = Image.Exif()  # a TIFF that Pillow has no mode for, such as float RGB
+            tags.load(data)
+            if _HEIGHT not in tags or _WIDTH not in tags:  # they often come last in the file
+                raise DecodeError(f"{name} is cut short or damaged: its TIFF tags give no image size.") from None
+            check_size(name, tags[_HEIGHT], tags[_WIDTH], max_pixels)
+            return _read_deep(data), 1
+        _load(image, data, name, max_pixels)
+        if keep_depth and image.mode in ("RGB", "RGBA") and _has_16_bits(image, data):
+            return _read_deep(data), orientation_of(image)  # Pillow has only 8 bits for colour
+        return from_pillow(image), orientation_of(image)
+
+
+def read_mask(data: bytes, name: str, max_pixels: int) -> NDArray[Any]:
+    """Class ids as H x W: a palette's indices, and not its colours. They are uint8, or int32 from a deeper file."""
+    data = plain_files.without_hints(data)
+    with _decoding(name):
+        try:
+            image = _open(data)
+        except UnidentifiedImageError:
+            raise DecodeError(f"{name} {_what_else(data)}.") from None
+        _load(image, data, name, max_pixels)
+        deep = _read_deep(data) if image.mode in ("RGB", "RGBA") and _has_16_bits(image, data) else None
+    return opened_mask(image, f"The mask {name}", max_pixels, deep)
+
+
+def opened_mask(image: Image.Image, name: str, max_pixels: int, deep: NDArray[Any] | None = None) -> NDArray[Any]:
+    """As `read_mask`. `deep` has the values of a colour file of which Pillow would keep only the high bytes."""
+    check_size(name, image.height, image.width, max_pixels)
+    with _decoding(name):
+        ids, orientation = np.asarray(image) if deep is None else deep, orientation_of(image)
+    if image.format in ("JPEG", "MPO"):
+        raise AnnotationError(f"{name} is a JPEG, whose compression changes class ids. Save it as PNG.")
+    if image.mode in ("RGB", "RGBA") and (ids[..., 1:3] != ids[..., :1]).any():
+        raise AnnotationError(f"{name} holds colours, not class ids. Save it as a grey or palette PNG.")
+    ids = np.atleast_3d(ids)[..., :1]
+    dtype = np.float32 if ids.dtype.kind == "f" else np.uint8 if ids.itemsize == 1 else np.int32
+    ids = ids != 0 if image.mode == "1" else ids  # Pillow's True is 255 underneath
+    return upright(ids.astype(dtype), orientation)[..., 0]
+
+
+def upright_size(data: bytes, name: str) -> tuple[int, int]:
+    with _decoding(name):
+        try:
+            image = _open(data)
+        except UnidentifiedImageError:
+            image = None
+    if image is None or (image.format == "PNG" and b"eXIf" in data):  # the header may not tell all
+        stored, orientation = read(data, name, False, MAX_PIXELS)
+        height, width = stored.shape[:2]
+    else:
+        height, width, orientation = image.height, image.width, orientation_of(image)
+    return (width, height) if ORIENTATIONS[orientation][0] else (height, width)
+
+
+def read_opened(image: Image.Image, max_pixels: int) -> tuple[NDArray[Any], int]:
+    """As `read`, for an image that Pillow has opened, and may not have loaded yet."""
+    name = os.fsdecode(getattr(image, "filename", "")) or "The image"
+    check_size(name, image.height, image.width, max_pixels)
+    with _decoding(name):
+        image.load()
+        return from_pillow(image), orientation_of(image)
+
+
+def from_pillow(image: Image.Image) -> NDArray[Any]:
+    if image.mode.startswith(("I", "F")):
+        return np.asarray(image)
+    return np.asarray(image if image.mode in ("RGB", "L") else image.convert("RGB"))
+
+
+def deep_jpeg(data: bytes, name: str) -> NDArray[Any]:
+    """A JPEG of other than 8 bits, which neither Pillow nor OpenCV reads. Damage is passed over."""
+    import imagecodecs
+
+    with _decoding(name):
+        return np.atleast_3d(imagecodecs.jpeg8_decode(data))
+
+
+def lenient_jpeg(data: bytes, name: str) -> NDArray[np.uint8]:
+    """In grey or RGB. Damage is passed over."""
+    with _decoding(name):
+        return from_pillow(Image.open(io.BytesIO(data), formats=["JPEG"]))
+
+
+def convert(image: NDArray[Any], channels: int, keep_depth: bool) -> NDArray[Any]:
+    """To H x W x `channels` of uint8; or with `keep_depth`, of uint16 or float32 where the file has more."""
+    if image.dtype != np.uint8:
+        fits_16_bits = image.dtype.kind in "ui" and image.min() >= 0 and image.max() <= 65535
+        image = image.astype(np.uint16 if fits_16_bits else np.float32)
+        if not keep_depth:
+            image = cv2.convertScaleAbs(image, alpha=1 / 257) if fits_16_bits else _float_to_bytes(image)
+    image = np.atleast_3d(image)
+    if image.shape[2] != channels:
+        image = cv2.cvtColor(image, cv2.COLOR_GRAY2RGB if channels == 3 else cv2.COLOR_RGB2GRAY)
+    return np.atleast_3d(image)
+
+
+def orientation_in(exif: bytes) -> int:
+    """1 if the block is broken, or its value is not an orientation."""
+    with warnings.catch_warnings(), contextlib.suppress(Exception):
+        warnings.simplefilter("ignore")
+        tags = Image.Exif()
+        tags.load(exif)
+        return int(tags[_ORIENTATION]) if tags[_ORIENTATION] in ORIENTATIONS else 1
+    return 1
+
+
+def check_size(name: str, height: int, width: int, max_pixels: int) -> None:
+    if height * width > max_pixels:
+        raise DecodeError(
+            f"{name} is {width} x {height} pixels, above the limit of {max_pixels:,}. "
+            f"If that is intended, use Decode(max_pixels={height * width:_})."
+        )
+
+
+def orientation_of(image: Image.Image) -> int:
+    return orientation_in(image.info["exif"]) if "exif" in image.info else 1  # Pillow turns a TIFF itself
+
+
+def _open(data: bytes) -> Image.Image:
+    return Image.open(io.BytesIO(data), formats=FORMATS)
+
+
+def _load(image: Image.Image, data: bytes, name: str, max_pixels: int) -> None:
+    check_size(name, image.height, image.width, max_pixels)
+    if image.format == "PNG":
+        _open(data).verify()  # loading skips the checksums
+    image.load()
+    if image.format == "PNG":  # Pillow leaves rows that are missing black
+        last_rows = np.asarray(image.crop((0, max(image.height - 2, 0), image.width, image.height)))
+        if not all(map(np.any, last_rows)) and plain_files.lacks_rows(data):
+            raise DecodeError(f"{name} is cut short: it has fewer rows than its header says.")
+
+
+def _has_16_bits(image: Image.Image, data: bytes) -> bool:
+    if image.format == "TIFF":
+        return bool(np.max(image.getexif().get(_BITS, 1)) == 16)
+    return image.format == "PNG" and data[24] == 16
+
+
+def _read_deep(data: bytes) -> NDArray[Any]:
+    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
+    image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    if image is None:
+        raise ValueError("OpenCV cannot read it")
+    return image[:, :, ::-1]
+
+
+def _float_to_bytes(image: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """Floats run from 0 to 1. Those far outside are measurements, and get their own range in place of clipping."""
+    image = np.nan_to_num(image, posinf=1, neginf=0)
+    low, high = float(image.min()), float(image.max())
+    if (low < -1 or high > 2) and high > low:
+        image = (image - low) / np.float32(high - low)
+    return np.asarray((image.clip(0, 1) * 255).round(), np.uint8)
+
+
+def _what_else(data: bytes) -> str:
+    start = data[:256].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
+    if not data:
+        return "is empty"
+    if start.startswith(b"<") and b"html" in start:
+        return "is an HTML page, not an image. Download it again"
+    if start.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not an image. Run git lfs pull"
+    return f"is not an image in a known format, or its header is damaged. It starts with {data[:16]!r}"
+
+
+@contextlib.contextmanager
+def _decoding(name: str) -> Iterator[None]:
+    """Sets Pillow's global switches, which programs often change, and turns any failure into a DecodeError."""
+    before = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES, PngImagePlugin.MAX_TEXT_CHUNK
+    Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = None, False
+    PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # photo editors leave megabytes of XMP
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except (DecodeError, MemoryError):
+        raise
+    except Exception as error:
+        cut = "truncated" in str(error).lower()
+        raise DecodeError(f"{name} is {'cut short' if cut else 'damaged'} ({error}).") from error
+    finally:
+        Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES, PngImagePlugin.MAX_TEXT_CHUNK = before

@@ -1,0 +1,112 @@
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from runflat.transforms import boxes, geometry
+from runflat.transforms.arguments import Fill, filter_name, one_of, positive_range, signed_range
+from runflat.transforms.context import Context
+from runflat.transforms.fields import Fields
+from runflat.transforms.geometry import scale_and_shift
+from runflat.transforms.objects import Matrix
+from runflat.transforms.ops.pad import Padding
+
+Point = Sequence[float]
+
+
+class Warping(Padding):
+    """A step that turns or shears. A box becomes the smallest upright box around the turned one."""
+
+    def __init__(self, interpolation: str, fill: Fill, mask_fill: int) -> None:
+        super().__init__(fill, mask_fill)
+        self.interpolation = one_of("interpolation", filter_name(interpolation), list(geometry.WARP_FILTERS))
+
+    def warp(self, fields: Fields, context: Context, matrix: Matrix, size: tuple[int, int] | None = None) -> None:
+        size = size or (fields["image"].height, fields["image"].width)
+        geometry.warp(fields, context, matrix, size, self.interpolation, self.fill_for(fields, context), self.mask_fill)
+
+
+class RandomAffine(Warping):
+    """Turn clockwise, shift (by shares of the width and height), scale and shear, about `center` or the middle."""
+
+    def __init__(
+        self,
+        degrees: float | Sequence[float],
+        translate: Sequence[float] | None = None,
+        scale: Sequence[float] | None = None,
+        shear: float | Sequence[float] | None = None,
+        interpolation: str = "nearest",
+        fill: Fill = 0,
+        center: Point | None = None,
+        mask_fill: int = 0,
+    ) -> None:
+        super().__init__(interpolation, fill, mask_fill)
+        self.degrees = signed_range("degrees", degrees)
+        if translate is not None and not (np.shape(translate) == (2,) and 0 <= min(translate) <= max(translate) <= 1):
+            raise ValueError(f"translate must be two shares between 0 and 1, not {translate!r}.")
+        self.translate = translate
+        self.scale = None if scale is None else positive_range("scale", scale)
+        self.shear: tuple[float, ...] | None = None
+        if isinstance(shear, Sequence) and len(shear) == 4:
+            self.shear = signed_range("shear", shear[:2]) + signed_range("shear", shear[2:])
+        elif shear is not None:
+            self.shear = signed_range("shear", shear)
+        self.center = center
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        image, (across, down) = fields["image"], self.translate or (0, 0)
+        shear = (*(self.shear or ()), 0, 0, 0, 0)
+        matrix = affine_matrix(
+            self.center or middle(fields),
+            context.uniform(*self.degrees),
+            (round(context.uniform(-across, across) * image.width), round(context.uniform(-down, down) * image.height)),
+            context.uniform(*self.scale or (1, 1)),
+            (context.uniform(*shear[:2]), context.uniform(*shear[2:4])),
+        )
+        self.warp(fields, context, matrix)
+
+
+class RandomRotation(Warping):
+    """Turn counter-clockwise. With `expand`, the canvas grows to hold the whole image."""
+
+    def __init__(
+        self,
+        degrees: float | Sequence[float],
+        interpolation: str = "nearest",
+        expand: bool = False,
+        center: Point | None = None,
+        fill: Fill = 0,
+        mask_fill: int = 0,
+    ) -> None:
+        super().__init__(interpolation, fill, mask_fill)
+        self.degrees = signed_range("degrees", degrees)
+        self.expand = expand
+        self.center = center
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        angle, image = -context.uniform(*self.degrees), fields["image"]
+        if not self.expand:
+            return self.warp(fields, context, affine_matrix(self.center or middle(fields), angle))
+        matrix = affine_matrix(middle(fields), angle)
+        left, top, right, bottom = boxes.moved(np.array([[0, 0, image.width, image.height]]), matrix)[0].round(4)
+        height, width = math.ceil(bottom) - math.floor(top), math.ceil(right) - math.floor(left)
+        if angle % 90 == 0:  # a quarter turn needs no extra row, even where the sides differ by an odd number
+            height, width = round(bottom - top), round(right - left)
+        centred = scale_and_shift(x=(width - image.width) / 2, y=(height - image.height) / 2)
+        self.warp(fields, context, centred @ matrix, (height, width))
+
+
+def middle(fields: Fields) -> Point:
+    return fields["image"].width / 2, fields["image"].height / 2
+
+
+def affine_matrix(
+    center: Point, angle: float = 0, shift: Point = (0, 0), scale: float = 1, shear: Point = (0, 0)
+) -> Matrix:
+    """Angles are in degrees. The order is torchvision's: shear across, shear down, turn and scale, shift."""
+    cos, sin = scale * math.cos(math.radians(angle)), scale * math.sin(math.radians(angle))
+    across, down = (-math.tan(math.radians(each)) for each in shear)
+    matrix = np.eye(3)
+    matrix[:2, :2] = np.array([[cos, -sin], [sin, cos]]) @ [[1, across], [down, 1 + across * down]]
+    matrix[:2, 2] = np.add(center, shift) - matrix[:2, :2] @ center
+    return matrix

@@ -1,0 +1,114 @@
+"""Steps that change colours, and leave the labels alone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from runflat.transforms.arguments import probability, range_around
+from runflat.transforms.base import HWC_IMAGE, Transform
+from runflat.transforms.context import Context
+from runflat.transforms.fields import Fields
+from runflat.transforms.render import tones
+from runflat.transforms.render.pending import Change, Pending
+from runflat.transforms.render.pixels import WHITE
+
+Amount = float | Sequence[float] | None
+PLAIN_IMAGE = {**HWC_IMAGE, "range": "plain"}
+_PIXEL_BY_PIXEL = (tones.brightness, tones.saturation, tones.hue, tones.reorder)
+_ENOUGH_FOR_A_MEAN = 100  # pixels on each side
+_SLACK = 0.25  # bicubic resizing overshoots 0 and 1
+
+
+def recolour(fields: Fields, changes: Sequence[Change]) -> None:
+    if not changes:
+        return
+    image: Pending = fields["image"]
+    if image.channels not in (1, 3):
+        raise ValueError(f"Colours can only be changed in grey or RGB, but the image has {image.channels} channels.")
+    if image.depth not in WHITE:
+        fields["image"] = image.replaced(_recoloured_floats(image.hwc(), changes))
+        return
+    for change, amount in changes:
+        if change is tones.contrast:
+            image = image.decoded()
+            image = image.rendered() if image.fill or image.box else image
+            stride = min(image.height, image.width) // _ENOUGH_FOR_A_MEAN | 1  # odd, since patterns are often even
+            image = image.recolour((tones.contrast_about, (amount, tones.mean_grey(image.thinned(stride)))))
+        elif change in _PIXEL_BY_PIXEL:
+            image = image.recolour((change, amount))
+        else:
+            image = image.replaced(change(image.hwc(), amount))
+    fields["image"] = image
+
+
+def _recoloured_floats(image: tones.Pixels, changes: Sequence[Change]) -> tones.Pixels:
+    if image.dtype.kind != "f" or image.min() < -_SLACK or image.max() > 1 + _SLACK:
+        raise ValueError(
+            f"Colours can only be changed in uint8, uint16, or floats from 0 to 1, but the image is {image.dtype} "
+            f"from {image.min():.3g} to {image.max():.3g}. Change them before it is normalised."
+        )
+    changed = image.astype(np.float32, copy=False)
+    for change, amount in changes:
+        changed = change(changed, amount)
+    return changed.astype(image.dtype, copy=False)
+
+
+class _Jitter(Transform):
+    needs = PLAIN_IMAGE
+
+    def __init__(self, brightness: Amount, contrast: Amount, saturation: Amount, hue: Amount) -> None:
+        self.brightness = range_around("brightness", brightness, 1, 0, np.inf)
+        self.contrast = range_around("contrast", contrast, 1, 0, np.inf)
+        self.saturation = range_around("saturation", saturation, 1, 0, np.inf)
+        self.hue = range_around("hue", hue, 0, -0.5, 0.5)
+
+    def draw(self, names: Sequence[str], context: Context) -> list[Change]:
+        return [(getattr(tones, name), context.uniform(*bounds)) for name in names if (bounds := getattr(self, name))]
+
+
+class ColorJitter(_Jitter):
+    """Change brightness, contrast, saturation and hue in a random order. Each is a (low, high), or a distance."""
+
+    def __init__(
+        self, brightness: Amount = None, contrast: Amount = None, saturation: Amount = None, hue: Amount = None
+    ) -> None:
+        super().__init__(brightness, contrast, saturation, hue)
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        recolour(fields, self.draw(context.shuffled(("brightness", "contrast", "saturation", "hue")), context))
+
+
+class RandomPhotometricDistort(_Jitter):
+    """SSD's distortion: each of the four changes, and a shuffle of the channels, happens with probability `p`."""
+
+    def __init__(
+        self,
+        brightness: Amount = (0.875, 1.125),
+        contrast: Amount = (0.5, 1.5),
+        saturation: Amount = (0.5, 1.5),
+        hue: Amount = (-0.05, 0.05),
+        p: float = 0.5,
+    ) -> None:
+        super().__init__(brightness, contrast, saturation, hue)
+        self.p = probability(p)
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        names = ["brightness", "saturation", "hue"]
+        names.insert(1 if context.random() < 0.5 else 3, "contrast")
+        changes = self.draw([name for name in names if context.random() < self.p], context)
+        if context.random() < self.p:
+            changes.append((tones.reorder, context.shuffled(range(3))))
+        recolour(fields, changes)
+
+
+class RandomGrayscale(Transform):
+    """With probability `p`, turn the image grey. It keeps its channels."""
+
+    needs = PLAIN_IMAGE
+
+    def __init__(self, p: float = 0.1) -> None:
+        self.p = probability(p)
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        if context.random() < self.p:
+            recolour(fields, [(lambda image, _: tones.grey(image), None)])

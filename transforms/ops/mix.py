@@ -1,0 +1,265 @@
+"""Steps that combine samples.
+
+Among a loader's `transform`, a partner is another sample that has been through the earlier steps. Among its
+`batch_transform`, it is a batch-mate, which costs nothing more.
+"""
+
+import itertools
+import math
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from runflat.transforms import boxes, geometry, objects
+from runflat.transforms.arguments import Fill, Size, filter_name, positive_number, probability, size_pair
+from runflat.transforms.base import ANY_IMAGE
+from runflat.transforms.check import Review
+from runflat.transforms.context import Context, partners_from
+from runflat.transforms.errors import AnnotationError, ChainError
+from runflat.transforms.fields import Fields
+from runflat.transforms.ops.pad import Padding, fit
+from runflat.transforms.render import pixels
+
+_LABELS = ("label", "mask", *objects.PER_OBJECT)
+_TRIES = 8
+_TINY_BATCH = 3
+
+
+class _Mixer(geometry.Geometric):
+    needs = ANY_IMAGE
+    draws_partners = True
+    mixes_with_itself = True  # in a batch where no other sample goes with it
+    refuses = {"to_original": "joins several images, so there is no one original. Remove TrackOriginal."}  # noqa: RUF012
+
+    def take(self, fields: Fields, context: Context) -> None:
+        super().take(fields, context)
+        names = set(objects.per_object_names(fields, context))
+        if objects.has(fields, "keypoints") and "keypoints" not in names:
+            raise ChainError(f"{self.name} joins objects, but keypoints is one skeleton. Make it 1 x K x 3.")
+        if "labels" in names and names.isdisjoint(("boxes", "masks", "keypoints")):
+            raise ChainError(f"{self.name} takes labels to have a row for each box. Name the image's own class label.")
+
+    def run_batch(self, samples: list[Any], context: Context) -> list[Any]:
+        """A sample's partners are the next ones that go with it. One that goes with none is left to the collation."""
+        batch = [self._prepared(sample, context) for sample in samples]
+        forms = [self.form(fields, context) for fields in batch]
+        if len(samples) > _TINY_BATCH and 2 * max(map(forms.count, forms)) <= len(forms):
+            raise ChainError(self._unlike(*list(dict.fromkeys(forms))[:2]))
+        results, own_partner = [], context.partner
+        try:
+            for place, sample in enumerate(samples):
+                after = [*range(place + 1, len(samples)), *range(place + 1)]
+                mates = [batch[at] for at in after if forms[at] == forms[place]]
+                context.partner = partners_from(itertools.cycle(mates))
+                fields = dict(batch[place])
+                if len(mates) > 1 or self.mixes_with_itself:
+                    self.apply(fields, context)
+                results.append(self.in_form_of(sample, fields))
+        finally:
+            context.partner = own_partner
+        return results
+
+    def partner(self, fields: Fields, context: Context) -> Fields:
+        """If several in a row do not go with the sample, the sample is the odd one."""
+        for _ in range(_TRIES):
+            other: Fields = context.partner(lambda sample: self._prepared(sample, context))
+            ours, theirs = self.form(fields, context), self.form(other, context)
+            if ours == theirs:
+                return other
+        raise ValueError(self._unlike(ours, theirs))
+
+    def form(self, fields: Fields, context: Context) -> tuple[Any, ...]:
+        """What must be the same in samples that are mixed."""
+        names = [name for name in (*_LABELS, *context.per_object) if fields.get(name) is not None]
+        return fields["image"].depth, fields["image"].channels, *names
+
+    def _prepared(self, sample: Any, context: Context) -> Fields:
+        fields = self.fields_of(sample)
+        context.labels_checked = False
+        self.take(fields, context)
+        fields["image"] = fields["image"].decoded()  # now, while a damaged file is still its own sample's fault
+        return fields
+
+    def _unlike(self, ours: object, theirs: object) -> str:
+        return f"{self.name} needs samples of one form, but got {ours} and {theirs}. Put it after the resize or crop."
+
+
+class _PairMixer(_Mixer):
+    mixes_with_itself = False  # that would only give each object twice
+    keeps_image_size = True
+
+    def __init__(self, alpha: float = 1.0, num_classes: int | None = None, p: float = 1.0) -> None:
+        self.alpha = positive_number("alpha", alpha)
+        self.num_classes = None if num_classes is None else positive_number("num_classes", num_classes)
+        self.p = probability(p)
+
+    def take(self, fields: Fields, context: Context) -> None:
+        super().take(fields, context)
+        if objects.has(fields, "label"):  # mixed or not, so that all samples have labels of one form
+            fields["label"] = self._soft(fields["label"], context)
+
+    def form(self, fields: Fields, context: Context) -> tuple[Any, ...]:
+        size = () if objects.has(fields, "boxes") else _size(fields)
+        return *super().form(fields, context), *np.shape(fields.get("label", 0)), *size
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        if context.random() < self.p:
+            other = self.partner(fields, context)
+            _pad_to(fields, context, *map(max, _size(fields), _size(other)))
+            _pad_to(other, context, *_size(fields))
+            share = self.mix(fields, other, context, context.rng.beta(self.alpha, self.alpha))
+            fields.update(objects.joined([fields, other], context))
+            if objects.has(fields, "image_size") and objects.has(other, "image_size"):
+                fields["image_size"] = np.maximum(fields["image_size"], other["image_size"])
+            if objects.has(fields, "label"):
+                mixed = share * fields["label"] + (1 - share) * other["label"]
+                fields["label"] = mixed.astype(np.float32)
+
+    def mix(self, fields: Fields, other: Fields, context: Context, share: float) -> float:
+        """Returns the share of the result that is the sample's own."""
+        raise NotImplementedError
+
+    def review(self, review: Review) -> None:
+        super().review(review)
+        if "label" in review.labels:
+            review.learn(self, {"label": "soft"})
+
+    def _soft(self, label: Any, context: Context) -> NDArray[np.float32]:
+        label = np.asarray(label)
+        if label.ndim or label.dtype.kind == "f":  # soft already, or a number to predict
+            return np.asarray(label, np.float32)
+        count = self.num_classes or context.class_count
+        if not count:
+            raise ChainError(f"{self.name} needs num_classes=, since the dataset has no classes attribute.")
+        if not 0 <= label.item() < count:
+            raise AnnotationError(f"The label is {label}, but there are {count} classes. Check num_classes.")
+        soft = np.zeros(count, np.float32)
+        soft[int(label)] = 1
+        return soft
+
+
+class MixUp(_PairMixer):
+    """Blend with a partner, by a share from Beta(alpha, alpha). `label` becomes a share for each class.
+
+    With boxes, the images may differ in size, and the objects of both are kept.
+    """
+
+    refuses = _Mixer.refuses | {"mask": "cannot blend the class ids of a mask. Use CutMix or Mosaic."}
+
+    def mix(self, fields: Fields, other: Fields, context: Context, share: float) -> float:
+        theirs = other["image"].hwc()
+
+        def blend(part: NDArray[Any], at: slice) -> NDArray[Any]:
+            return cv2.addWeighted(part, share, theirs[:, :, at].astype(part.dtype, copy=False), 1 - share, 0)
+
+        fields["image"] = fields["image"].replaced(pixels.through_opencv(fields["image"].hwc(), blend))
+        return share
+
+
+class CutMix(_PairMixer):
+    """Paste in a rectangle of a partner, with what it holds. `label` becomes a share for each class, by area."""
+
+    def mix(self, fields: Fields, other: Fields, context: Context, share: float) -> float:
+        (rows, columns), reach = _size(fields), math.sqrt(1 - share) / 2
+        y, x, down, across = context.below(rows), context.below(columns), int(reach * rows), int(reach * columns)
+        top, left, bottom, right = max(y - down, 0), max(x - across, 0), min(y + down, rows), min(x + across, columns)
+        if top == bottom or left == right:
+            objects.select(other, context, np.arange(0))
+            return 1
+        geometry.crop(other, context, top, left, bottom - top, right - left)
+        _cover(fields, context, left, top, right, bottom)
+        canvas = fields["image"].hwc().copy()
+        _paste(fields, other, context, canvas, top, left)
+        fields["image"] = fields["image"].replaced(canvas)
+        return 1 - (bottom - top) * (right - left) / (rows * columns)
+
+
+class Mosaic(_Mixer, Padding):
+    """Four samples around a random point of a canvas of `size`, each first fitted into half of that size.
+
+    `fill=None` is YOLO's grey.
+    """
+
+    refuses = _Mixer.refuses | {"label": "is for boxes and masks, and has no one class label. Use MixUp or CutMix."}
+
+    def __init__(
+        self, size: Size, p: float = 1.0, fill: Fill | None = None, interpolation: str = "bilinear", mask_fill: int = 0
+    ) -> None:
+        super().__init__(fill, mask_fill)
+        self.size = size_pair(size)
+        if min(self.size) < 4:
+            raise ValueError(f"size must be at least 4, not {size!r}.")
+        self.p = probability(p)
+        self.interpolation = filter_name(interpolation)
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        if context.random() >= self.p:
+            return
+        image, (height, width) = fields["image"], self.size
+        tiles = [dict(fields), *(self.partner(fields, context) for _ in range(3))]
+        y, x = int(context.uniform(0.25, 0.75) * height), int(context.uniform(0.25, 0.75) * width)
+        canvas = np.empty((height, width, image.channels), image.dtype)
+        pixels.paint(canvas, image.colour(self.fill_for(fields, context)))
+        if objects.has(fields, "masks"):
+            fields["masks"] = None  # until the tiles' are joined
+        objects.change_masks(
+            fields, lambda mask, _: np.full((*mask.shape[:-2], *self.size), self.mask_fill, mask.dtype)
+        )
+        fields["image"] = image.replaced(canvas)
+        for tile, (above, before) in zip(
+            tiles, context.shuffled(list(itertools.product((1, 0), repeat=2))), strict=True
+        ):
+            fit(tile, context, (height // 2, width // 2), self.interpolation)
+            rows, columns = _size(tile)
+            shown_rows, shown_columns = min(rows, y if above else height - y), min(columns, x if before else width - x)
+            geometry.crop(
+                tile,
+                context,
+                (rows - shown_rows) * above,
+                (columns - shown_columns) * before,
+                shown_rows,
+                shown_columns,
+            )
+            _paste(fields, tile, context, canvas, y - shown_rows * above, x - shown_columns * before)
+        fields.update(objects.joined(tiles, context))
+
+
+def _size(fields: Fields) -> tuple[int, int]:
+    return fields["image"].height, fields["image"].width
+
+
+def _pad_to(fields: Fields, context: Context, height: int, width: int) -> None:
+    rows, columns = _size(fields)
+    if (rows, columns) != (height, width):
+        geometry.pad(fields, context, (0, 0, width - columns, height - rows), 0)
+
+
+def _paste(fields: Fields, tile: Fields, context: Context, canvas: NDArray[Any], top: int, left: int) -> None:
+    """Put the tile's pixels on the canvas and its mask on the sample's, and move its objects to where they now lie."""
+    rows, columns = _size(tile)
+    canvas[top : top + rows, left : left + columns] = tile["image"].hwc()
+    if objects.has(fields, "mask"):
+        mask = fields["mask"] = fields["mask"].astype(np.promote_types(fields["mask"].dtype, tile["mask"].dtype))
+        window = slice(top, top + rows), slice(left, left + columns)
+        mask[window if mask.shape[:2] == canvas.shape[:2] else (..., *window)] = tile.pop("mask")
+    if not objects.SPATIAL.isdisjoint(tile):
+        geometry.pad(tile, context, (left, top, canvas.shape[1] - left - columns, canvas.shape[0] - top - rows), 0)
+
+
+def _cover(fields: Fields, context: Context, left: int, top: int, right: int, bottom: int) -> None:
+    """Take from the sample's objects what a rectangle hides."""
+    if objects.has(fields, "masks"):
+        fields["masks"] = fields["masks"].copy()
+        fields["masks"][:, top:bottom, left:right] = 0
+    if objects.has(fields, "keypoints"):
+        points = fields["keypoints"]
+        fields["keypoints"] = objects.hidden(points, objects.within(points, left, top, right, bottom))
+    if objects.has(fields, "boxes"):
+        old, cover = fields["boxes"], np.array([left, top, right, bottom], np.float32)
+        inside = np.concatenate([old[:, :2] >= cover[:2], old[:, 2:] <= cover[2:]], 1)
+        spanned = np.tile((inside[:, :2] & inside[:, 2:])[:, ::-1], 2)  # the rectangle covers a whole side's length
+        begins_under = spanned & inside & np.concatenate([old[:, :2] < cover[2:], old[:, 2:] > cover[:2]], 1)
+        fields["boxes"] = np.where(begins_under, cover[[2, 3, 0, 1]], old)
+        objects.keep(fields, context, boxes.have_area(fields["boxes"]))

@@ -1,0 +1,84 @@
+"""Steps that hide detail, and leave the labels alone."""
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from runflat.transforms.arguments import Fill, Size, colour, positive_range, probability, size_pair
+from runflat.transforms.base import ANY_IMAGE, Transform
+from runflat.transforms.check import Review
+from runflat.transforms.context import Context
+from runflat.transforms.fields import Fields
+from runflat.transforms.render import pixels
+
+
+class GaussianBlur(Transform):
+    """`kernel_size` is one odd number or (across, down). `sigma` is one number, or a range to draw from."""
+
+    makes_pixels = True
+
+    def __init__(self, kernel_size: Size, sigma: float | Sequence[float] = (0.1, 2.0)) -> None:
+        self.kernel_size = size_pair(kernel_size)
+        if not all(side % 2 for side in self.kernel_size):
+            raise ValueError(f"kernel_size must be odd, not {kernel_size!r}.")
+        self.sigma = positive_range("sigma", sigma if isinstance(sigma, Sequence) else (sigma, sigma))
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        image, sigma = fields["image"], context.uniform(*self.sigma)
+        # Beyond four sigmas the weights add up to less than a level.
+        sides = (min(side, 2 * math.ceil(4 * sigma) + 1) for side in self.kernel_size)
+        across, down = (cv2.getGaussianKernel(side, sigma, cv2.CV_32F) for side in sides)
+        # OpenCV's own GaussianBlur works in fixed point on integers, which is coarser and no faster.
+        blurred = pixels.through_opencv(image.hwc(), lambda part, _: cv2.sepFilter2D(part, -1, across, down))
+        fields["image"] = image.replaced(blurred)
+
+
+class RandomErasing(Transform):
+    """With probability `p`, paint over a rectangle: with `value`, in the image's units, or with "random" noise."""
+
+    needs = ANY_IMAGE
+    makes_pixels = True
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        scale: Sequence[float] = (0.02, 0.33),
+        ratio: Sequence[float] = (0.3, 3.3),
+        value: Fill | str = 0,
+    ) -> None:
+        self.p = probability(p)
+        self.scale = positive_range("scale", scale)
+        self.ratio = positive_range("ratio", ratio)
+        if self.scale[1] > 1:
+            raise ValueError(f"scale is a share of the area, so it must be at most 1, not {scale!r}.")
+        if isinstance(value, str) and value != "random":
+            raise ValueError(f'value must be a number, one for each channel, or "random", not {value!r}.')
+        self.value = value if isinstance(value, str) else colour(value)
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        if context.random() >= self.p:
+            return
+        image = fields["image"]
+        for _ in range(10):
+            height, width = context.rectangle(image.height * image.width, self.scale, self.ratio)[::-1]
+            if height < image.height and width < image.width:
+                break
+        else:
+            return
+        top, left = context.below(image.height - height + 1), context.below(image.width - width + 1)
+        painted = image.array()
+        hwc = painted.transpose(1, 2, 0) if image.layout == "CHW" else np.atleast_3d(painted)
+        patch = hwc[top : top + height, left : left + width]
+        if not isinstance(self.value, str):
+            pixels.paint(patch, image.colour(self.value))
+        elif image.dtype.kind == "f":
+            patch[:] = context.rng.standard_normal(patch.shape, np.float32)
+        else:
+            patch[:] = context.rng.integers(pixels.WHITE.get(image.depth, 1) + 1, size=patch.shape, dtype=image.dtype)
+        fields["image"] = image.replaced(hwc)
+
+    def review(self, review: Review) -> None:
+        review.check_fill(self, None if isinstance(self.value, str) else self.value)
+        super().review(review)

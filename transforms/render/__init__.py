@@ -1,0 +1,1 @@
+"""The pending image, and the passes that turn it into pixels."""

@@ -1,0 +1,102 @@
+"""The last pass over a picture: its padding, scale and offset, and layout, straight into the batch."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from runflat.transforms.render.channels import Channels, Levels
+from runflat.transforms.render.pixels import is_planar, paint, row_of, strips, suits_opencv
+
+_TINY = 3 * 96 * 96  # values
+
+
+def write(
+    picture: NDArray[Any],
+    out: NDArray[Any],
+    corner: tuple[int, int],
+    fill: Channels | None,
+    levels: Levels | None,
+) -> None:
+    """Scale the picture into `out`, and fill what is around it. `out` may be a transposed view of planes."""
+    rows, columns, channels = picture.shape
+    planar, (top, left) = is_planar(out), corner
+    by_opencv = suits_opencv(picture) and rows > 1 and columns > 1
+    if fill:
+        if by_opencv and not levels and channels > 1 and out.flags.c_contiguous:
+            cv2.copyMakeBorder(
+                picture, top, len(out) - top - rows, left, out.shape[1] - left - columns, cv2.BORDER_CONSTANT, out, fill
+            )
+            return None
+        band = out[top : top + rows]
+        for border in (out[:top], out[top + rows :], band[:, :left], band[:, left + columns :]):
+            paint(border, fill)
+        out = band[:, left : left + columns]
+
+    if not levels and (not planar or is_planar(picture) or not by_opencv):
+        out[:] = picture
+        return None
+    if not levels and picture.flags.c_contiguous:  # nothing is read twice, so strips would only add calls
+        return _write_planes(picture, out, None)
+    for strip in strips(picture):
+        if planar and by_opencv:
+            _write_planes(picture[strip], out[strip], levels)
+        elif levels:
+            _write_scaled(picture[strip], out[strip], levels)
+
+
+def are_tiny(batch: NDArray[Any]) -> bool:
+    """Whether the calls for each image would cost more than its pixels."""
+    return len(batch) > 1 and batch.size <= _TINY * len(batch)
+
+
+def write_tiny(
+    pictures: Sequence[tuple[NDArray[Any], tuple[int, int]]],
+    out: NDArray[Any],
+    fill: Channels | None,
+    levels: Levels | None,
+) -> None:
+    """Like `write`, for pictures and their corners, into N x C x H x W. The fill is in the pictures' units.
+
+    They are gathered as they are, and then written as one image that has a row for each.
+    """
+    count, channels, height, width = out.shape
+    gathered = np.empty((count, height, width, channels), pictures[0][0].dtype)
+    if fill:
+        paint(gathered.reshape(count, -1, channels), fill)
+    for row, (picture, (top, left)) in enumerate(pictures):
+        rows, columns, _ = picture.shape
+        gathered[row, top : top + rows, left : left + columns] = picture
+    planes = out.reshape(count, channels, -1).transpose(0, 2, 1)
+    write(gathered.reshape(count, -1, channels), planes, (0, 0), None, levels)
+
+
+@lru_cache(maxsize=64)
+def rescaled(colour: Channels, dtype: np.dtype[Any], levels: Levels) -> Channels:
+    stored = np.array(colour).astype(dtype).tolist()
+    return tuple(value * scale + offset for value, scale, offset in zip(stored, *levels, strict=True))
+
+
+def _write_planes(picture: NDArray[Any], out: NDArray[Any], levels: Levels | None) -> None:
+    # OpenCV splits a cropped view up to ten times as slowly as a copy of it.
+    for channel, plane in enumerate(cv2.split(np.ascontiguousarray(picture))):
+        if levels:
+            cv2.addWeighted(plane, levels[0][channel], plane, 0, levels[1][channel], out[:, :, channel], cv2.CV_32F)
+        else:
+            out[:, :, channel] = plane
+
+
+def _write_scaled(picture: NDArray[Any], out: NDArray[Any], levels: Levels) -> None:
+    if out.shape[2] == 3 and out.strides[1:] == (12, 4) and min(out.shape) > 1:
+        cv2.transform(picture.astype(np.float32, copy=False), _matrix_of(levels), out)
+    else:
+        np.multiply(picture, row_of(levels[0], out.shape[1], out.dtype), out=out, casting="unsafe")
+        out += row_of(levels[1], out.shape[1], out.dtype)
+
+
+@lru_cache(maxsize=64)
+def _matrix_of(levels: Levels) -> NDArray[np.float32]:
+    return np.column_stack([np.diag(levels[0]), levels[1]]).astype(np.float32)

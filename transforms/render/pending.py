@@ -1,0 +1,301 @@
+"""The pending image: a recipe of one fixed form, which steps edit in place of pixels."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from runflat.transforms.codecs.jpeg import Jpeg
+from runflat.transforms.render import canvas, pixels, unloaded
+from runflat.transforms.render.channels import NUMBERS, Channels, Levels, fill_colour, per_channel
+from runflat.transforms.render.resample import OPENCV_FILTERS, Box, resample
+from runflat.transforms.render.unloaded import Shrunk
+
+Change = tuple[Callable[[NDArray[Any], Any], NDArray[Any]], Any]  # a function of pixels, and its amount
+_FLOAT32 = np.dtype(np.float32)
+_UNFLIPPED = False, False
+_NEAREST = ("nearest", "opencv-nearest")
+_AVERAGING = ("bilinear", "opencv-linear", "opencv-area")
+_DEPTHS = {np.dtype(name): name for name in ("uint8", "uint16", "float32")}  # dtype.name is slow
+
+
+class Pending:
+    """Source, then one crop, change of colour, resize and flip, then padding, then a scale and offset, then layout.
+
+    It is immutable: each method returns a new one, and renders first if the change does not fit the form.
+    """
+
+    __slots__ = (  # noqa: RUF023, in the order of the form
+        "source",  # an HWC array, a JPEG that is not decoded yet, or a shrunk image from a cache
+        "window",  # left, top, right and bottom of the source pixels that count
+        "changes",  # of colour, pixel by pixel. They wait for the crop, which leaves fewer pixels
+        "box",  # the part of the window to resize, in fractions of a pixel; None without a resize
+        "interpolation",
+        "size",  # rows and columns after the resize
+        "flips",  # left to right, and top to bottom
+        "corner",  # where the picture lies on the canvas
+        "height",  # of the canvas
+        "width",
+        "fill",  # None without padding
+        "fills_late",  # whether the fill is in the units of the result, and not in those of the source
+        "levels",  # scale and offset, or None
+        "layout",
+        "flat",  # whether the result has no channel axis
+    )
+    stage = "decoded"
+
+    def __init__(self, source: NDArray[Any] | Jpeg | Shrunk, layout: str = "HWC", flat: bool = False) -> None:
+        self.source = source
+        self.height, self.width = self.size = source.shape[:2]
+        self.window = 0, 0, self.width, self.height
+        self.changes: tuple[Change, ...] = ()
+        self.box: Box | None = None
+        self.interpolation = "bilinear"
+        self.flips = _UNFLIPPED
+        self.corner = 0, 0
+        self.fill: Channels | None = None
+        self.fills_late = False
+        self.levels: Levels | None = None
+        self.layout = layout
+        self.flat = flat
+
+    @classmethod
+    def of(cls, image: Any) -> "Pending":
+        """From an array, a tensor or a Pillow image."""
+        if type(image) is not np.ndarray:
+            if isinstance(image, (str, bytes, os.PathLike)):
+                raise TypeError("The image is still a path or bytes. Put Decode() before this step.")
+            if isinstance(image, Image.Image) and image.mode in ("P", "PA", "1", "CMYK", "YCbCr"):
+                image = image.convert("RGB")
+            if not hasattr(image, "__array__") and not hasattr(image, "__array_interface__"):
+                raise TypeError(f"The image must be an array or a Pillow image, not {type(image).__name__}.")
+            image = np.asarray(image)
+        if image.ndim not in (2, 3) or not image.size or image.dtype.kind not in "buif":
+            raise ValueError(f"The image must be numbers in H x W or H x W x C, not {image.dtype} {image.shape}.")
+        if image.ndim == 2:
+            return cls(image[:, :, None], flat=True)
+        if image.shape[0] <= 4 < image.shape[2]:
+            return cls(image.transpose(1, 2, 0), "CHW")
+        return cls(image)
+
+    @property
+    def channels(self) -> int:
+        return int(self.source.shape[2])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        if self.layout == "CHW":
+            return self.source.shape[2], self.height, self.width
+        return (self.height, self.width) if self.flat else (self.height, self.width, self.source.shape[2])
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return _FLOAT32 if self.levels else self.source.dtype
+
+    @property
+    def depth(self) -> str:
+        return _DEPTHS.get(self.dtype) or self.dtype.name
+
+    @property
+    def range(self) -> str:
+        return "normalized" if self.levels else "plain"
+
+    def crop(self, top: int, left: int, height: int, width: int) -> "Pending":
+        """The rectangle must lie within the canvas."""
+        if self.box and self.interpolation in OPENCV_FILTERS:
+            return self.settled().crop(top, left, height, width)
+        (rows, columns), (y, x) = self.size, self.corner
+        # What is left of the picture. Conditions take a quarter of the time of max and min.
+        y0, y1 = top - y if top > y else 0, top + height - y if top + height - y < rows else rows
+        x0, x1 = left - x if left > x else 0, left + width - x if left + width - x < columns else columns
+        if y0 >= y1 or x0 >= x1:  # nothing but padding
+            return self.rendered().crop(top, left, height, width)
+        new = self._copy()
+        new.height, new.width = height, width
+        new.size = y1 - y0, x1 - x0
+        new.corner = y + y0 - top, x + x0 - left
+        if new.size == (height, width):
+            new.fill = None
+        if self.flips[0]:
+            x0, x1 = columns - x1, columns - x0
+        if self.flips[1]:
+            y0, y1 = rows - y1, rows - y0
+        if self.box:  # the window stays, since the filter saw past this crop's edge
+            start_x, start_y, end_x, end_y = self.box
+            across, down = (end_x - start_x) / columns, (end_y - start_y) / rows
+            new.box = start_x + x0 * across, start_y + y0 * down, start_x + x1 * across, start_y + y1 * down
+        else:
+            x, y = self.window[:2]
+            new.window = x + x0, y + y0, x + x1, y + y1
+        return new
+
+    def resize(self, height: int, width: int, interpolation: str) -> "Pending":
+        if (height, width) == (self.height, self.width):
+            return self
+        # Only averaging commutes with what follows a resize: nearest breaks ties one way, and the others clip.
+        reordered = (
+            self.flips != _UNFLIPPED if interpolation in _NEAREST else interpolation not in _AVERAGING and self.levels
+        )
+        new = self.rendered() if self.fill or reordered else self.settled() if self.box else self._copy()
+        new.box, new.interpolation = new.window, interpolation
+        new.height, new.width = new.size = height, width
+        return new
+
+    def flip(self, horizontal: bool) -> "Pending":
+        new = self._copy()
+        (across, down), (y, x) = self.flips, self.corner
+        if horizontal:
+            new.flips, new.corner = (not across, down), (y, self.width - x - self.size[1])
+        else:
+            new.flips, new.corner = (across, not down), (self.height - y - self.size[0], x)
+        return new
+
+    def pad(self, left: int, top: int, right: int, bottom: int, fill: float | Sequence[float]) -> "Pending":
+        """The fill is in the units that the image has now."""
+        if not (left or top or right or bottom):
+            return self
+        colour = self.colour(fill)
+        fits = not self.fill or (self.fill == colour and self.fills_late == bool(self.levels))
+        new = self._copy() if fits else self.rendered()
+        new.corner = new.corner[0] + top, new.corner[1] + left
+        new.height += top + bottom
+        new.width += left + right
+        new.fill, new.fills_late = colour, bool(new.levels)
+        return new
+
+    def rescale(self, scale: Channels, offset: Channels) -> "Pending":
+        """Make each value `value * scale + offset`, as float32."""
+        new = self.rendered() if self.levels else self._copy()
+        new.levels = scale, offset
+        return new
+
+    def recolour(self, change: Change) -> "Pending":
+        """The change must depend on nothing but each pixel's own colour."""
+        new = self.rendered() if self.fill or self.levels or self.box else self._copy()
+        new.changes += (change,)
+        return new
+
+    def thinned(self, stride: int) -> NDArray[Any]:
+        """Every so many pixels of the image, to take statistics from. It must not be resized, padded or scaled."""
+        image = self.decoded()
+        left, top, right, bottom = image.window
+        return self._changed(image.source[top:bottom:stride, left:right:stride])  # type: ignore[index]
+
+    def channels_first(self) -> "Pending":
+        new = self._copy()
+        new.layout = "CHW"
+        return new
+
+    def channels_reversed(self) -> "Pending":
+        """RGB to BGR, or back. That commutes with all the rest, so nothing is rendered."""
+        new = self._copy()
+        new.changes += ((pixels.reverse_channels, None),)
+        new.fill = self.fill and self.fill[::-1]
+        new.levels = self.levels and (self.levels[0][::-1], self.levels[1][::-1])
+        return new
+
+    def colour(self, fill: float | Sequence[float]) -> Channels:
+        return fill_colour(fill if isinstance(fill, NUMBERS) else tuple(fill), self.source.shape[2], self.dtype)
+
+    def per_channel(self, name: str, values: float | Sequence[float]) -> Channels:
+        return per_channel(name, values, self.channels)
+
+    def decoded(self) -> "Pending":
+        """The same image with an array for its source."""
+        source = self.source
+        if isinstance(source, np.ndarray):
+            return self
+        new = self._copy()
+        if isinstance(source, Shrunk):
+            loaded = unloaded.from_shrunk(source, self.window, self.box, self.interpolation)
+        else:
+            loaded = unloaded.from_jpeg(source, self.window, self.box, self.size, self.interpolation)
+        new.source, new.window, new.box = loaded
+        return new
+
+    def settled(self) -> "Pending":
+        """The same image with the crop, resize and flip done: it is small now, and can no longer fail."""
+        new = self._copy()
+        new.source = np.ascontiguousarray(self._picture())
+        new.window, new.box, new.flips = (0, 0, self.size[1], self.size[0]), None, _UNFLIPPED
+        new.changes = ()
+        return new
+
+    def rendered(self) -> "Pending":
+        """The same image with everything done."""
+        return self.replaced(self.hwc())
+
+    def replaced(self, image: NDArray[Any]) -> "Pending":
+        """Other pixels, as H x W x C, in this image's layout."""
+        return Pending(image, self.layout, self.flat)
+
+    def hwc(self) -> NDArray[Any]:
+        """The pixels as H x W x C, to read only: they may be the source's."""
+        if not self.fill and not self.levels:
+            return self._picture()
+        out = np.empty((self.height, self.width, self.channels), self.dtype)
+        canvas.write(self._picture(), out, self.corner, self._final_fill(), self.levels)
+        return out
+
+    def array(self) -> NDArray[Any]:
+        """The result, as an array that belongs to the caller."""
+        if self.layout == "CHW":
+            out = np.empty(self.shape, self.dtype)
+            self.write(out)
+            return out
+        out = self.hwc()[:, :, 0] if self.flat else self.hwc()
+        shared = isinstance(self.source, np.ndarray) and np.may_share_memory(out, self.source)
+        return out.copy() if shared or not out.flags.carray else out
+
+    def write(self, out: NDArray[Any]) -> None:
+        """Render into an array of this image's shape and dtype."""
+        hwc = out.transpose(1, 2, 0) if self.layout == "CHW" else out[:, :, None] if self.flat else out
+        canvas.write(self._picture(), hwc, self.corner, self._final_fill(), self.levels)
+
+    @staticmethod
+    def write_all(images: Sequence["Pending"], out: NDArray[Any]) -> None:
+        """Render images of one shape and dtype into the rows of an array."""
+        first = images[0]
+        forms = {(each.levels, each.source.dtype, each.layout) for each in images}
+        fills = {(each.fill, each.fills_late) for each in images if each.fill}
+        fill, late = fills.pop() if fills else (None, False)
+        if canvas.are_tiny(out) and len(forms) == 1 and first.layout == "CHW" and not fills and not late:
+            pictures = [(each._picture(), each.corner) for each in images]
+            canvas.write_tiny(pictures, out, fill, first.levels)
+        else:
+            for image, row in zip(images, out, strict=True):
+                image.write(row)
+
+    def _final_fill(self) -> Channels | None:
+        if self.fill and self.levels and not self.fills_late:
+            return canvas.rescaled(self.fill, self.source.dtype, self.levels)
+        return self.fill
+
+    def _picture(self) -> NDArray[Any]:
+        image = self if type(self.source) is np.ndarray else self.decoded()
+        box, window = image.box, image.window
+        left, top, right, bottom = unloaded.reach(window, box, image.size, image.interpolation) if box else window
+        picture = image.source[top:bottom, left:right]  # type: ignore[index]
+        if self.changes:
+            picture = self._changed(picture)
+        if box:
+            box = box[0] - left, box[1] - top, box[2] - left, box[3] - top
+            picture = resample(picture, box, image.size, image.interpolation)
+        return picture if image.flips == _UNFLIPPED else pixels.flip(picture, *image.flips)
+
+    def _changed(self, picture: NDArray[Any]) -> NDArray[Any]:
+        for change, amount in self.changes:
+            picture = change(picture, amount)
+        return picture
+
+    def _copy(self) -> "Pending":
+        new = object.__new__(Pending)  # spelled out, as copy.copy takes ten times as long
+        new.source, new.window, new.box = self.source, self.window, self.box
+        new.interpolation, new.size, new.flips = self.interpolation, self.size, self.flips
+        new.corner, new.height, new.width = self.corner, self.height, self.width
+        new.changes, new.fill, new.levels = self.changes, self.fill, self.levels
+        new.fills_late, new.layout, new.flat = self.fills_late, self.layout, self.flat
+        return new

@@ -1,0 +1,101 @@
+"""Changes of colour, as torchvision defines them, on H x W x 3 or H x W x 1 pixels. Each returns a new array."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from runflat.transforms.render.pixels import WHITE, row_of
+
+Pixels = NDArray[Any]
+_LEVELS = np.arange(256)
+_SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
+
+
+def brightness(image: Pixels, factor: float) -> Pixels:
+    return _weigh(image, factor, image, 0)
+
+
+def contrast(image: Pixels, factor: float) -> Pixels:
+    return contrast_about(image, (factor, mean_grey(image)))
+
+
+def contrast_about(image: Pixels, factor_and_grey: tuple[float, float]) -> Pixels:
+    factor, level = factor_and_grey
+    return _weigh(image, factor, image, 0, (1 - factor) * level)
+
+
+def mean_grey(image: Pixels) -> float:
+    red, green, blue, _ = cv2.mean(image)
+    return 0.299 * red + 0.587 * green + 0.114 * blue if image.shape[2] == 3 else red
+
+
+def saturation(image: Pixels, factor: float) -> Pixels:
+    return _weigh(image, factor, grey(image), 1 - factor)
+
+
+def sharpness(image: Pixels, factor: float) -> Pixels:
+    smooth = image.copy()  # whose border stays as it is
+    smooth[1:-1, 1:-1] = cv2.filter2D(image, -1, _SMOOTH).reshape(image.shape)[1:-1, 1:-1]
+    return _weigh(image, factor, smooth, 1 - factor)
+
+
+def hue(image: Pixels, turns: float) -> Pixels:
+    if image.shape[2] == 1:
+        return image
+    if image.dtype == np.uint8:
+        hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV_FULL)
+        hsv += row_of((round(turns * 256) % 256, 0, 0), image.shape[1], image.dtype)  # wraps round, as hue does
+        return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL, hsv)
+    white = WHITE.get(image.dtype.name, 1)
+    hsv = cv2.cvtColor(image / np.float32(white), cv2.COLOR_RGB2HSV)
+    hsv[..., 0] = (hsv[..., 0] + 360 * turns) % 360
+    return np.asarray(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB).clip(0, 1) * white, image.dtype)
+
+
+def grey(image: Pixels) -> Pixels:
+    """With as many channels as before."""
+    return image if image.shape[2] == 1 else cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+
+
+def reorder(image: Pixels, order: Sequence[int]) -> Pixels:
+    if image.shape[2] == 1:
+        return image
+    planes = cv2.split(image)
+    return cv2.merge([planes[channel] for channel in order])
+
+
+def posterize(image: Pixels, bits: float) -> Pixels:
+    return np.asarray(image & np.uint8(0xFF00 >> int(bits) & 0xFF))
+
+
+def solarize(image: Pixels, threshold: float) -> Pixels:
+    return _look_up(image, [np.where(threshold <= _LEVELS, 255 - _LEVELS, _LEVELS)])
+
+
+def autocontrast(image: Pixels, _: float = 0) -> Pixels:
+    ranges = (cv2.minMaxLoc(plane)[:2] for plane in cv2.split(image))
+    return _look_up(image, [(_LEVELS - low) * 255 / (high - low) if high > low else _LEVELS for low, high in ranges])
+
+
+def equalize(image: Pixels, _: float = 0) -> Pixels:
+    tables = []
+    for channel in range(image.shape[2]):
+        counts = cv2.calcHist([image], [channel], None, [256], [0, 256]).ravel().astype(np.int64)
+        step = (counts.sum() - counts[counts > 0][-1]) // 255
+        tables.append((np.cumsum(counts) - counts + step // 2) // step if step else _LEVELS)
+    return _look_up(image, tables)
+
+
+def _weigh(first: Pixels, share: float, second: Pixels, other_share: float, offset: float = 0) -> Pixels:
+    is_float = first.dtype.kind == "f"
+    # Integers are rounded down, as in torchvision and Pillow. OpenCV clips them itself.
+    mixed = cv2.addWeighted(first, share, second, other_share, offset if is_float else offset - 0.499)
+    return (mixed.clip(0, 1, mixed) if is_float else mixed).reshape(first.shape)
+
+
+def _look_up(image: Pixels, tables: list[NDArray[Any]]) -> Pixels:
+    """One table for all channels, or one for each."""
+    return cv2.LUT(image, np.dstack(tables).clip(0, 255).astype(np.uint8)).reshape(image.shape)

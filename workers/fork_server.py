@@ -1,0 +1,106 @@
+"""The template process: imports what the job needs, once, and forks workers on request."""
+
+import contextlib
+import gc
+import importlib
+import os
+import signal
+import sys
+from typing import Any, NoReturn
+
+import multiprocess
+import multiprocess.connection
+
+from runflat.workers import system, worker
+from runflat.workers.channel import Channel
+from runflat.workers.protocol import Job
+from runflat.workers.snapshot import Header
+
+
+def python_command(call: str) -> list[str]:
+    """A command that makes a call to this package in a fresh interpreter, which never runs the user's script."""
+    code = f"import sys; sys.path[:] = sys.argv[1:]; from runflat.workers import fork_server, worker; {call}"
+    return [sys.executable, "-u", "-c", code, *map(str, sys.path)]
+
+
+def serve(method: str, control_fd: int, lifeline: int, sentinel: int, inherited: Job | None = None) -> NoReturn:
+    """Run as the leader of a process group, which is killed on the way out."""
+    try:
+        system.kill_group_when_closed(lifeline)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])  # the trainer's thread may have blocked SIGCHLD
+        _ForkServer(method, Channel(control_fd), sentinel, inherited).run(lifeline)
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        os.killpg(os.getpid(), signal.SIGKILL)
+        os._exit(1)
+
+
+class _ForkServer:
+    def __init__(self, method: str, control: Channel, sentinel: int, inherited: Job | None) -> None:
+        self._method = method
+        self._control = control
+        self._sentinel = sentinel
+        self._inherited = inherited
+        self._workers: dict[int, Any] = {}
+        # SIGCHLD and not a pipe for each worker, which the worker's own children would hold open.
+        self._exits, self._wake = os.pipe()
+        os.set_blocking(self._wake, False)
+        signal.set_wakeup_fd(self._wake)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    def run(self, lifeline: int) -> None:
+        while True:
+            ready = multiprocess.connection.wait([lifeline, self._control, self._exits])
+            if lifeline in ready:
+                return
+            if self._exits in ready:
+                os.read(self._exits, 4096)
+            elif not self._obey():
+                return
+            for serial, process in list(self._workers.items()):
+                if process.exitcode is not None:
+                    self._control.send(("exited", serial, process.exitcode))
+                    self._workers.pop(serial).close()
+
+    def _obey(self) -> bool:
+        (command, *arguments), fds = self._control.receive()
+        if command == "preload":
+            self._preload(fds[0])
+        elif command == "start":
+            self._start(*arguments, *fds)
+        else:
+            for process in self._workers.values():
+                process.kill()
+            for process in self._workers.values():
+                process.join()
+        for fd in fds:
+            os.close(fd)
+        return bool(command != "stop")
+
+    def _preload(self, snapshot_fd: int) -> None:
+        for module in Header.enter(snapshot_fd)[0].modules:
+            with contextlib.suppress(BaseException):  # a worker will meet the same error, and report it
+                importlib.import_module(module)
+
+    def _start(self, serial: int, number: int, *fds: int) -> None:
+        gc.freeze()  # or a worker's first collection would copy every page of imported objects
+        process = multiprocess.get_context("fork").Process(
+            target=self._become_worker, args=(number, *fds), name=f"runflat-worker-{number}"
+        )
+        process.start()
+        self._workers[serial] = process
+        self._control.send(("started", serial, process.pid))
+
+    def _become_worker(self, number: int, channel_fd: int, progress_fd: int) -> None:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        self._control.close()
+        for fd in (self._sentinel, self._exits, self._wake):
+            os.close(fd)
+        if self._method == "spawn":
+            for fd in (channel_fd, progress_fd):
+                os.set_inheritable(fd, True)
+            os.execv(sys.executable, python_command(f"worker.serve({number}, {channel_fd}, {progress_fd})"))
+        worker.serve(number, channel_fd, progress_fd, self._inherited)

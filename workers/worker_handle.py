@@ -1,0 +1,117 @@
+"""The pool's handle on one worker process."""
+
+import contextlib
+import itertools
+import math
+import signal
+from time import monotonic
+
+import psutil
+
+from runflat.workers import system
+from runflat.workers.channel import Channel
+from runflat.workers.errors import WorkerError
+from runflat.workers.interrupts import uninterrupted
+from runflat.workers.progress import IDLE, STARTING, Progress, Status
+from runflat.workers.protocol import Death, Ticket
+from runflat.workers.template import Template
+
+_START_SECONDS = 300.0  # imports from a cold network disk can take minutes
+_WAKE_SECONDS = 2.0
+_DUMP_SECONDS = 0.1
+_serials = itertools.count()
+
+
+class WorkerHandle:
+    """One worker's queue, tasks and clock. A restarted worker gets a new handle with the same number."""
+
+    def __init__(self, number: int, template: Template, timeout: float) -> None:
+        self.number = number
+        self.serial = next(_serials)
+        self.tickets: dict[int, Ticket] = {}
+        # The worker's end stays open here too, so that queued tasks can be taken back.
+        self.channel, self._queue = Channel.pair()
+        self._timeout = timeout
+        self._progress = Progress()
+        self._progress.enter(STARTING)
+        self._process: psutil.Process | None = None
+        self._busy_since = 0.0
+        self._loaded = 0  # the snapshot of the last task that the worker finished
+        self._stuck_at: Status | None = None
+        self._kill_at = math.inf
+        template.send(("start", self.serial, number), [self._queue.fileno(), self._progress.fd])
+
+    @property
+    def started(self) -> bool:
+        return self._process is not None
+
+    def attach(self, pid: int) -> None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            self._process = psutil.Process(pid)
+
+    def assign(self, ticket: Ticket) -> None:
+        assert ticket.lease
+        slab = ticket.lease.slab
+        slab.last_worker = self.number
+        size = slab.fill(ticket.request)
+        if not self.tickets:
+            self._busy_since = monotonic()
+        self.tickets[ticket.number] = ticket
+        # Only if the worker may need them: Linux caps the descriptors in transit over all of a user's processes.
+        has_snapshot = all(each.snapshot.number == self._loaded for each in self.tickets.values())
+        self.channel.send(
+            (ticket.number, ticket.snapshot.number, slab.number, size),
+            [slab.fd] if has_snapshot else [slab.fd, *(segment.fd for segment in ticket.snapshot.segments)],
+        )
+
+    def finish(self, number: int) -> Ticket:
+        self._busy_since = monotonic()  # the reply may be an old one, and the next task only just sent
+        ticket = self.tickets.pop(number)
+        self._loaded = ticket.snapshot.number
+        return ticket
+
+    @uninterrupted()  # or the descriptors that come back with it might stay open
+    def take_back(self) -> Ticket | None:
+        """The oldest task that the worker has not begun. The kernel gives it to the worker or to us, never both."""
+        message = self._queue.take()
+        return self.tickets.pop(message[0]) if message else None
+
+    def watch(self, now: float) -> float:
+        """End the worker if it has overrun. Returns when to look again."""
+        if self._stuck_at:
+            if now >= self._kill_at:
+                self._signal(signal.SIGKILL)
+                self._kill_at = math.inf
+            return self._kill_at
+        if not self.tickets:
+            return math.inf
+        ticket, since = self._progress.clock()
+        allowed = max(self._timeout, {STARTING: _START_SECONDS, IDLE: _WAKE_SECONDS}.get(ticket, 0))
+        deadline = max(since, self._busy_since) + allowed
+        if now < deadline:
+            return min(deadline, now + self._timeout)  # a task that begins now is due sooner than a start
+        if ticket == STARTING:
+            raise WorkerError(
+                f"A worker has not started after {allowed:g} s. Look for an import, __setstate__ or "
+                "worker_init_fn that hangs; if it is only slow, set sample_timeout above that."
+            )
+        status = self._progress.status()
+        if status.since == since:  # it did not move on while we looked
+            self._stuck_at, self._kill_at = status, now + _DUMP_SECONDS
+            self._signal(system.DUMP_SIGNAL)
+        return now
+
+    def death(self, exit_code: int) -> Death:
+        names = {-number.value: number.name for number in signal.Signals}
+        cause = f"no progress for {self._timeout:g} s" if self._stuck_at else names.get(exit_code)
+        status = self._stuck_at or self._progress.status()
+        return Death(status, bool(self._stuck_at), cause or f"exit code {exit_code}", self._progress.stack())
+
+    def close(self) -> None:
+        self.channel.close()
+        self._queue.close()
+
+    def _signal(self, number: int) -> None:
+        if self._process:
+            with contextlib.suppress(psutil.NoSuchProcess):  # psutil also checks that the id is still that process's
+                self._process.send_signal(number)
