@@ -1,5 +1,6 @@
 """Runs the manual's Python examples, in a folder that has every file they name."""
 
+import contextlib
 import functools
 import json
 import re
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 import pytest
 from pictures import jpeg, photo, write_files
+from ray_guard import loopback_only
 
 from runflat import DataLoader
 
@@ -122,12 +124,15 @@ def run(example, folder, monkeypatch):
     """Each loader that the example builds must deliver, and lose nothing. So must each source."""
     write_data(folder)
     monkeypatch.chdir(folder)
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
     for name, value in {"XDG_CACHE_HOME": str(folder), "TL_BACKEND": "torch", "HF_HUB_OFFLINE": "1"}.items():
         monkeypatch.setenv(name, value)
     for module in example.frameworks:
         pytest.importorskip(module)
+    with loopback_only() if "ray" in example.frameworks else contextlib.nullcontext():
+        _execute(example, monkeypatch)
 
+
+def _execute(example, monkeypatch):
     names, loaders, build = {"__name__": "example"}, [], DataLoader.__init__
     exec(example.prelude, names)
 

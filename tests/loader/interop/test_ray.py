@@ -8,6 +8,7 @@ import psutil
 import pytest
 from epochs import all_but, as_bytes, blamed, indices, is_intact, run_epoch
 from faulty import LARGE, SHORT_TIMEOUT, At, Numbered, Once, Raises, Visits, hold_the_gil, segfault
+from ray_guard import loopback_only
 from trainers import run_trainer
 
 from runflat.workers import Segment, WorkerError
@@ -21,8 +22,6 @@ def cluster():
     """The head, with two CPUs. Tests add the other node."""
     ray = pytest.importorskip("ray")
     from ray.cluster_utils import Cluster
-
-    from runflat.interop.ray.connection import loopback_only
 
     with loopback_only():
         cluster = Cluster()
@@ -228,10 +227,12 @@ def test_shard_and_resume(on_ray, make_loader):
 def test_a_process_connects_by_address(cluster):
     code = """
         import sys, ray
+        from ray_guard import loopback_only
         from runflat.interop.ray import DataLoader
 
-        with DataLoader(range(8), 4, address=sys.argv[1], num_workers=1) as loader:
-            print("got", [batch.tolist() for batch in loader])
-        assert not ray.is_initialized()
+        with loopback_only():
+            with DataLoader(range(8), 4, address=sys.argv[1], num_workers=1) as loader:
+                print("got", [batch.tolist() for batch in loader])
+            assert not ray.is_initialized()
     """
     assert "got [[0, 1, 2, 3], [4, 5, 6, 7]]" in run_trainer(code, cluster.address)[0]

@@ -1,0 +1,1 @@
+../tests/support/ray_guard.py
