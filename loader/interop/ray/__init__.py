@@ -1,4 +1,4 @@
-"""The loader with its workers on a Ray cluster. See docs/ray.md."""
+"""The loader with its workers on a Ray cluster."""
 
 from runflat.interop.ray.data_loader import DataLoader
 

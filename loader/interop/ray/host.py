@@ -10,20 +10,21 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import ray
 from numpy.typing import NDArray
 
 from runflat.workers import Death, Pool, Reply, Snapshot, Ticket, WorkerError
 
 
-class Order(NamedTuple):
+class Task(NamedTuple):
     """A task on its way to a host."""
 
     number: int
     snapshot: int
-    parcel: Any  # a reference, which a host fetches only if it lacks that snapshot
+    snapshot_ref: ray.ObjectRef  # a host fetches it only if it lacks that snapshot
     request: bytes
     urgent: bool
 
@@ -41,14 +42,14 @@ class Answer(NamedTuple):
 
 
 class Host:
-    """Calls arrive on Ray's event loop, and leave chores for the one thread that uses the pool."""
+    """Calls arrive on Ray's event loop, and queue callbacks for the one thread that uses the pool."""
 
     def __init__(self, size: int, timeout: float, start_method: str, first: int) -> None:
         self._pool = Pool(size, timeout, start_method, first=first, unpickle=Packed)
-        self._chores: deque[Callable[[], object]] = deque()
-        self._bell, self._ring = os.pipe()
-        self._pool.listen(self._bell, self._hear_bell)
-        self._rung = Ticket(0, None, None)  # type: ignore[arg-type]  # gets an outcome, to end the pool's wait
+        self._callbacks: deque[Callable[[], object]] = deque()
+        self._wakeup_reader, self._wakeup_writer = os.pipe()
+        self._pool.listen(self._wakeup_reader, self._on_wakeup)
+        self._wakeup = Ticket(0, None, None)  # type: ignore[arg-type]  # gets an outcome, to end the pool's wait
         self._tickets: dict[int, Ticket] = {}
         self._answers: dict[int, Future[Answer]] = {}
         self._snapshots: weakref.WeakValueDictionary[int, Snapshot] = weakref.WeakValueDictionary()
@@ -60,9 +61,9 @@ class Host:
     async def ready(self) -> None:
         """Returns once Ray has placed the actor."""
 
-    async def run(self, order: Order) -> Answer:
-        answer = self._answers[order.number] = Future()
-        self._post(partial(self._submit, order))
+    async def run(self, task: Task) -> Answer:
+        answer = self._answers[task.number] = Future()
+        self._post(partial(self._submit, task))
         self._faulted = self._faulted or asyncio.wrap_future(self._fault)
         done, _ = await asyncio.wait([asyncio.wrap_future(answer), self._faulted], return_when=asyncio.FIRST_COMPLETED)
         return done.pop().result()
@@ -74,32 +75,32 @@ class Host:
         self._post(self._pool.close)
         await asyncio.wrap_future(self._fault)  # which the closed pool raises
 
-    def _post(self, chore: Callable[[], object]) -> None:
+    def _post(self, callback: Callable[[], object]) -> None:
         if not self._fault.done():
-            self._chores.append(chore)
-            os.write(self._ring, b"!")
+            self._callbacks.append(callback)
+            os.write(self._wakeup_writer, b"!")
 
-    def _hear_bell(self) -> None:
-        os.read(self._bell, 1 << 16)
-        self._rung.outcome = Reply(lambda: None, 0)
+    def _on_wakeup(self) -> None:
+        os.read(self._wakeup_reader, 1 << 16)
+        self._wakeup.outcome = Reply(lambda: None, 0)
 
     def _serve(self) -> None:
         try:
             while True:
-                self._pool.wait([self._rung, *self._tickets.values()])
-                self._rung.outcome = None
+                self._pool.wait([self._wakeup, *self._tickets.values()])
+                self._wakeup.outcome = None
                 for number in [number for number, ticket in self._tickets.items() if ticket.outcome]:
                     self._answer(number)
-                while self._chores:
-                    self._chores.popleft()()
+                while self._callbacks:
+                    self._callbacks.popleft()()
         except BaseException as error:
             text = str(error) if isinstance(error, WorkerError) else traceback.format_exc()
             self._fault.set_result(Answer(WorkerError(f"On {os.uname().nodename}: {text}"), self._pool.restarts))
 
-    def _submit(self, order: Order) -> None:
-        snapshot = self._snapshots.get(order.snapshot) or order.parcel.future().result().unpack()
-        self._snapshots[order.snapshot] = self._last_snapshot = snapshot
-        self._tickets[order.number] = self._pool.submit(snapshot, _Pickled(order.request), urgent=order.urgent)
+    def _submit(self, task: Task) -> None:
+        snapshot = self._snapshots.get(task.snapshot) or task.snapshot_ref.future().result().unpack()
+        self._snapshots[task.snapshot] = self._last_snapshot = snapshot
+        self._tickets[task.number] = self._pool.submit(snapshot, _Pickled(task.request), urgent=task.urgent)
 
     def _cancel(self, numbers: list[int]) -> None:
         for number in self._tickets.keys() & numbers:
@@ -118,5 +119,5 @@ class _Pickled:
     def __init__(self, data: bytes) -> None:
         self._data = data
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return pickle.loads, (self._data,)

@@ -1,7 +1,7 @@
 """A pool whose workers are on a Ray cluster.
 
     trainer                            some node
-    RayPool ── order, as a call ─────▶ Host (an actor) ── Pool ── template ── workers
+    RayPool ── task, as a call ──────▶ Host (an actor) ── Pool ── template ── workers
             ── snapshot, once ───────▶   │
             ◀── batch or Death ──────────┘  (through Ray's object store)
 
@@ -19,12 +19,13 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import ray
+from ray.actor import ActorHandle
 
 from runflat.interop.ray.connection import Connection
-from runflat.interop.ray.host import Answer, Host, Order, Packed
+from runflat.interop.ray.host import Answer, Host, Packed, Task
 from runflat.log import logger
 from runflat.workers import Reply, Snapshot, Ticket, WorkerError, pickling
 from runflat.workers.remote_snapshot import RemoteSnapshot
@@ -38,17 +39,17 @@ Value = TypeVar("Value")
 class Placement(NamedTuple):
     address: str | None
     workers_per_actor: int | None
-    actor_options: dict[str, Any]
+    actor_options: dict[str, object]
     node_timeout: float
 
 
 @dataclass(eq=False)
 class _Actor:
     workers: range
-    handle: Any
-    starting: Any  # the call that returns once it is placed; then None
-    false_starts: int
-    calls: dict[Any, Ticket] = field(default_factory=dict)
+    handle: ActorHandle
+    starting: ray.ObjectRef | None  # the call that returns once it is placed; then None
+    failed_starts: int
+    calls: dict[ray.ObjectRef, Ticket] = field(default_factory=dict)
     restarts: int = 0
 
 
@@ -64,25 +65,25 @@ class RayPool:
         self._numbers = itertools.count(1)
         self._backlog: deque[tuple[Ticket, bool]] = deque()  # and whether it is urgent
         self._actors: list[_Actor] = []
-        self._parcels: weakref.WeakKeyDictionary[Snapshot, Any] = weakref.WeakKeyDictionary()
+        self._snapshot_refs: weakref.WeakKeyDictionary[Snapshot, ray.ObjectRef] = weakref.WeakKeyDictionary()
         self._losses: Counter[int] = Counter()  # by ticket
         self._some_cancelled = False
         self._connection = Connection.acquire(placement.address)
         self._owner: int | None = os.getpid()
-        self._work(self._place_all)
+        self._locked(self._place_all)
 
     @property
     def closed(self) -> bool:
         return self._owner != os.getpid() or not self._connection.alive
 
-    def submit(self, snapshot: Snapshot, request: Any, *, urgent: bool = False, worker: int | None = None) -> Ticket:
+    def submit(self, snapshot: Snapshot, request: object, *, urgent: bool = False, worker: int | None = None) -> Ticket:
         assert worker is None, "a task must be free to move to another node"
         ticket = Ticket(next(self._numbers), snapshot, pickling.dumps(request))
-        self._work(self._submit, ticket, urgent)
+        self._locked(self._submit, ticket, urgent)
         return ticket
 
     def wait(self, tickets: Collection[Ticket], *, block: bool = True) -> list[Ticket]:
-        return self._work(self._wait, tickets, block)
+        return self._locked(self._wait, tickets, block)
 
     def cancel(self, tickets: Iterable[Ticket]) -> None:
         """Only sets flags, so a finalizer may call it in any thread."""
@@ -95,7 +96,7 @@ class RayPool:
                 return
             actors, self._actors, self._owner = self._actors, [], None
             self._backlog.clear()
-            self._parcels.clear()
+            self._snapshot_refs.clear()
             try:
                 if self._connection.alive:
                     # Gently first, so that each reaps its workers.
@@ -106,7 +107,7 @@ class RayPool:
             finally:
                 self._connection.release()
 
-    def _work(self, action: Callable[..., Value], *arguments: Any) -> Value:
+    def _locked(self, action: Callable[..., Value], *arguments: object) -> Value:
         """Not a context manager, on the way into which Ctrl-C would keep the lock."""
         with contextlib.nullcontext() if self.closed else self._lock:  # in a fork it may be held for ever
             if self.closed:
@@ -118,15 +119,15 @@ class RayPool:
                 raise
 
     def _submit(self, ticket: Ticket, urgent: bool) -> None:
-        if ticket.snapshot not in self._parcels:
-            self._parcels[ticket.snapshot] = ray.put(RemoteSnapshot.of(ticket.snapshot))
+        if ticket.snapshot not in self._snapshot_refs:
+            self._snapshot_refs[ticket.snapshot] = ray.put(RemoteSnapshot.of(ticket.snapshot))
         self._backlog.insert(0 if urgent else len(self._backlog), (ticket, urgent))
         self._dispatch()
 
     def _wait(self, tickets: Collection[Ticket], block: bool) -> list[Ticket]:
         last_up = monotonic()
         while True:
-            self._hear()
+            self._poll()
             self._dispatch()
             finished = [ticket for ticket in tickets if ticket.outcome]
             if finished or not block:
@@ -145,7 +146,7 @@ class RayPool:
         for first in range(0, self.size, share):
             self._place(range(self.size)[first : first + share], 0)
 
-    def _place(self, workers: range, false_starts: int) -> None:
+    def _place(self, workers: range, failed_starts: int) -> None:
         options = {
             "num_cpus": 0 if self._connection.is_local else len(workers),  # locally, loaders share the CPUs
             "scheduling_strategy": "SPREAD",
@@ -154,7 +155,7 @@ class RayPool:
             "max_task_retries": 0,
         }
         handle = ray.remote(**options)(Host).remote(len(workers), *self._settings, workers.start)
-        self._actors.append(_Actor(workers, handle, handle.ready.remote(), false_starts))
+        self._actors.append(_Actor(workers, handle, handle.ready.remote(), failed_starts))
 
     def _dispatch(self) -> None:
         if self._some_cancelled:
@@ -167,14 +168,14 @@ class RayPool:
             ticket, urgent = self._backlog.popleft()
             if not ticket.cancelled:
                 actor = min(up, key=lambda actor: (len(actor.calls) + 1) / len(actor.workers))
-                parcel = self._parcels[ticket.snapshot]
-                order = Order(ticket.number, ticket.snapshot.number, parcel, ticket.request, urgent)
-                actor.calls[actor.handle.run.remote(order)] = ticket
+                snapshot_ref = self._snapshot_refs[ticket.snapshot]
+                task = Task(ticket.number, ticket.snapshot.number, snapshot_ref, ticket.request, urgent)
+                actor.calls[actor.handle.run.remote(task)] = ticket
 
-    def _awaited(self) -> dict[Any, _Actor]:
+    def _awaited(self) -> dict[ray.ObjectRef, _Actor]:
         return {call: actor for actor in self._actors for call in (actor.starting, *actor.calls) if call is not None}
 
-    def _hear(self) -> None:
+    def _poll(self) -> None:
         awaited = self._awaited()
         for call in ray.wait(list(awaited), num_returns=len(awaited), timeout=0)[0]:
             if (actor := awaited[call]) not in self._actors:
@@ -185,11 +186,11 @@ class RayPool:
                 self._lose(actor, error)
                 continue
             if answer is None:
-                actor.starting, actor.false_starts = None, 0
+                actor.starting, actor.failed_starts = None, 0
             else:
-                self._enter(actor, actor.calls.pop(call), answer)
+                self._record(actor, actor.calls.pop(call), answer)
 
-    def _enter(self, actor: _Actor, ticket: Ticket, answer: Answer) -> None:
+    def _record(self, actor: _Actor, ticket: Ticket, answer: Answer) -> None:
         outcome = answer.outcome
         if isinstance(outcome, WorkerError):
             raise outcome
@@ -211,8 +212,8 @@ class RayPool:
             ) from error
         tickets = [ticket for ticket in actor.calls.values() if not ticket.cancelled]
         self._losses.update(ticket.number for ticket in tickets)
-        false_starts = actor.false_starts + (actor.starting is not None)
-        if max([false_starts, *(self._losses[ticket.number] for ticket in tickets)]) >= _MAX_LOSSES:
+        failed_starts = actor.failed_starts + (actor.starting is not None)
+        if max([failed_starts, *(self._losses[ticket.number] for ticket in tickets)]) >= _MAX_LOSSES:
             raise WorkerError(
                 f"Ray lost {_MAX_LOSSES} actors in a row at the same point. Look at the nodes' free memory, and lower "
                 f"batch_size, prefetch or workers_per_actor.\n{error}"
@@ -222,7 +223,7 @@ class RayPool:
         self.restarts += len(actor.workers)
         self._actors.remove(actor)
         ray.kill(actor.handle)  # it may only be out of reach, and must not keep its CPUs
-        self._place(actor.workers, false_starts)
+        self._place(actor.workers, failed_starts)
 
     def _no_node(self) -> str:
         return (
