@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from runflat import sources
@@ -13,7 +14,7 @@ from runflat.cli.outcome import UsageError
 from runflat.log import logger
 from runflat.sources import yolo_layout
 from runflat.sources.files import IMAGE_SUFFIXES, list_folder, walk, without_suffix
-from runflat.sources.text import as_path, read_text
+from runflat.sources.text import as_path, decode_text, read_text
 
 _SPLIT = re.compile(r"(train|training|val|valid|validation|test|testing)\d*", re.IGNORECASE)
 _FILE_NAME = re.compile(r'"file_name"\s*:\s*("(?:[^"\\]|\\.)*")')
@@ -178,9 +179,7 @@ def _coco_files(root: str) -> Iterator[str]:
 
 def _first_images(file: str) -> list[str]:
     """The first files that a COCO file names, found without parsing the rest."""
-    with open(file, "rb") as opened:
-        data = opened.read()
-    text = data.decode(json.detect_encoding(data), "replace")
+    text = decode_text(Path(file).read_bytes(), "replace")
     matches = itertools.islice(_FILE_NAME.finditer(text), _TRIES) if '"images"' in text else ()
     return [as_path(json.loads(match[1])) for match in matches]
 

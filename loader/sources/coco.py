@@ -5,6 +5,7 @@ import json
 from array import array
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from runflat.sources.classes import checked_classes, distinct, numbers_in
 from runflat.sources.coco_shapes import Segmentations, draw_masks, keypoint_pairs, pack_keypoints, segmentations_at
 from runflat.sources.files import PathLike, existing_file, existing_folder, progress
 from runflat.sources.objects import LEFT_OUT, Objects, corners
-from runflat.sources.text import as_path, flag, image_size, number, shown, whole_number
+from runflat.sources.text import as_path, decode_text, flag, image_size, number, shown, whole_number
 from runflat.transforms.errors import AnnotationError
 from runflat.transforms.ops.decode import upright_size
 
@@ -132,11 +133,10 @@ def _load(path: str, shapes: Segmentations | None) -> Record:
                     record["keypoints"] = array("f", record["keypoints"])
         return record
 
-    with open(path, "rb") as file:
-        try:
-            content = json.loads(file.read(), object_hook=shrink)
-        except ValueError as error:
-            raise ValueError(f"{path} is not valid JSON: {error}. Export it again, as UTF-8.") from None
+    try:
+        content = json.loads(decode_text(Path(path).read_bytes(), "surrogatepass"), object_hook=shrink)
+    except ValueError as error:
+        raise ValueError(f"{path} is not valid JSON: {error}. Export it again, as UTF-8.") from None
     if not isinstance(content, dict) or "images" not in content:
         raise ValueError(f'{path} is not a COCO dataset: it has no "images". Pass a file such as instances_val.json.')
     for part in ("images", "annotations", "categories"):

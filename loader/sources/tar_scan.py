@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runflat.sources.tar_paths import compressed_error
+from runflat.sources.text import decode_text
 
 BLOCK = tarfile.BLOCKSIZE
 LABEL_SUFFIX = "cls"
@@ -77,7 +78,7 @@ def scan(file: BinaryIO, size: int) -> Listing:
         file.seek(member.offset_data - BLOCK)
         rows[suffix] += len(listing.keys) - 1, member.offset_data, member.size, zlib.crc32(file.read(BLOCK))
         if suffix == LABEL_SUFFIX:
-            listing.labels[-1] = file.read(min(member.size, _MAX_LABEL)).decode("utf-8-sig", "replace").strip()
+            listing.labels[-1] = decode_text(file.read(min(member.size, _MAX_LABEL)), "replace").strip()
     listing.members = {suffix: np.array(values, np.int64).reshape(-1, 4) for suffix, values in rows.items()}
     return listing
 

@@ -16,6 +16,7 @@ from runflat.sources.packed import PackedStrings
 from runflat.sources.tar_index import index_shards
 from runflat.sources.tar_paths import find_shards
 from runflat.sources.tar_scan import BLOCK, LABEL_SUFFIX, Listing
+from runflat.sources.text import decode_text
 from runflat.transforms.errors import AnnotationError
 
 _COPY_AGAIN = "Copy or write the shard again."
@@ -178,6 +179,8 @@ def _spans(listing: Listing, suffixes: Sequence[str]) -> NDArray[np.int64]:
 def _parsed(data: bytes, suffix: str, path: str) -> Any:
     kind = suffix.rpartition(".")[2]
     try:
-        return parse_json(data) if kind == "json" else data.decode("utf-8-sig") if kind == "txt" else data
+        if kind == "json":
+            return parse_json(decode_text(data, "surrogatepass"))
+        return decode_text(data) if kind == "txt" else data
     except ValueError as error:
         raise AnnotationError(f"{path}: its .{suffix} cannot be parsed: {error}. Correct or remove it.") from None

@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 _THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
@@ -11,15 +12,18 @@ _FLAGS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": 
 _NOTHING = frozenset(["", "nan", "na", "n/a", "#n/a", "null"])
 
 
-def read_text(path: str, errors: str = "strict") -> str:
-    """With every line ending in a line feed. Raises ValueError for a file that is not Unicode text.
+def decode_text(data: bytes, errors: str = "strict") -> str:
+    """UTF-8, UTF-16 or UTF-32, which the first bytes tell apart. All text from users' files is decoded here.
 
     Older encodings are never guessed at: a short file in one of them is often valid, and other words, in another.
     """
-    with open(path, "rb") as file:
-        data = file.read()
+    return data.decode(json.detect_encoding(data), errors)
+
+
+def read_text(path: str, errors: str = "strict") -> str:
+    """With every line ending in a line feed. Raises ValueError for a file that is not Unicode text."""
     try:
-        text = data.decode(json.detect_encoding(data), errors)
+        text = decode_text(Path(path).read_bytes(), errors)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(

@@ -224,3 +224,11 @@ def test_parts_and_joins_of_shards_shuffle_in_blocks(shard):
     source = TarShards(shard)
     assert Concat([source, Subset(source, [0, 1])]).shuffle_block == source.shuffle_block == 256
     assert not hasattr(Concat([source, list(source)]), "shuffle_block")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_text_members_may_be_in_any_encoding_that_text_files_may(tmp_path, encoding):
+    texts = {"a.cls": "crème", "a.txt": "brûlée", "a.json": '["café"]'}
+    members = {"a.jpg": b"image"} | {name: text.encode(encoding) for name, text in texts.items()}
+    source = TarShards(write(tmp_path / "a.tar", members), fields=["txt", "json"])
+    assert (source.classes, source[0]["txt"], source[0]["json"]) == (["crème"], "brûlée", ["café"])
