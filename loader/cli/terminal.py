@@ -1,22 +1,17 @@
-"""What the commands print. Names and messages stay text: no markup is read, and control characters are escaped."""
+"""What the commands print. Control characters in names and messages are escaped."""
 
 import contextlib
 import json
 import os
+import shutil
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Any, TextIO
-
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TextIO
 
 from runflat.failures.failure import printable
 
-
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        raise BrokenPipeError  # rich would exit with 1, which here means failures
+_ANSI_CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33"}
 
 
 class Terminal:
@@ -27,31 +22,33 @@ class Terminal:
             self._stdout = os.fdopen(os.dup(sys.stdout.fileno()), "w")
             os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-        self._out, self._errors = _Console(soft_wrap=True), _Console(soft_wrap=True, stderr=True)
 
     def say(self, text: str = "", style: str = "", indent: int = 0) -> None:
         if not self.as_json:
-            self._out.print(_text(text, style, indent))
+            _print(sys.stdout, text, style, indent)
 
     def table(self, heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        """The first column is text, and the others are numbers."""
-        table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
-        for column, head in enumerate(heads):
-            table.add_column(_text(head), justify="right" if column else "left", overflow="fold")
-        for row in rows:
-            table.add_row(*map(_text, row))
-        if not self.as_json:
-            self._out.print(table, soft_wrap=False)
+        """The first column is text, which is wrapped to fit the terminal. The others are numbers."""
+        table = [list(map(printable, row)) for row in (heads, *rows)]
+        first, *widths = (max(map(len, column)) + 2 for column in zip(*table, strict=True))
+        room = max(min(first, shutil.get_terminal_size().columns - sum(widths)) - 2, len(heads[0]))
+        for position, (name, *numbers) in enumerate(table):
+            lines = textwrap.wrap(name, room) or [""]
+            lines[0] = lines[0].ljust(room) + "".join(map(str.rjust, numbers, widths))
+            self.say("\n".join(lines), "" if position else "dim", indent=2)
 
-    def json(self, document: dict[str, Any]) -> None:
+    def json(self, document: Mapping[str, object]) -> None:
         if self.as_json:
             with contextlib.closing(self._stdout):
                 print(json.dumps(document, indent=2, default=repr, skipkeys=True), file=self._stdout)
 
     def error(self, error: Exception, message: str | None = None) -> None:
-        self._errors.print(_text(f"runflat: {message or error}", "red"))
+        _print(sys.stderr, f"runflat: {message or error}", "red")
         self.json({"error": {"type": type(error).__name__, "message": message or str(error)}})
 
 
-def _text(text: str, style: str = "", indent: int = 0) -> Text:
-    return Text("\n".join(" " * indent + printable(line) for line in text.split("\n")), style)
+def _print(stream: TextIO, text: str, style: str, indent: int = 0) -> None:
+    text = "\n".join(" " * indent + printable(line) for line in text.split("\n"))
+    if style and stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
+        text = f"\x1b[{';'.join(_ANSI_CODES[word] for word in style.split())}m{text}\x1b[0m"
+    print(text, file=stream, flush=True)
