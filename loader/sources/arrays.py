@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from runflat.sources.base import Draft, facts_of
+from runflat.sources.base import facts_of
 from runflat.sources.classes import MAX_UNNAMED_CLASSES, checked_classes, read_labels
+from runflat.sources.draft import Draft
 from runflat.sources.text import class_name
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from runflat.sources.base import Draft
+from runflat.sources.draft import Draft
 from runflat.sources.objects import LEFT_OUT
 from runflat.sources.text import class_name, is_blank, is_number, plain, shown, whole_number
 

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from runflat.nesting import TOO_DEEP
-from runflat.sources.base import Draft, FileSource, collector_paused
+from runflat.sources.base import FileSource, collector_paused
 from runflat.sources.classes import checked_classes, distinct, numbers_in
 from runflat.sources.coco_shapes import Segmentations, draw_masks, keypoint_pairs, pack_keypoints, segmentations_at
+from runflat.sources.draft import Draft
 from runflat.sources.files import PathLike, existing_file, existing_folder, progress
 from runflat.sources.objects import LEFT_OUT, Objects, corners
 from runflat.sources.text import as_path, decode_text, flag, image_size, number, shown, whole_number

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from runflat.sources.base import Draft
+from runflat.sources.draft import Draft
 from runflat.sources.objects import LEFT_OUT, MAX_KEYPOINTS
 from runflat.transforms.boxes import unsound, why_unsound
 from runflat.transforms.codecs.formats import MAX_PIXELS

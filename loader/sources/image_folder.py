@@ -1,8 +1,9 @@
 import os
 from collections.abc import Sequence
 
-from runflat.sources.base import Draft, FileSource
+from runflat.sources.base import FileSource
 from runflat.sources.classes import checked_classes
+from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, PathLike, existing_folder, list_folder, progress, walk
 
 

@@ -3,8 +3,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from runflat.sources.base import Draft, FileSource
+from runflat.sources.base import FileSource
 from runflat.sources.classes import checked_classes, read_labels
+from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, PathLike, existing_file, existing_folder, progress
 from runflat.sources.text import as_path, class_name, read_lines, shown
 

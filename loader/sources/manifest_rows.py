@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from runflat.nesting import parse_json
-from runflat.sources.base import Draft
 from runflat.sources.columns import Choice, Columns
+from runflat.sources.draft import Draft
 from runflat.sources.tables import Row
 from runflat.sources.text import as_path, class_name, flag, image_size, is_blank, number, plain, shown, whole_number
 

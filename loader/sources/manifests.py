@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from runflat.sources.base import Draft, FileSource, collector_paused
+from runflat.sources.base import FileSource, collector_paused
 from runflat.sources.classes import checked_classes, read_labels
 from runflat.sources.columns import USUAL_NAMES, Choice, Columns
+from runflat.sources.draft import Draft
 from runflat.sources.files import PathLike, existing_file, existing_folder, progress
 from runflat.sources.manifest_rows import Parser, Table
 from runflat.sources.objects import Objects, corners

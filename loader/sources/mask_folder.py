@@ -3,8 +3,9 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from runflat.sources.base import Draft, FileSource
+from runflat.sources.base import FileSource
 from runflat.sources.classes import checked_classes
+from runflat.sources.draft import Draft
 from runflat.sources.files import PathLike, existing_folder, find_images, without_suffix
 
 _MASK_ENDING = re.compile(r"[-_. ](mask|seg|segmentation|label|labels|gt)$", re.IGNORECASE)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from runflat.sources.base import Draft
+from runflat.sources.draft import Draft
 from runflat.transforms.boxes import clipped, have_area, unsound, why_unsound
 
 LEFT_OUT = -1  # the label of an object whose class is not wanted

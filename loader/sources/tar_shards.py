@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runflat.nesting import parse_json
-from runflat.sources.base import Draft, FileSource, facts_of
+from runflat.sources.base import FileSource, facts_of
 from runflat.sources.classes import checked_classes, read_labels
+from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, PathLike
 from runflat.sources.packed import PackedStrings
 from runflat.sources.tar_index import index_shards

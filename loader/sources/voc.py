@@ -5,8 +5,9 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from runflat.sources.base import Draft, FileSource
+from runflat.sources.base import FileSource
 from runflat.sources.classes import checked_classes, found_classes
+from runflat.sources.draft import Draft
 from runflat.sources.files import (
     IMAGE_SUFFIXES,
     PathLike,

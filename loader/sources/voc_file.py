@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import numpy as np
 
 from runflat.nesting import check_nesting
-from runflat.sources.base import Draft
 from runflat.sources.classes import numbers_in
+from runflat.sources.draft import Draft
 from runflat.sources.objects import Objects
 from runflat.sources.text import as_path, class_name, flag, image_size, number, read_text, shown
 

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from runflat.sources.base import Draft, FileSource
+from runflat.sources.base import FileSource
 from runflat.sources.classes import MAX_UNNAMED_CLASSES, checked_classes, class_number, numbers_in
+from runflat.sources.draft import Draft
 from runflat.sources.files import PathLike, absolute, progress
 from runflat.sources.objects import MAX_KEYPOINTS, Objects
 from runflat.sources.text import is_number, number, read_lines, shown, whole_number

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from runflat.sources.base import Draft
 from runflat.sources.classes import distinct
+from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, existing_file, find_images, list_folder, without_suffix
 from runflat.sources.text import as_path, read_lines, read_text, shown, whole_number
 

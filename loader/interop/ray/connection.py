@@ -18,7 +18,7 @@ class Connection:
     _current: "Connection | None" = None
 
     def __init__(self, address: str | None) -> None:
-        self._users = 0
+        self.users = 0
         self._ours = not ray.is_initialized()
         address = address or os.environ.get("RAY_ADDRESS") or "local"
         self.is_local = self._ours and address == "local"  # whether Ray was started here
@@ -36,7 +36,7 @@ class Connection:
                     f"Cannot connect to Ray at {address!r}: a process has one connection, and another loader has "
                     "started a local Ray. Close that loader first, or give both the address."
                 )
-            cls._current._users += 1
+            cls._current.users += 1
             return cls._current
 
     @property
@@ -46,8 +46,8 @@ class Connection:
 
     def release(self) -> None:
         with _lock:
-            self._users -= 1
-            if self._ours and not self._users and self.alive:
+            self.users -= 1
+            if self._ours and not self.users and self.alive:
                 ray.shutdown()
 
 

@@ -1,0 +1,58 @@
+import os
+from collections import Counter
+
+from runflat.log import logger
+from runflat.transforms.errors import AnnotationError
+
+# The counts that are worth a line in the log.
+_LOSSES = {
+    "broken": "samples with broken annotations, which will be quarantined",
+    "dropped_boxes": "boxes with no area dropped",
+    "duplicates": "repeated rows dropped",
+    "other_classes": "objects left out, as they are not in classes",
+    "crowds": "crowds left out",
+    "unannotated": "images left out, as they have no annotation file",
+    "missing_label_files": "images with no label file taken for background",
+    "title_lines": "lines taken for a title or header",
+}
+_PROBES = 32
+
+
+class Draft:
+    """The samples that a reader has found so far, and what was wrong."""
+
+    def __init__(self, origin: str, root: str) -> None:
+        self.origin = origin  # the file or folder that is being read
+        self.root = root
+        self.images: list[str] = []  # absolute, or from the root
+        self.errors: dict[int, str] = {}
+        self.problems: list[str] = []
+        self.counts = Counter[str]()
+
+    def add(self, image: str) -> int:
+        """Returns the new sample's index. Where there is no image, give the file and line."""
+        self.images.append(image)
+        return len(self.images) - 1
+
+    def fail(self, sample: int, place: str, cause: object, mend: str = "Correct or remove it.") -> None:
+        self.errors.setdefault(sample, f"{place}: {str(cause).rstrip('.')}. {mend}")
+
+    def look_for_images(self, mend: str) -> None:
+        """Refuse a list whose paths lead nowhere. Only a few are tried, since there may be millions."""
+        tried = range(0, len(self.images), len(self.images) // _PROBES + 1)
+        paths = [os.path.join(self.root, self.images[sample]) for sample in tried if sample not in self.errors]
+        if paths and not any(map(os.path.isfile, paths)):
+            raise FileNotFoundError(f"{self.origin} names images that do not exist, such as {paths[0]!r}. {mend}")
+
+    def conclude(self) -> None:
+        """Raise if nothing can be used, and otherwise log what was lost."""
+        if not self.images:
+            raise ValueError(f"{self.origin} has no samples. {' '.join(self.problems[:1]) or 'Check the path.'}")
+        if len(self.errors) == len(self.images):
+            raise AnnotationError(f"No sample of {self.origin} can be used. The first: {self.errors[0]}")
+        self.counts["broken"] = len(self.errors)
+        if losses := [f"{self.counts[name]} {words}" for name, words in _LOSSES.items() if self.counts[name]]:
+            logger.warning("runflat: %s: %s.", self.origin, "; ".join(losses))
+        if self.problems:
+            more = f" ({len(self.problems) - 1} more in the source's .problems)" if self.problems[1:] else ""
+            logger.warning("runflat: %s%s", self.problems[0], more)
