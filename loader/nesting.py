@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
+Node = TypeVar("Node")
 MAX_NESTING = 100
 TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep"
 
 
-def check_nesting(top: Any, inner: Callable[[Any], Iterable[Any]]) -> None:
+def check_nesting(top: Node, inner: Callable[[Node], Iterable[Node]]) -> None:
     """`inner` gives the containers that lie directly in one."""
     level = [top]
     for _ in range(MAX_NESTING):

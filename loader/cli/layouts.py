@@ -7,15 +7,17 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from runflat import sources
 from runflat.cli.outcome import UsageError
 from runflat.log import logger
 from runflat.sources import yolo_layout
-from runflat.sources.files import IMAGE_SUFFIXES, list_folder, walk, without_suffix
+from runflat.sources.base import FileSource
+from runflat.sources.files import IMAGE_SUFFIXES, list_folder, stem, walk
 from runflat.sources.text import as_path, decode_text, read_text
 
+Source = FileSource | sources.Concat
 _SPLIT = re.compile(r"(train|training|val|valid|validation|test|testing)\d*", re.IGNORECASE)
 _FILE_NAME = re.compile(r'"file_name"\s*:\s*("(?:[^"\\]|\\.)*")')
 _MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "segmentations")
@@ -46,13 +48,13 @@ def recognise(path: str) -> str:
         if (suffix := path.rpartition(".")[2].lower()) not in _BY_SUFFIX:
             raise UsageError(f"{path} is no folder, and no kind of file that lists a dataset. Name it with --format.")
         return _BY_SUFFIX[suffix]
-    files = list(_glance(path))
-    images = {_stem(file) for file in files if file.lower().endswith(IMAGE_SUFFIXES)}
-    namesakes = [file for file in files if not file.lower().endswith(IMAGE_SUFFIXES) and _stem(file) in images]
-    for layout, (suffix, home, sign) in _ANNOTATIONS.items():
+    files = list(_some_files(path))
+    images = {stem(file) for file in files if file.lower().endswith(IMAGE_SUFFIXES)}
+    namesakes = [file for file in files if not file.lower().endswith(IMAGE_SUFFIXES) and stem(file) in images]
+    for layout, (suffix, home, pattern) in _ANNOTATIONS.items():
         found = [file for file in namesakes if file.lower().endswith(suffix)]
         tried = found[:: len(found) // _TRIES + 1]
-        if any(home in os.path.relpath(file, path).split(os.sep) or _has(file, sign) for file in tried):
+        if any(home in os.path.relpath(file, path).split(os.sep) or _has(file, pattern) for file in tried):
             return layout
     if any(_coco_files(path)):
         return "coco"
@@ -64,15 +66,11 @@ def recognise(path: str) -> str:
     return "masks" if _mask_folders(path) else "folder"
 
 
-def _has(file: str, sign: re.Pattern[str]) -> bool:
+def _has(file: str, pattern: re.Pattern[str]) -> bool:
     try:
-        return bool(sign.search(read_text(file)))
+        return bool(pattern.search(read_text(file)))
     except (OSError, ValueError):
         return False
-
-
-def _stem(path: str) -> str:
-    return without_suffix(os.path.basename(path))
 
 
 def _folders(root: str, depth: int = _DEPTH) -> Iterator[str]:
@@ -80,16 +78,16 @@ def _folders(root: str, depth: int = _DEPTH) -> Iterator[str]:
     level = [root]
     for _ in range(depth + 1):
         yield from level
-        below = [[os.path.join(folder, name) for name in list_folder(folder, ())[1]] for folder in level]
+        below = [_inside(folder) for folder in level]
         level = list(filter(None, itertools.chain(*itertools.zip_longest(*below))))[:_FOLDERS_PER_LEVEL]
 
 
-def _glance(root: str) -> Iterator[str]:
+def _some_files(root: str) -> Iterator[str]:
     for folder in _folders(root):
         yield from (os.path.join(folder, name) for name in list_folder(folder, ("",))[0])
 
 
-def _joined(places: list[str], build: Callable[..., Any]) -> Any:
+def _joined(places: list[str], build: Callable[..., FileSource]) -> Source:
     """One source of all the splits. `build` takes a place, and perhaps `classes`."""
     parts = [build(place) for place in places]
     classes = list(dict.fromkeys(name for part in parts for name in part.classes))
@@ -106,7 +104,7 @@ def _has_images(folder: str) -> bool:
     return any(walk(folder))
 
 
-def _folder(request: Request) -> Any:
+def _folder(request: Request) -> Source:
     if request.split:
         return sources.ImageFolder(os.path.join(request.path, request.split))
     folders = list(filter(_has_images, _inside(request.path)))
@@ -124,16 +122,16 @@ def _is_split(folder: str) -> bool:
     return bool(_SPLIT.fullmatch(os.path.basename(folder)))
 
 
-def _voc(request: Request) -> Any:
+def _voc(request: Request) -> Source:
     """VOCdevkit has a folder for each year, with masks that have the images' names."""
     years = [each for each in _folders(request.path, 2) if {"Annotations", "JPEGImages"} <= set(list_folder(each)[1])]
-    xmls = (file for file in _glance(request.path) if file.lower().endswith(".xml"))
+    xmls = (file for file in _some_files(request.path) if file.lower().endswith(".xml"))
     if not years or not all(file.startswith(tuple(os.path.join(year, "") for year in years)) for file in xmls):
         years = [request.path]
     return _joined(years, functools.partial(sources.VOC, split=request.split))
 
 
-def _yolo(request: Request) -> Any:
+def _yolo(request: Request) -> Source:
     splits = [] if request.split else yolo_layout.splits_on_disk(request.path)
     if not splits:
         return sources.YOLO(request.path, request.split)
@@ -152,7 +150,7 @@ def _yolo(request: Request) -> Any:
     return sources.Concat(parts)
 
 
-def _coco(request: Request) -> Any:
+def _coco(request: Request) -> Source:
     files = list(_coco_files(request.path)) if os.path.isdir(request.path) else [request.path]
     # COCO's other files are about the same images again.
     files = [file for file in files if os.path.basename(file).startswith("instances")] or files
@@ -163,7 +161,7 @@ def _coco(request: Request) -> Any:
         for_split = f" for the split {request.split}" if request.split else ""
         raise UsageError(f"{request.path} has no COCO file{for_split}. Name the file itself.")
 
-    def build(file: str, classes: list[str] | None = None) -> Any:
+    def build(file: str, classes: list[str] | None = None) -> FileSource:
         return sources.COCO(request.images or _images_of(file), file, classes, masks=request.masks)
 
     return _joined(files, build)
@@ -209,7 +207,7 @@ def _mask_folders(root: str) -> list[tuple[str, str]]:
     return [pair for split in filter(_is_split, folders.values()) for pair in _mask_folders(split)]
 
 
-def _masks(request: Request) -> Any:
+def _masks(request: Request) -> Source:
     root, below = request.path, request.split or ""
     if below in list_folder(root)[1] and not request.images:  # as in train/images, and not images/train
         root, below = os.path.join(root, below), ""
@@ -219,7 +217,7 @@ def _masks(request: Request) -> Any:
     return sources.Concat([sources.MaskFolder(*(os.path.join(each, below) for each in pair)) for pair in pairs])
 
 
-LAYOUTS: dict[str, Callable[[Request], Any]] = {
+LAYOUTS: dict[str, Callable[[Request], Source]] = {
     "folder": _folder,
     "coco": _coco,
     "voc": _voc,

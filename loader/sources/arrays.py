@@ -1,13 +1,16 @@
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from runflat.sources.base import facts_of
 from runflat.sources.classes import MAX_UNNAMED_CLASSES, checked_classes, read_labels
 from runflat.sources.draft import Draft
 from runflat.sources.text import class_name
+
+Values = Collection[object]  # an array, a tensor or a list, with an entry for each image
 
 
 class Arrays:
@@ -17,7 +20,9 @@ class Arrays:
     those of each image's objects.
     """
 
-    def __init__(self, images: Any, labels: Any = None, classes: Sequence[str] | None = None, **fields: Any) -> None:
+    def __init__(
+        self, images: Values, labels: Values | None = None, classes: Sequence[str] | None = None, **fields: Values
+    ) -> None:
         self.classes = checked_classes(classes) or []
         given = {"image": images, **fields}
         if labels is not None:
@@ -35,7 +40,7 @@ class Arrays:
         self.fields = tuple(given)
         self.sample_facts = self._facts()
 
-    def _numbered(self, labels: Any) -> Any:
+    def _numbered(self, labels: NDArray[Any]) -> NDArray[np.generic]:
         """Class numbers, from numbers or names. Other labels, such as probabilities, stay as they are."""
         if labels.dtype.kind in "OU":
             draft = Draft("labels", "")
@@ -90,21 +95,21 @@ class Arrays:
         return f"Arrays({', '.join(self.fields)}): {len(self)} images, {len(self.classes)} classes"
 
 
-def _boxes(index: int, values: Any) -> Any:
+def _boxes(index: int, values: object) -> NDArray[np.float32]:
     boxes = np.asarray(values, np.float32)
     if boxes.size and boxes.shape[1:] != (4,):
         raise ValueError(f"boxes[{index}] must have the shape N x 4, as x1, y1, x2, y2, not {boxes.shape}.")
     return boxes.reshape(-1, 4)
 
 
-def _read_only(values: Any) -> Any:
+def _read_only(values: Values) -> Any:
     if not hasattr(values, "__array__") or getattr(values, "dtype", None) == np.dtype(object):
         # A nested list becomes an array too, since a step could change it.
         return [_locked(value) if hasattr(value, "__array__") or isinstance(value, list) else value for value in values]
     return _locked(values)
 
 
-def _locked(values: Any) -> Any:
+def _locked(values: object) -> NDArray[np.generic]:
     view = np.asarray(values).view()
     view.flags.writeable = False
     return view

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
 
 from runflat.sources.draft import Draft
 from runflat.sources.objects import LEFT_OUT
@@ -28,7 +27,7 @@ def numbers_in(classes: Sequence[str], names: Iterable[str]) -> list[int]:
     return [numbers.get(class_name(name), LEFT_OUT) for name in names]
 
 
-def distinct(names: Iterable[tuple[Any, Any]]) -> list[str]:
+def distinct(names: Iterable[tuple[object, object]]) -> list[str]:
     """From ids and names. A name that comes again gets its id, so that the list can be passed on as `classes`."""
     found: dict[str, None] = {}
     for class_id, written in names:
@@ -37,7 +36,7 @@ def distinct(names: Iterable[tuple[Any, Any]]) -> list[str]:
     return list(found)
 
 
-def class_number(label: Any, limit: int) -> int:
+def class_number(label: object, limit: int) -> int:
     if not 0 <= (value := whole_number(label)) < limit:
         raise ValueError(f"class {value} is not between 0 and {limit - 1}")
     return value

@@ -13,7 +13,7 @@ import numpy as np
 from runflat.nesting import TOO_DEEP
 from runflat.sources.base import FileSource, collector_paused
 from runflat.sources.classes import checked_classes, distinct, numbers_in
-from runflat.sources.coco_shapes import Segmentations, draw_masks, keypoint_pairs, pack_keypoints, segmentations_at
+from runflat.sources.coco_shapes import add_segmentation, draw_masks, keypoint_pairs, pack_keypoints, segmentations_at
 from runflat.sources.draft import Draft
 from runflat.sources.files import PathLike, existing_file, existing_folder, progress
 from runflat.sources.objects import LEFT_OUT, Objects, corners
@@ -43,18 +43,18 @@ class COCO(FileSource):
         draft = Draft(existing_file(annotations), existing_folder(images))
         try:
             with collector_paused():
-                self._index(draft, checked_classes(classes), Segmentations() if masks else None, crowd)
+                self._index(draft, checked_classes(classes), bytearray() if masks else None, crowd)
         except RecursionError:
             raise ValueError(f"{draft.origin} cannot be read: {TOO_DEEP}. Export it again.") from None
 
-    def _index(self, draft: Draft, classes: list[str] | None, shapes: Segmentations | None, crowd: bool) -> None:
+    def _index(self, draft: Draft, classes: list[str] | None, shapes: bytearray | None, crowd: bool) -> None:
         content = _load(draft.origin, shapes)
         categories = _categories(draft.origin, listed := content.get("categories", []))
         names = distinct((key, category.get("name") or key) for key, category in categories.items())
         classes = names if classes is None else classes
         label_of = dict(zip(categories, numbers_in(classes, names), strict=True))
         id_of = {name: category["id"] for name, category in zip(names, categories.values(), strict=True)}
-        self.category_ids: list[Any] = [id_of.get(name) for name in classes]
+        self.category_ids: list[int | str | None] = [id_of.get(name) for name in classes]
         places = {key: place for place, key in enumerate(dict.fromkeys(_key(each["id"]) for each in listed))}
         self.category_places = [places[_key(id_of[name])] if name in id_of else None for name in classes]
 
@@ -74,6 +74,9 @@ class COCO(FileSource):
             if is_crowd and not crowd:
                 draft.counts["crowds"] += 1
                 continue
+            if shapes is not None and "segmentation" not in record and label != LEFT_OUT:
+                advice = "Add one, or leave out masks=True."
+                draft.fail(owner, _place(draft.origin, record), "it has no segmentation", advice)
             records.append(record)
             owners.append(owner)
             boxes.append(box)
@@ -94,10 +97,12 @@ class COCO(FileSource):
             further["keypoints"] = pack_keypoints(draft, records, owners, labels, point_names, place)
             self.keypoint_pairs = keypoint_pairs(point_names.values())
         if shapes is not None:
-            further["masks"] = shapes.spans(draft, records, owners, labels, place)
+            if records and not shapes:
+                raise ValueError(f"{draft.origin} has no segmentations. Leave out masks=True.")
+            further["masks"] = np.array([each.get("segmentation", (0, 0)) for each in records], np.int64).reshape(-1, 2)
         objects = Objects(draft, sizes, owners, corners(boxes, "xywh"), labels, place, further)
         objects.refuse_relative(draft.origin)
-        self._shapes = None if shapes is None else np.frombuffer(shapes.data, np.uint8)
+        self._segmentations = None if shapes is None else np.frombuffer(shapes, np.uint8)
         ids = [None if sample in draft.errors else image["id"] for sample, image in enumerate(content["images"])]
         ids = [_key(image_id) if isinstance(image_id, float) else image_id for image_id in ids]
         if any(isinstance(image_id, str) for image_id in ids):  # a batch cannot mix numbers and text
@@ -106,7 +111,7 @@ class COCO(FileSource):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         sample = self.undrawn(index)
-        if self._shapes is not None:
+        if self._segmentations is not None:
             size = sample["annotated_size"] if any(sample["annotated_size"]) else upright_size(sample["path"])
             sample["masks"] = draw_masks(sample["masks"], size, self._origin)
         return sample
@@ -114,12 +119,12 @@ class COCO(FileSource):
     def undrawn(self, index: int) -> dict[str, Any]:
         """The sample, with each of its `masks` as the annotation's id and its segmentation as it was written."""
         sample = super().__getitem__(index)
-        if self._shapes is not None:
-            sample["masks"] = segmentations_at(self._shapes, sample["masks"])
+        if self._segmentations is not None:
+            sample["masks"] = segmentations_at(self._segmentations, sample["masks"])
         return sample
 
 
-def _load(path: str, shapes: Segmentations | None) -> Record:
+def _load(path: str, shapes: bytearray | None) -> Record:
     ticks = iter(progress(itertools.count(), "records"))
 
     def shrink(record: Record) -> Record:
@@ -128,7 +133,7 @@ def _load(path: str, shapes: Segmentations | None) -> Record:
         if "image_id" in record:
             segmentation = record.pop("segmentation", None)
             if segmentation and shapes is not None:
-                record["segmentation"] = shapes.add(record.get("id"), segmentation)
+                record["segmentation"] = add_segmentation(shapes, record.get("id"), segmentation)
             if "keypoints" in record:
                 with suppress(TypeError, OverflowError):  # reported with its sample
                     record["keypoints"] = array("f", record["keypoints"])
@@ -146,7 +151,7 @@ def _load(path: str, shapes: Segmentations | None) -> Record:
     return content
 
 
-def _key(record_id: Any) -> int | str:
+def _key(record_id: object) -> int | str:
     """Tools write the same id as 7, 7.0 and "7". But "007" may well be another."""
     if type(record_id) is int:
         return record_id
@@ -156,7 +161,7 @@ def _key(record_id: Any) -> int | str:
     return str(record_id)
 
 
-def _categories(path: str, records: list[Any]) -> dict[int | str, Record]:
+def _categories(path: str, records: list[object]) -> dict[int | str, Record]:
     """By id, in the order of the ids, so that the order in the file does not matter."""
     found: dict[int | str, Record] = {}
     for record in records:
@@ -169,7 +174,7 @@ def _categories(path: str, records: list[Any]) -> dict[int | str, Record]:
     return {key: found[key] for key in sorted(found, key=lambda key: (isinstance(key, str), key))}
 
 
-def _read_images(draft: Draft, records: list[Any]) -> tuple[dict[int | str, int], list[tuple[int, int]]]:
+def _read_images(draft: Draft, records: list[object]) -> tuple[dict[int | str, int], list[tuple[int, int]]]:
     sample_of: dict[int | str, int] = {}
     sizes = []
     for sample, record in enumerate(records):
@@ -205,7 +210,7 @@ def _place(path: str, record: Record) -> str:
     return f"{path}, annotation {record.get('id')!r} of image {record.get('image_id')!r}"
 
 
-def _stray(path: str, record: Any) -> str:
+def _stray(path: str, record: object) -> str:
     if not isinstance(record, dict) or "image_id" not in record:
         return f"{path}: the annotation {shown(record)} has no image_id, and is left out."
     return f'{_place(path, record)}: that image is not in "images", so the annotation is left out.'

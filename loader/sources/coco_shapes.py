@@ -23,40 +23,19 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W_A-Za-z]+")
 _OTHER_SIDE = {"left": "right", "l": "r"}
 
 
-class Segmentations:
-    """Polygons and RLEs as they were written, end to end in one buffer. They are drawn only when they are needed."""
-
-    def __init__(self) -> None:
-        self.data = bytearray()
-
-    def add(self, annotation_id: Any, segmentation: Any) -> tuple[int, int]:
-        start = len(self.data)
-        self.data += pickle.dumps((annotation_id, segmentation))
-        return start, len(self.data)
-
-    def spans(
-        self,
-        draft: Draft,
-        records: Sequence[dict[str, Any]],
-        owners: Sequence[int],
-        labels: Sequence[int],
-        place: Callable[[int], str],
-    ) -> NDArray[np.int64]:
-        """Where in the buffer each annotation's segmentation lies."""
-        if records and not self.data:
-            raise ValueError(f"{draft.origin} has no segmentations. Leave out masks=True.")
-        for row, record in enumerate(records):
-            if "segmentation" not in record and labels[row] != LEFT_OUT:
-                draft.fail(owners[row], place(row), "it has no segmentation", "Add one, or leave out masks=True.")
-        return np.array([record.get("segmentation", (0, 0)) for record in records], np.int64).reshape(-1, 2)
+def add_segmentation(data: bytearray, annotation_id: object, segmentation: object) -> tuple[int, int]:
+    """Keep polygons or an RLE as they were written, to be drawn only when needed. Returns their span in `data`."""
+    start = len(data)
+    data += pickle.dumps((annotation_id, segmentation))
+    return start, len(data)
 
 
-def segmentations_at(data: NDArray[np.uint8], spans: NDArray[np.int64]) -> list[tuple[Any, Any]]:
+def segmentations_at(data: NDArray[np.uint8], spans: NDArray[np.int64]) -> list[tuple[object, object]]:
     """Each annotation's id, and its segmentation as it was written."""
     return [pickle.loads(data[start:end].tobytes()) for start, end in spans.tolist()]
 
 
-def draw_masks(segmentations: Sequence[tuple[Any, Any]], size: tuple[int, int], path: str) -> NDArray[Any]:
+def draw_masks(segmentations: Sequence[tuple[object, object]], size: tuple[int, int], path: str) -> NDArray[np.uint8]:
     count, (height, width) = len(segmentations), size
     if height * width > MAX_PIXELS or count * height * width > MAX_MASK_BYTES:
         raise AnnotationError(
@@ -74,7 +53,7 @@ def draw_masks(segmentations: Sequence[tuple[Any, Any]], size: tuple[int, int], 
     return masks
 
 
-def _decode(segmentation: Any, height: int, width: int) -> NDArray[np.uint8]:
+def _decode(segmentation: object, height: int, width: int) -> NDArray[np.uint8]:
     """pycocotools trusts its input: it can crash on a bad polygon, and fills a short RLE with stale memory."""
     from pycocotools import mask as codec
 

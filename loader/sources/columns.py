@@ -1,8 +1,9 @@
 """Which column of a manifest holds what."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, get_args
 
+from runflat.sources.objects import BoxFormat
 from runflat.sources.text import plain
 
 # A column's name; None to look for the usual names; False for no such column.
@@ -24,7 +25,6 @@ _CORNERS = (
 )
 # Tools disagree on what these mean, so they need box_format.
 _UNCLEAR = (("x", "y", "w", "h"), ("x", "y", "width", "height"), ("bbox",), ("bboxes",), ("box",))
-_FORMATS = ("xyxy", "xywh", "cxcywh")
 
 USUAL_NAMES = {name for names in (*map(str.split, _USUAL.values()), *_CORNERS, *_UNCLEAR) for name in names}
 
@@ -50,10 +50,10 @@ class Columns:
             raise ValueError(f"In {self.path}, the {role} may be in any of the columns {found}. Choose with {role}=.")
         return self.named(found[0]) if found else None
 
-    def boxes(self, choice: Sequence[str] | Choice, box_format: str | None) -> tuple[str, ...]:
+    def boxes(self, choice: Sequence[str] | Choice, box_format: BoxFormat | None) -> tuple[str, ...]:
         """Four columns of numbers, one column of lists, or none."""
-        if box_format is not None and box_format not in _FORMATS:
-            raise ValueError(f"box_format must be one of {_FORMATS}, not {box_format!r}.")
+        if box_format not in (None, *get_args(BoxFormat)):
+            raise ValueError(f"box_format must be one of {get_args(BoxFormat)}, not {box_format!r}.")
         if choice is None:
             choice = next((names for names in (*_CORNERS, *_UNCLEAR) if set(names) <= set(self.header)), ())
             if not choice and (some := [name for name in self.header if name.endswith(_CORNERS[0]) or "bbox" in name]):

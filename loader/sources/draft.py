@@ -34,15 +34,15 @@ class Draft:
         self.images.append(image)
         return len(self.images) - 1
 
-    def fail(self, sample: int, place: str, cause: object, mend: str = "Correct or remove it.") -> None:
-        self.errors.setdefault(sample, f"{place}: {str(cause).rstrip('.')}. {mend}")
+    def fail(self, sample: int, place: str, cause: object, advice: str = "Correct or remove it.") -> None:
+        self.errors.setdefault(sample, f"{place}: {str(cause).rstrip('.')}. {advice}")
 
-    def look_for_images(self, mend: str) -> None:
+    def look_for_images(self, advice: str) -> None:
         """Refuse a list whose paths lead nowhere. Only a few are tried, since there may be millions."""
         tried = range(0, len(self.images), len(self.images) // _PROBES + 1)
         paths = [os.path.join(self.root, self.images[sample]) for sample in tried if sample not in self.errors]
         if paths and not any(map(os.path.isfile, paths)):
-            raise FileNotFoundError(f"{self.origin} names images that do not exist, such as {paths[0]!r}. {mend}")
+            raise FileNotFoundError(f"{self.origin} names images that do not exist, such as {paths[0]!r}. {advice}")
 
     def conclude(self) -> None:
         """Raise if nothing can be used, and otherwise log what was lost."""

@@ -16,8 +16,8 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".bmp", ".gif"),
     *(".tif", ".tiff", ".avif", ".ppm", ".pgm", ".pbm", ".jp2"),
 )
-_LITTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
-_PATIENCE = 1.0  # seconds before a progress bar appears
+_IGNORED_NAMES = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+_BAR_DELAY = 1.0  # seconds before a progress bar appears
 
 
 def list_folder(
@@ -32,7 +32,7 @@ def list_folder(
     inside = above | {os.path.realpath(folder)}
     with os.scandir(folder) as entries:
         for entry in entries:
-            if entry.name.startswith(".") or entry.name in _LITTER:
+            if entry.name.startswith(".") or entry.name in _IGNORED_NAMES:
                 continue
             if not _is_folder(entry):
                 if entry.name.lower().endswith(suffixes):
@@ -85,13 +85,17 @@ def without_suffix(path: str) -> str:
     return os.path.splitext(path)[0]
 
 
+def stem(path: str) -> str:
+    return without_suffix(os.path.basename(path))
+
+
 def progress(items: Iterable[Item], unit: str) -> Iterable[Item]:
     """The items, with a bar if there is a terminal and they take long."""
     if not (sys.stderr and sys.stderr.isatty()):
         return items
     from tqdm import tqdm
 
-    return tqdm(items, "runflat: indexing", unit=f" {unit}", delay=_PATIENCE, leave=False)
+    return tqdm(items, "runflat: indexing", unit=f" {unit}", delay=_BAR_DELAY, leave=False)
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

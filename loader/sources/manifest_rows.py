@@ -6,20 +6,21 @@ from typing import Any
 from runflat.nesting import parse_json
 from runflat.sources.columns import Choice, Columns
 from runflat.sources.draft import Draft
+from runflat.sources.objects import BoxFormat
 from runflat.sources.tables import Row
 from runflat.sources.text import as_path, class_name, flag, image_size, is_blank, number, plain, shown, whole_number
 
-Parser = Callable[[Any], Any]
+Parser = Callable[[Any], object]
 
 
-def _integer(value: Any) -> int:
+def _integer(value: object) -> int:
     if not -(2**63) <= (whole := whole_number(value)) < 2**63:
         raise ValueError(f"{shown(value)} is too large for an array of integers")
     return whole
 
 
 # As they are, bool("0") is true and int(2.5) is 2.
-_CAREFUL: dict[Parser, Parser] = {bool: flag, int: _integer, float: number}
+_STRICT_PARSERS: dict[Parser, Parser] = {bool: flag, int: _integer, float: number}
 
 
 class Table:
@@ -31,13 +32,15 @@ class Table:
         label: Choice,
         mask: Choice,
         boxes: Sequence[str] | Choice,
-        box_format: str | None,
+        box_format: BoxFormat | None,
         fields: Mapping[str, Parser],
         box_fields: Mapping[str, type],
     ) -> None:
         self.draft = draft
-        self.fields = {name: (columns.named(name), _CAREFUL.get(kind, kind)) for name, kind in fields.items()}
-        self.box_fields = {name: (columns.named(name), _CAREFUL.get(kind, kind)) for name, kind in box_fields.items()}
+        self.fields = {name: (columns.named(name), _STRICT_PARSERS.get(kind, kind)) for name, kind in fields.items()}
+        self.box_fields = {
+            name: (columns.named(name), _STRICT_PARSERS.get(kind, kind)) for name, kind in box_fields.items()
+        }
         taken = [plain(name) for name in (*fields, *box_fields, image, label, mask) if name]
         self.image = columns.find("image", image, taken) or ""
         if not self.image:
@@ -58,7 +61,7 @@ class Table:
         self.lines: list[int] = []
         self.labels: list[str] = []
         self.boxes: list[list[float]] = []
-        self.box_values: dict[str, list[Any]] = {name: [] for name in box_fields}
+        self.box_values: dict[str, list[object]] = {name: [] for name in box_fields}
 
     def place(self, entry: int) -> str:
         return f"{self.draft.origin}:{self.lines[entry]}"
@@ -98,7 +101,7 @@ class Table:
                 for column_values in self.box_values.values():
                     column_values.append(0)
 
-    def _add_entry(self, sample: int, row: Row, label: Any) -> None:
+    def _add_entry(self, sample: int, row: Row, label: object) -> None:
         self.owners.append(sample)
         self.lines.append(row.line)
         self.labels.append("" if label is None else class_name(label))
@@ -133,7 +136,7 @@ class Table:
             self.box_values[name] += values[name]
 
 
-def _cell(row: Row, column: str, parse: Parser) -> Any:
+def _cell(row: Row, column: str, parse: Parser) -> object:
     try:
         if row.cells.get(column) is None:
             raise ValueError("the value is missing")
@@ -142,13 +145,13 @@ def _cell(row: Row, column: str, parse: Parser) -> Any:
         raise ValueError(f"in the column {column!r}, {error}") from None
 
 
-def _mask_path(value: Any) -> str:
+def _mask_path(value: object) -> str:
     if not isinstance(value, str) or is_blank(value):
         raise ValueError(f"{shown(value)} is not the path of a mask")
     return as_path(value)
 
 
-def _listed(value: Any) -> list[Any]:
+def _listed(value: object) -> list[object]:
     """A cell's values. CSV holds a list as its JSON."""
     if isinstance(value, str) and value.startswith("["):
         try:
@@ -158,7 +161,7 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if is_blank(value) else [value]
 
 
-def _for_each(boxes: list[Any], cell: Any, what: str) -> list[Any]:
+def _for_each(boxes: Sequence[object], cell: object, what: str) -> list[object]:
     if len(values := _listed(cell)) != len(boxes):
         raise ValueError(f"it has {len(boxes)} boxes, but {len(values)} {what}")
     return values

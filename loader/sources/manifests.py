@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from runflat.sources.base import FileSource, collector_paused
 from runflat.sources.classes import checked_classes, read_labels
@@ -12,10 +13,11 @@ from runflat.sources.columns import USUAL_NAMES, Choice, Columns
 from runflat.sources.draft import Draft
 from runflat.sources.files import PathLike, existing_file, existing_folder, progress
 from runflat.sources.manifest_rows import Parser, Table
-from runflat.sources.objects import Objects, corners
+from runflat.sources.objects import BoxFormat, Objects, corners
 from runflat.sources.tables import Row, csv_rows, json_rows
 from runflat.sources.text import plain
 
+Kind = TypeVar("Kind")
 _RESERVED = {"image", "path", "label", "mask", "boxes", "labels", "annotated_size"}
 
 
@@ -30,7 +32,7 @@ class _Manifest(FileSource):
         label: Choice = None,
         mask: Choice = None,
         boxes: Sequence[str] | Choice = None,
-        box_format: str | None = None,
+        box_format: BoxFormat | None = None,
         fields: Mapping[str, Parser] | None = None,
         box_fields: Mapping[str, type] | None = None,
     ) -> None:
@@ -51,7 +53,7 @@ class _Manifest(FileSource):
         if table.box:
             if labels is None:  # one kind of object
                 classes, labels = classes or ["object"], [0] * len(table.owners)
-            further: dict[str, Any] = {
+            further: dict[str, NDArray[np.generic]] = {
                 name: np.array(table.box_values[name], kind) for name, kind in box_fields.items()
             }
             found = corners(table.boxes, box_format or "xyxy")
@@ -86,7 +88,7 @@ class JSONLines(_Manifest):
         return json_rows(path)
 
 
-def _checked_fields(argument: str, fields: Mapping[str, Any] | None) -> Mapping[str, Any]:
+def _checked_fields(argument: str, fields: Mapping[str, Kind] | None) -> Mapping[str, Kind]:
     if fields is not None and (not isinstance(fields, Mapping) or _RESERVED.intersection(fields)):
         raise ValueError(f"{argument} must map columns other than {sorted(_RESERVED)} to their types: {fields!r}.")
     return fields or {}

@@ -44,14 +44,13 @@ class MaskFolder(FileSource):
         paths = []
         for name in image_names:
             sample, found = draft.add(name), by_stem[without_suffix(name)]
+            place = os.path.join(images, name)
             paths.append(found[0] if found else "")
             if not found:
-                mend = f"Add {without_suffix(name)}.png there, or remove the image."
-                draft.fail(sample, os.path.join(images, name), f"it has no mask in {masks}", mend)
+                advice = f"Add {without_suffix(name)}.png there, or remove the image."
+                draft.fail(sample, place, f"it has no mask in {masks}", advice)
             elif found[1:]:
-                draft.fail(
-                    sample, os.path.join(images, name), f"its mask may be {found[0]} or {found[1]}", "Remove one."
-                )
+                draft.fail(sample, place, f"its mask may be {found[0]} or {found[1]}", "Remove one.")
         super().__init__(draft, classes or [], masks=paths)
 
 

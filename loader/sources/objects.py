@@ -1,7 +1,7 @@
 """The objects of all images: checked together, then kept in one array for each field, sorted by image."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from runflat.sources.draft import Draft
 from runflat.transforms.boxes import clipped, have_area, unsound, why_unsound
 
+BoxFormat = Literal["xyxy", "xywh", "cxcywh"]  # two corners; a corner and a size; the centre and a size
 LEFT_OUT = -1  # the label of an object whose class is not wanted
 MAX_KEYPOINTS = 10_000  # of one object
 
@@ -22,8 +23,8 @@ class Objects:
         boxes: ArrayLike,
         labels: ArrayLike,
         place: Callable[[int], str],
-        further: Mapping[str, NDArray[Any]] | None = None,
-        mend: str = "Correct or remove it.",
+        further: Mapping[str, NDArray[np.generic]] | None = None,
+        advice: str = "Correct or remove it.",
     ) -> None:
         """`sizes` has the height and width of each sample, or (0, 0). The rest has a row for each object.
 
@@ -39,7 +40,7 @@ class Objects:
 
         wanted = labels != LEFT_OUT
         for row in np.flatnonzero(wanted & unsound(boxes, heights, widths)).tolist():
-            draft.fail(owners.item(row), place(row), why_unsound(boxes[row], heights[row], widths[row]), mend)
+            draft.fail(owners.item(row), place(row), why_unsound(boxes[row], heights[row], widths[row]), advice)
         usable = ~np.isin(owners, list(draft.errors))
         # Where the size is unknown, Decode must still be able to see that a box is far off.
         boxes = np.where(known[:, None], clipped(boxes, heights, widths), boxes)
@@ -58,10 +59,10 @@ class Objects:
         if draft.counts["other_classes"] and not len(kept):
             draft.problems.append(f"No object of {draft.origin} is in classes. Check how the names are spelled.")
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
+    def __getitem__(self, index: int) -> dict[str, object]:
         index = range(len(self._sizes))[index]
         rows = slice(self._starts[index], self._starts[index + 1])
-        fields: dict[str, Any] = {name: values[rows].copy() for name, values in self.columns.items()}
+        fields: dict[str, object] = {name: values[rows].copy() for name, values in self.columns.items()}
         fields["annotated_size"] = tuple(self._sizes[index].tolist())
         return fields
 
@@ -72,8 +73,7 @@ class Objects:
             raise ValueError(f"All boxes of {origin} lie between 0 and 1. Multiply them by their image's size.")
 
 
-def corners(boxes: ArrayLike, box_format: str) -> NDArray[np.float64]:
-    """From "xyxy", "xywh" (a corner and a size) or "cxcywh" (the centre and a size)."""
+def corners(boxes: ArrayLike, box_format: BoxFormat) -> NDArray[np.float64]:
     rows = np.asarray(boxes, np.float64).reshape(-1, 4)
     if box_format == "xyxy":
         return rows

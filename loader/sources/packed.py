@@ -2,7 +2,6 @@
 
 import pickle
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -31,8 +30,8 @@ class PackedStrings(PackedBytes):
 
 
 class PackedValues(PackedBytes):
-    def __init__(self, values: Iterable[Any]) -> None:
+    def __init__(self, values: Iterable[object]) -> None:
         super().__init__(map(pickle.dumps, values))
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> object:
         return pickle.loads(self.raw(index))

@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from runflat.nesting import parse_json
 from runflat.sources.text import plain, read_lines, read_text, shown
@@ -13,7 +13,7 @@ _HEADER_WITHIN = 30  # lines
 
 class Row(NamedTuple):
     line: int
-    cells: dict[str, Any]  # by plain name
+    cells: dict[str, object]  # by plain name
     error: str = ""
 
 
@@ -27,13 +27,13 @@ def csv_rows(path: str, known: Collection[str]) -> tuple[list[str], Iterator[Row
         for cells in csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True)
     ]
 
-    def merit(split: tuple[int, str, list[str]]) -> tuple[int, int]:
+    def score(split: tuple[int, str, list[str]]) -> tuple[int, int]:
         # A title may have known words too, but other lines do not have its number of cells.
         alike = sum(other[1] == split[1] and len(other[2]) == len(split[2]) for other in splits)
         found = len(set(split[2]).intersection(known))
         return (found if alike > 1 or split[1] != " " else min(found, 1)), alike
 
-    position, delimiter, header = max(splits, key=merit)
+    position, delimiter, header = max(splits, key=score)
     if not set(header).intersection(known):
         raise ValueError(
             f"{path} has no header that names an image column; it starts with {shown(lines[0].strip())}. "

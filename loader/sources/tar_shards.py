@@ -177,7 +177,7 @@ def _spans(listing: Listing, suffixes: Sequence[str]) -> NDArray[np.int64]:
     return spans
 
 
-def _parsed(data: bytes, suffix: str, path: str) -> Any:
+def _parsed(data: bytes, suffix: str, path: str) -> object:
     kind = suffix.rpartition(".")[2]
     try:
         if kind == "json":

@@ -52,7 +52,7 @@ def number(value: Any) -> float:
         raise ValueError(f"{shown(value)} is not a number") from None
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> bool:
     try:
         number(value)
     except ValueError:
@@ -60,7 +60,7 @@ def is_number(value: Any) -> bool:
     return True
 
 
-def whole_number(value: Any) -> int:
+def whole_number(value: object) -> int:
     if isinstance(value, int) or (isinstance(value, str) and value.isdecimal()):
         return int(value)  # a long id does not survive as a float
     if not number(value).is_integer():
@@ -68,7 +68,7 @@ def whole_number(value: Any) -> int:
     return int(number(value))
 
 
-def flag(value: Any) -> bool:
+def flag(value: object) -> bool:
     """A flag that is not given is false."""
     word = str(value).strip().lower()
     if word in _FLAGS:
@@ -78,12 +78,12 @@ def flag(value: Any) -> bool:
     raise ValueError(f"{shown(value)} is neither 0 nor 1")
 
 
-def is_blank(value: Any) -> bool:
+def is_blank(value: object) -> bool:
     """Whether this is nothing, or what a spreadsheet or a data frame writes for nothing."""
     return value is None or (isinstance(value, (str, float)) and str(value).strip().lower() in _NOTHING)
 
 
-def image_size(height: Any, width: Any) -> tuple[int, int]:
+def image_size(height: object, width: object) -> tuple[int, int]:
     """(0, 0) unless both are known. Tools write 0, nothing or a word when they could not read the image."""
     try:
         size = round(number(height)), round(number(width))
@@ -92,7 +92,7 @@ def image_size(height: Any, width: Any) -> tuple[int, int]:
     return size if 0 < min(size) <= max(size) < 2**31 else (0, 0)
 
 
-def class_name(label: Any) -> str:
+def class_name(label: object) -> str:
     """What cannot be seen must not make two classes of one: the kind of space, or how an accent is stored."""
     return unicodedata.normalize("NFC", " ".join(str(label).split()))
 
@@ -107,6 +107,6 @@ def as_path(text: str) -> str:
     return text.strip().replace("\\", "/").removeprefix("./")
 
 
-def shown(value: Any) -> str:
+def shown(value: object) -> str:
     text = repr(value)
     return text if len(text) <= 80 else text[:77] + "..."

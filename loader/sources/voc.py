@@ -8,15 +8,7 @@ from collections.abc import Sequence
 from runflat.sources.base import FileSource
 from runflat.sources.classes import checked_classes, found_classes
 from runflat.sources.draft import Draft
-from runflat.sources.files import (
-    IMAGE_SUFFIXES,
-    PathLike,
-    existing_folder,
-    list_folder,
-    progress,
-    walk,
-    without_suffix,
-)
+from runflat.sources.files import IMAGE_SUFFIXES, PathLike, existing_folder, list_folder, progress, stem, walk
 from runflat.sources.text import as_path, read_lines
 from runflat.sources.voc_file import VocFile, read_voc_file, voc_objects
 
@@ -43,13 +35,13 @@ class VOC(FileSource):
         if classes is None:
             classes = found_classes(draft, (found.name for file in files.values() for found in file.objects))
 
-        by_name = _Namesakes(images)
+        by_name = _FilesByStem(images)
         # Files get renamed, and then <filename> is stale. It counts only where no names match at all.
-        by_tag = not any(_name(xml) in by_name for xml in xmls)
+        by_tag = not any(stem(xml) in by_name for xml in xmls)
         unnamed = [VocFile("")] * len(draft.images)  # for the split's lines that name no file
         for xml in chosen:
             file, path = files[xml], files[xml].path
-            matches = by_name.nearest(_name(file.filename if by_tag else xml), xml, file.filename)
+            matches = by_name.nearest(stem(file.filename if by_tag else xml), xml, file.filename)
             sample = draft.add(matches[0] if matches else path)
             if file.error:
                 draft.fail(sample, path, file.error)
@@ -80,21 +72,17 @@ def _find_files(root: str) -> tuple[list[str], list[str]]:
     return xmls, images
 
 
-def _name(path: str) -> str:
-    return without_suffix(os.path.basename(path))
-
-
 def _folders(path: str) -> set[str]:
     return set(path.split(os.sep)[:-1])
 
 
-class _Namesakes:
+class _FilesByStem:
     """Files by their names without the suffix."""
 
     def __init__(self, paths: Sequence[str]) -> None:
         self._by_name = defaultdict[str, list[str]](list)
         for path in paths:
-            self._by_name[_name(path)].append(path)
+            self._by_name[stem(path)].append(path)
         # Frames of videos have the same names in thousands of folders, too many to compare each with each.
         self._by_folder = defaultdict[tuple[str, str], set[str]](set)
         for name, namesakes in self._by_name.items():
@@ -130,10 +118,10 @@ def _in_split(draft: Draft, split: str, xmls: list[str]) -> list[str]:
     if path is None:
         if inside := [xml for xml in xmls if split in xml.split(os.sep)[:-1]]:
             return inside
-        lists = [without_suffix(name) for name in list_folder(main, (".txt",))[0]] if os.path.isdir(main) else []
+        lists = [stem(name) for name in list_folder(main, (".txt",))[0]] if os.path.isdir(main) else []
         raise FileNotFoundError(f"{draft.root} has no list or folder for the split {split!r}. Its lists: {lists[:20]}.")
 
-    by_name = _Namesakes(xmls)
+    by_name = _FilesByStem(xmls)
     chosen: list[str] = []
     for line_number, line in read_lines(path):
         line = as_path(line.strip('",; \t'))
@@ -148,5 +136,5 @@ def _in_split(draft: Draft, split: str, xmls: list[str]) -> list[str]:
             cause = f"{'several XML files are' if matches else 'no XML file is'} named {name!r}"
             draft.fail(draft.add(f"{path}:{line_number}"), f"{path}:{line_number}", cause)
     if not chosen:
-        raise ValueError(f"{path} names none of the XML files under {draft.root}. List names such as {_name(xmls[0])}.")
+        raise ValueError(f"{path} names none of the XML files under {draft.root}. List names such as {stem(xmls[0])}.")
     return chosen

@@ -12,10 +12,10 @@ from runflat.sources.draft import Draft
 from runflat.sources.files import PathLike, absolute, progress
 from runflat.sources.objects import MAX_KEYPOINTS, Objects
 from runflat.sources.text import is_number, number, read_lines, shown, whole_number
-from runflat.sources.yolo_layout import add_images, class_names, label_files, read_settings
+from runflat.sources.yolo_layout import Settings, add_images, class_names, label_files, read_settings
 from runflat.transforms.ops.decode import upright_size
 
-_MEND = "A row is a class, then the centre, width and height as shares of the image's size. Correct or remove it."
+_ADVICE = "A row is a class, then the centre, width and height as shares of the image's size. Correct or remove it."
 _LARGEST = 1e30  # times an image's size, it is still finite in float32
 
 
@@ -66,9 +66,8 @@ class YOLO(FileSource):
         def place(row: int) -> str:
             return f"{files[owners[row]]}:{line_numbers[row]}"
 
-        objects = Objects(
-            draft, [(1, 1)] * len(files), owners, [row.box for row in rows], labels, place, further, _MEND
-        )
+        boxes = [row.box for row in rows]
+        objects = Objects(draft, [(1, 1)] * len(files), owners, boxes, labels, place, further, _ADVICE)
         super().__init__(draft, classes, objects=objects)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
@@ -82,7 +81,7 @@ class YOLO(FileSource):
         return sample
 
 
-def _pose(origin: str, settings: dict[str, Any]) -> tuple[int, int, list[tuple[int, int]] | None]:
+def _pose(origin: str, settings: Settings) -> tuple[int, int, list[tuple[int, int]] | None]:
     """How many keypoints there are, how many values each has, and which of them a flip swaps."""
     try:
         count, values = map(whole_number, settings.get("kpt_shape", (0, 2)))
@@ -111,7 +110,7 @@ def _read_file(draft: Draft, sample: int, path: str, limit: int, pose_values: in
         try:
             row = _read_row(cells, limit, pose_values)
         except ValueError as error:
-            draft.fail(sample, f"{path}:{line_number}", error, _MEND)
+            draft.fail(sample, f"{path}:{line_number}", error, _ADVICE)
             return {}
         draft.counts["duplicates"] += row in rows
         rows.setdefault(row, line_number)

@@ -9,11 +9,12 @@ from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, existing_file, find_images, list_folder, without_suffix
 from runflat.sources.text import as_path, read_lines, read_text, shown, whole_number
 
+Settings = dict[str, Any]  # of a dataset YAML
 _SPLITS = ("train", "val", "valid", "test")
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names")
 
 
-def read_settings(path: str) -> tuple[str, dict[str, Any]]:
+def read_settings(path: str) -> tuple[str, Settings]:
     """The dataset's folder and its YAML's content, which is empty for a folder that has none."""
     if not os.path.isdir(path):
         if not _describes_dataset(settings := _read_yaml(existing_file(path))):
@@ -26,7 +27,7 @@ def read_settings(path: str) -> tuple[str, dict[str, Any]]:
     return path, found[names[0]] if names else {}
 
 
-def _describes_dataset(settings: Any) -> bool:
+def _describes_dataset(settings: object) -> bool:
     return isinstance(settings, dict) and any(
         isinstance(settings.get(key), (str, list, dict)) for key in (*_SPLITS, "names")
     )
@@ -51,7 +52,7 @@ def splits_on_disk(path: str) -> list[str]:
     return list({tuple(places): name for name, places in splits.items() if all(map(os.path.exists, places))}.values())
 
 
-def _splits(root: str, settings: dict[str, Any], split: str | None) -> dict[str, list[str]]:
+def _splits(root: str, settings: Settings, split: str | None) -> dict[str, list[str]]:
     """The folders and lists of each split that the YAML names; or without one, of each that has a folder."""
     names = [name for name in (*_SPLITS, split) if name]
     if listed := [name for name in names if settings.get(name) not in (None, "", "null")]:
@@ -59,7 +60,7 @@ def _splits(root: str, settings: dict[str, Any], split: str | None) -> dict[str,
     return {name: [folder] for name in names if (folder := _split_folder(root, name))}
 
 
-def add_images(draft: Draft, settings: dict[str, Any], split: str | None) -> None:
+def add_images(draft: Draft, settings: Settings, split: str | None) -> None:
     """Add the images of one split. It need not be named where only one is there."""
     splits = _splits(draft.root, settings, split)
     present = [name for name, places in splits.items() if all(map(os.path.exists, places))]
@@ -92,7 +93,7 @@ def _split_folder(root: str, name: str) -> str | None:
     return next(filter(os.path.isdir, folders), None)
 
 
-def _locate(root: str, settings: dict[str, Any], entry: Any) -> list[str]:
+def _locate(root: str, settings: Settings, entry: object) -> list[str]:
     """`path` is often that of another machine, and Roboflow writes "../train" for a folder beside the YAML."""
     if isinstance(entry, list):
         return [place for part in entry for place in _locate(root, settings, part)]
@@ -142,7 +143,7 @@ def _texts_for(folder: str) -> dict[str, str]:
     return {}
 
 
-def class_names(draft: Draft, settings: dict[str, Any], label_file: str) -> list[str] | None:
+def class_names(draft: Draft, settings: Settings, label_file: str) -> list[str] | None:
     """From the YAML, or from a file such as classes.txt near the labels."""
     names = settings.get("names")
     if not names:

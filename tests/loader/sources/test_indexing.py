@@ -26,12 +26,12 @@ def test_the_index_lies_in_arrays_that_workers_can_share(tmp_path, build):
     assert len(copied) < 3000
 
 
-@pytest.mark.parametrize(("terminal", "patience", "shown"), [(True, 0, True), (True, 600, False), (False, 0, False)])
-def test_a_bar_shows_only_on_a_terminal_and_after_a_while(tmp_path, monkeypatch, terminal, patience, shown):
+@pytest.mark.parametrize(("terminal", "delay", "shown"), [(True, 0, True), (True, 600, False), (False, 0, False)])
+def test_a_bar_shows_only_on_a_terminal_and_after_a_while(tmp_path, monkeypatch, terminal, delay, shown):
     screen = io.StringIO()
     screen.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr(files, "_PATIENCE", patience)
+    monkeypatch.setattr(files, "_BAR_DELAY", delay)
     coco_of(tmp_path, 1)
     assert ("indexing" in screen.getvalue()) == shown
 
