@@ -14,10 +14,13 @@ Values = Collection[object]  # an array, a tensor or a list, with an entry for e
 
 
 class Arrays:
-    """Images in memory: one array, or a list of them in any sizes. Further fields are given by keyword.
+    """Images in memory. Samples are dicts of read-only views, so nothing is copied and no step can change the data.
 
-    Samples hold read-only views, so nothing is copied and no step can change the data. With `boxes`, `labels` has
-    those of each image's objects.
+    Args:
+        images: One array, or a list of arrays of any sizes, of paths or of encoded bytes. Samples have it as `image`.
+        labels: A class number or name for each image, as `label`. With `boxes`, the classes of its boxes, as `labels`.
+        classes: The class names, in the order of their numbers. By default they are found from `labels`.
+        **fields: Further fields, with a value for each image, such as `boxes` (N x 4, as x1, y1, x2, y2) or `mask`.
     """
 
     def __init__(

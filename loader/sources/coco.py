@@ -25,11 +25,17 @@ Record = dict[str, Any]
 
 
 class COCO(FileSource):
-    """A folder of images and a COCO file. Samples have `boxes`, `labels`, `iscrowd` and `image_id`.
+    """A COCO dataset. Samples have `image` and `path` (the file's path), `boxes`, `labels`, `iscrowd` and `image_id`.
 
-    They have `keypoints` if the file does, and `masks` on request. `crowd=False` leaves crowds out.
-    Labels count from 0 in the order of the category ids, or of `classes`; `category_ids` maps them back, and
-    `category_places` says where in the file's list of categories each one stands.
+    Boxes are x1, y1, x2, y2 in pixels. Samples have `keypoints` if the file does. Labels count from 0:
+    `category_ids[label]` is the category's id, and `category_places[label]` its position in the file.
+
+    Args:
+        images: The folder that the file names start from.
+        annotations: The JSON file, such as instances_train2017.json.
+        classes: The names of the categories to keep, in label order. By default all are kept, in the order of the ids.
+        masks: Whether samples also have `masks`, as N x H x W uint8.
+        crowd: Whether to keep the objects that are marked `iscrowd`.
     """
 
     def __init__(

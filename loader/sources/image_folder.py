@@ -8,10 +8,11 @@ from runflat.sources.files import IMAGE_SUFFIXES, PathLike, existing_folder, lis
 
 
 class ImageFolder(FileSource):
-    """Images in one folder for each class. Samples have `image` and `path` (both the file's path) and `label`.
+    """Images in one folder for each class. Samples are dicts of `image` and `path` (the file's path) and `label`.
 
-    Classes are numbered in sorted order, or in that of `classes`, so that a validation set can keep the training
-    set's numbers. If the root has images and no class folders, samples have no label.
+    Args:
+        root: The folder that holds the class folders. If it holds only images, samples have no label.
+        classes: The folders' names in label order, by default sorted. Pass `train.classes` to a validation set.
     """
 
     def __init__(self, root: PathLike, classes: Sequence[str] | None = None) -> None:

@@ -18,9 +18,12 @@ _LONGEST_PATH = 4096  # that pattern takes the square of a line's length
 
 
 class ListFile(FileSource):
-    """A text file with `path label`, `path mask_path` or just `path` on each line.
+    """Images listed in a text file. Samples have `image` and `path` (the file's path), and `label` or `mask` if listed.
 
-    Labels are all numbers or all names. Paths start from `root`, which by default is the list's folder.
+    Args:
+        path: The file, with `path label`, `path mask_path` or just `path` on each line. Labels are numbers or names.
+        root: The folder that the paths start from, by default the list's own.
+        classes: The class names in label order. By default the names in the file are sorted.
     """
 
     def __init__(self, path: PathLike, root: PathLike | None = None, classes: Sequence[str] | None = None) -> None:

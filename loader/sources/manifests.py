@@ -36,6 +36,20 @@ class _Manifest(FileSource):
         fields: Mapping[str, Parser] | None = None,
         box_fields: Mapping[str, type] | None = None,
     ) -> None:
+        """Columns that are not named here are found by their usual names, such as "filename", "class" and "xmin".
+
+        Args:
+            path: The file.
+            root: The folder that the paths in it start from, by default its own.
+            classes: The class names in label order, by default sorted. Boxes of other classes are left out.
+            image: The column of the images' paths.
+            label: The column of class numbers or names, or False for none.
+            mask: The column of the masks' paths, or False for none.
+            boxes: Four columns of numbers, one column of lists, or False for none.
+            box_format: Two corners ("xyxy"), a corner and a size ("xywh"), or the centre and a size ("cxcywh").
+            fields: Further columns of each image, with their types, as in `{"weight": float}`.
+            box_fields: Further columns of each box, with their types.
+        """
         classes, path = checked_classes(classes), existing_file(path)
         fields, box_fields = _checked_fields("fields", fields), _checked_fields("box_fields", box_fields)
         draft = Draft(path, os.path.dirname(path) if root is None else existing_folder(root))
@@ -71,10 +85,9 @@ class _Manifest(FileSource):
 
 
 class CSV(_Manifest):
-    """A table with a header. Columns are found by their usual names, or named by `image`, `label`, `mask` and `boxes`.
+    """A table with a header, and a row for each image or for each box. The rows of one image's boxes make one sample.
 
-    With boxes, the rows of one image make one sample. `fields` and `box_fields` map further columns, of the image and
-    of each box, to their types. Paths start from `root`, which by default is the file's folder.
+    Samples have `image` and `path` (the file's path), and from the columns `label`, `mask`, or `boxes` and `labels`.
     """
 
     def _read(self, path: str, known: Collection[str]) -> tuple[list[str], Iterable[Row]]:

@@ -12,10 +12,12 @@ _MASK_ENDING = re.compile(r"[-_. ](mask|seg|segmentation|label|labels|gt)$", re.
 
 
 class MaskFolder(FileSource):
-    """A folder of images and one of masks. Samples have `mask`, a path until `Decode` reads it.
+    """Images with segmentation masks. Samples have `path`, and `image` and `mask`, which are paths until `Decode`.
 
-    A mask has its image's name and subfolder, with any suffix, and perhaps an ending such as "_mask".
-    `classes` names the ids in the masks.
+    Args:
+        images: The folder of images.
+        masks: The folder of masks. The mask of x/a.jpg is x/a.png or x/a_mask.png, with any image suffix.
+        classes: The names of the ids in the masks.
     """
 
     def __init__(self, images: PathLike, masks: PathLike, classes: Sequence[str] | None = None) -> None:

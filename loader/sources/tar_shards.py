@@ -25,15 +25,18 @@ _ADD_MEMBER = "Add one. A sample's members must be neighbours in the shard, as w
 
 
 class TarShards(FileSource):
-    """Samples in tar files, whose neighbouring members share a key: `0001.jpg`, `0001.cls`, `0001.json`.
+    """WebDataset tar files, read by index. Samples have `image` (the file's bytes), `label` and `path` (`shard:key`).
 
-    `shards` is a folder, a glob, a pattern such as `train-{000000..000146}.tar`, or a list of those.
-    Samples have `image` (bytes), `label` (from `.cls`, unless `label=False`) and `path` (`shard:key`).
-    `image` is the image's suffix, where a sample has several. `fields` adds members by suffix, as in `["txt"]` or
-    `{"mask": "seg.png"}`: json is parsed, txt is a string, and others are bytes.
+    Neighbouring members such as 0001.jpg and 0001.cls make one sample. A part of a shard that cannot be read becomes
+    one sample, which raises OSError.
 
-    Each shard is scanned once, and its index kept in `index_dir`, by default in the user's cache folder.
-    A part of a shard that cannot be read becomes one sample, which raises OSError.
+    Args:
+        shards: A tar file, a folder, a glob, a pattern such as "train-{000000..000146}.tar", or a list of those.
+        classes: The class names in label order. By default the names in the .cls members are sorted.
+        image: The image's suffix, such as "left.png", where a sample has several.
+        label: Whether to read `label` from the .cls members, if there are any.
+        fields: Further members, as in `["txt"]` or `{"mask": "seg.png"}`. json is parsed, txt is str, others are bytes.
+        index_dir: Where each shard's index is kept, so that it is scanned once. By default, in the user's cache folder.
     """
 
     shuffle_block = 256  # the loader shuffles runs of this many samples, so that reads stay close together

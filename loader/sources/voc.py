@@ -18,10 +18,12 @@ _CLASS_FLAG = re.compile(r"[\s,;]+(?:-1|0|1)$")
 
 
 class VOC(FileSource):
-    """Images and XML files of the same names, anywhere under `root`. Samples have `boxes`, `labels` and `difficult`.
+    """A Pascal VOC dataset. Samples have `image` and `path` (the file's path), `boxes`, `labels` and `difficult`.
 
-    `split` names a list in ImageSets/Main, another list file, or a folder. Classes are numbered in sorted order over
-    all the XML files, so that splits agree; or in the order of `classes`, which leaves other objects out.
+    Args:
+        root: A folder that holds images and XML files of the same names, at any depth.
+        split: The name of a list in ImageSets/Main, another list file, or a folder. By default all XML files are used.
+        classes: The names to keep, in label order. By default those of all XML files are sorted, so that splits agree.
     """
 
     def __init__(self, root: PathLike, split: PathLike | None = None, classes: Sequence[str] | None = None) -> None:

@@ -26,10 +26,12 @@ class _Row(NamedTuple):
 
 
 class YOLO(FileSource):
-    """A dataset YAML, or a folder of images and label files. Samples have `boxes`, in pixels, and `labels`.
+    """A YOLO dataset. Samples have `image` and `path` (the file's path), `boxes` (corners, in pixels) and `labels`.
 
-    They have `keypoints` if the YAML has `kpt_shape`. `split` is needed where several are on disk. `classes` picks and
-    orders the dataset's names; where it has none, they are the names of its numbers.
+    Args:
+        path: A dataset YAML, or a folder of images and label files. A YAML with `kpt_shape` adds `keypoints`.
+        split: A name such as "train" or "val". It is needed where several splits are on disk.
+        classes: The names to keep, in label order. If the dataset has no names, these name its class numbers.
     """
 
     def __init__(self, path: PathLike, split: str | None = None, classes: Sequence[str] | None = None) -> None:

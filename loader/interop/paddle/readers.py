@@ -17,13 +17,13 @@ class ComposeNotAligned(ValueError):
 
 
 def map_readers(func: Callable[..., Any], *readers: Reader) -> Reader:
-    """`func` of one item from each reader, until the shortest ends."""
+    """Return a reader of `func(*items)`, with one item from each of `readers`. It ends with the shortest."""
     # Not `map`, which would take a StopIteration from `func` for the end.
     return lambda: (func(*items) for items in zip(*(reader() for reader in readers), strict=False))
 
 
 def shuffle(reader: Reader, buf_size: int) -> Reader:
-    """Shuffle each block of `buf_size` items, with `random`."""
+    """Return a reader that shuffles each block of `buf_size` items of `reader`, using the `random` module."""
     blocks = batch(reader, checks.integer("buf_size", buf_size, 1))
 
     def shuffled() -> Iterator[Any]:
@@ -35,11 +35,15 @@ def shuffle(reader: Reader, buf_size: int) -> Reader:
 
 
 def chain(*readers: Reader) -> Reader:
+    """Return a reader of all the items of `readers`, one reader after another."""
     return lambda: itertools.chain(*(reader() for reader in readers))
 
 
 def compose(*readers: Reader, check_alignment: bool = True) -> Reader:
-    """One flat tuple of an item from each reader. Without `check_alignment`, it ends with the shortest."""
+    """Return a reader of flat tuples with an item from each of `readers`: `(1, 2)` and `3` give `(1, 2, 3)`.
+
+    If their lengths differ it raises ComposeNotAligned, or with `check_alignment=False` ends with the shortest.
+    """
 
     def composed() -> Iterator[tuple[Any, ...]]:
         for step, items in enumerate(itertools.zip_longest(*(reader() for reader in readers), fillvalue=_ENDED)):
@@ -56,7 +60,7 @@ def compose(*readers: Reader, check_alignment: bool = True) -> Reader:
 
 
 def buffered(reader: Reader, size: int) -> Reader:
-    """Read up to `size` items ahead, in a thread. An error in the reader arrives after the items before it."""
+    """Return a reader that reads up to `size` items of `reader` ahead, in a thread. An error arrives in its turn."""
     checks.integer("size", size, 1)
 
     def ahead() -> Iterator[Any]:
@@ -73,16 +77,17 @@ def buffered(reader: Reader, size: int) -> Reader:
 
 
 def firstn(reader: Reader, n: int) -> Reader:
+    """Return a reader of the first `n` items of `reader`."""
     return lambda: itertools.islice(reader(), n)
 
 
 def cache(reader: Reader) -> Reader:
-    """Read everything now, and give it again at each pass."""
+    """Read all of `reader` into memory now, and return a reader that gives those items at each pass."""
     return tuple(reader()).__iter__
 
 
 def batch(reader: Reader, batch_size: int, drop_last: bool = False) -> Reader:
-    """Lists of items, not stacked."""
+    """Return a reader of lists of `batch_size` items of `reader`. `drop_last` leaves out a shorter last list."""
     checks.integer("batch_size", batch_size, 1)
 
     def batches() -> Iterator[list[Any]]:
