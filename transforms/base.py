@@ -117,7 +117,10 @@ class Transform:
         raise NotImplementedError
 
     def review(self, review: Review) -> None:
-        review.follow(self)
+        review.require(self, {**self.needs, **self.label_needs})
+        for name in sorted(review.labels & self.refuses.keys()):
+            review.complain(self, self.refuses[name])
+        review.learn(self, self.gives)
 
     @property
     def parts(self) -> "list[Transform]":

@@ -1,14 +1,11 @@
 """The chain check: what each step needs and gives, followed through a chain before any sample is read."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from runflat.transforms.errors import ChainError
-
-if TYPE_CHECKING:
-    from runflat.transforms.base import Transform
 
 # Facts about a sample, such as {"layout": "HWC"}. Those about the image are also attributes of a pending image.
 Facts = Mapping[str, str]
@@ -32,6 +29,15 @@ def in_words(value: str, name: str = "") -> str:
     return f"{value} boxes" if name == "boxes" else _WORDS.get(value, f"a {value} image")
 
 
+class Checkable(Protocol):
+    """What the check asks of a step."""
+
+    @property
+    def name(self) -> str: ...
+
+    def review(self, review: "Review") -> None: ...
+
+
 class _Known(NamedTuple):
     value: str
     maker: str | None  # None for the dataset
@@ -53,20 +59,17 @@ class Review:
     def holds(self, name: str, value: str) -> bool:
         return name in self.known and self.known[name].value == value
 
-    def follow(self, step: "Transform") -> None:
-        for name, needed in {**step.needs, **step.label_needs}.items():
+    def require(self, step: Checkable, needs: Facts) -> None:
+        for name, needed in needs.items():
             found = self.known.setdefault(name, _Known(needed, f"{self.place}, {step.name}"))
             if found.value != needed:
                 self.complain(step, f"needs {in_words(needed, name)}, but {_explain(name, found, step)}")
                 break  # the step's other needs usually fail for the same reason
-        for name in sorted(self.labels & step.refuses.keys()):
-            self.complain(step, step.refuses[name])
-        self.learn(step, step.gives)
 
-    def learn(self, step: "Transform", facts: Facts) -> None:
+    def learn(self, step: Checkable, facts: Facts) -> None:
         self.known.update({name: _Known(value, f"{self.place}, {step.name}") for name, value in facts.items()})
 
-    def branch(self, step: "Transform", branches: Sequence[Sequence["Transform"]]) -> None:
+    def branch(self, step: Checkable, branches: Sequence[Sequence[Checkable]]) -> None:
         """Follow each way that a sample may go. They must all end in the same form."""
         before, labels, ends = self.known, self.labels, []
         for steps in branches:
@@ -89,7 +92,7 @@ class Review:
             elif any(name in before and name not in known for known, _ in ends):  # a user's function may have run
                 del self.known[name]
 
-    def check_fill(self, step: "Transform", fill: Any) -> None:
+    def check_fill(self, step: Checkable, fill: Any) -> None:
         if fill is not None and self.holds("range", "normalized") and np.abs(fill).max() > 16:
             maker = self.known["range"].maker
             self.complain(
@@ -98,12 +101,12 @@ class Review:
         elif fill is not None and self.holds("depth", "uint8") and not np.isin(fill, range(256)).all():
             self.complain(step, f"fills with {fill}, but the image is uint8. Give whole numbers from 0 to 255.")
 
-    def check_boxes(self, step: "Transform", mend: str) -> None:
+    def check_boxes(self, step: Checkable, mend: str) -> None:
         # The container is known only while the dataset's word on its fields still holds.
         if self.holds("container", "dict") and "boxes" not in self.labels:
             self.complain(step, f"needs boxes, but the dataset has none. {mend}")
 
-    def complain(self, step: "Transform", problem: str) -> None:
+    def complain(self, step: Checkable, problem: str) -> None:
         self.problems.append(f"{self.place}, {step.name}, {problem}")
 
     def forget(self) -> None:
@@ -111,7 +114,7 @@ class Review:
         self.labels.clear()
 
 
-def check_chain(steps: Sequence["Transform"], facts: Facts, batch_steps: Sequence["Transform"] | None = None) -> None:
+def check_chain(steps: Sequence[Checkable], facts: Facts, batch_steps: Sequence[Checkable] | None = None) -> None:
     """Raise a ChainError that lists every problem, given what the dataset is known to give."""
     problems: dict[str, None] = {}
     epochs = [0]
@@ -128,7 +131,7 @@ def check_chain(steps: Sequence["Transform"], facts: Facts, batch_steps: Sequenc
         raise ChainError("\n  ".join(["These steps cannot work:", *problems]))
 
 
-def _explain(name: str, found: _Known, step: "Transform") -> str:
+def _explain(name: str, found: _Known, step: Checkable) -> str:
     got = in_words(found.value, name)
     if found.maker is None:
         mend = "Put Decode() before it." if found.value == "encoded" else f"Remove {step.name}, or convert it."

@@ -8,15 +8,15 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from runflat.transforms import objects
+import runflat.transforms.objects as objects
 from runflat.transforms.arguments import Fill
 from runflat.transforms.base import HWC_IMAGE, Transform
 from runflat.transforms.check import Review
+from runflat.transforms.codecs import pixels
 from runflat.transforms.context import Context
 from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields
 from runflat.transforms.objects import SPATIAL, Matrix
-from runflat.transforms.render import pixels
 from runflat.transforms.render.resample import nearest_indices
 
 Pairs = Sequence[Sequence[int]]

@@ -1,1 +1,1 @@
-"""From image files to pixels."""
+"""From image files to pixels, and the basic passes over those."""

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
 from runflat.transforms.codecs import plain_files
+from runflat.transforms.codecs.pixels import ORIENTATIONS, upright
 from runflat.transforms.errors import AnnotationError, DecodeError
-from runflat.transforms.render.pixels import ORIENTATIONS, upright
 
 # Not all that Pillow knows: some of the rest, such as EPS, would start another program.
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")

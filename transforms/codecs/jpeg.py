@@ -11,10 +11,9 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image
 
-from runflat.transforms.codecs import formats, jpeg_scans
+from runflat.transforms.codecs import formats, jpeg_scans, pixels
 from runflat.transforms.codecs.block_sums import block_sums
 from runflat.transforms.errors import DecodeError
-from runflat.transforms.render import pixels
 
 START, END = b"\xff\xd8", b"\xff\xd9"
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}

@@ -3,7 +3,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from runflat.transforms import boxes, geometry
+import runflat.transforms.boxes as boxes
+import runflat.transforms.geometry as geometry
 from runflat.transforms.arguments import Fill, filter_name, one_of, positive_range, signed_range
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields

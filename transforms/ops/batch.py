@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from runflat.transforms import geometry, objects
+import runflat.transforms.geometry as geometry
+import runflat.transforms.objects as objects
 from runflat.transforms.arguments import Fill, Size, colour, filter_name, positive_number, size_pair
 from runflat.transforms.base import ANY_IMAGE, NOTHING, Transform
 from runflat.transforms.check import Review

@@ -6,11 +6,11 @@ import numpy as np
 
 from runflat.transforms.arguments import probability, range_around
 from runflat.transforms.base import HWC_IMAGE, Transform
+from runflat.transforms.codecs.pixels import WHITE
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
 from runflat.transforms.render import tones
 from runflat.transforms.render.pending import Change, Pending
-from runflat.transforms.render.pixels import WHITE
 
 Amount = float | Sequence[float] | None
 PLAIN_IMAGE = {**HWC_IMAGE, "range": "plain"}

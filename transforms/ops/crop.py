@@ -2,7 +2,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from runflat.transforms import boxes, geometry, objects
+import runflat.transforms.boxes as boxes
+import runflat.transforms.geometry as geometry
+import runflat.transforms.objects as objects
 from runflat.transforms.arguments import Fill, Size, filter_name, margins, positive_number, positive_range, size_pair
 from runflat.transforms.check import Review
 from runflat.transforms.context import Context

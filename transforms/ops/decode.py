@@ -4,14 +4,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from runflat.transforms import objects
+import runflat.transforms.objects as objects
 from runflat.transforms.arguments import one_of, positive_number
 from runflat.transforms.base import Transform
-from runflat.transforms.codecs import formats, jpeg
+from runflat.transforms.codecs import formats, jpeg, pixels
 from runflat.transforms.context import Context
 from runflat.transforms.errors import AnnotationError
 from runflat.transforms.fields import Fields
-from runflat.transforms.render import pixels
 from runflat.transforms.render.pending import Pending
 
 _ENCODED = (str, bytes, os.PathLike)

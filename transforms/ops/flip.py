@@ -1,4 +1,5 @@
-from runflat.transforms import geometry, objects
+import runflat.transforms.geometry as geometry
+import runflat.transforms.objects as objects
 from runflat.transforms.arguments import index_pairs, probability
 from runflat.transforms.check import Review
 from runflat.transforms.context import Context

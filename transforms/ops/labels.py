@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from runflat.transforms import boxes as box_rules
-from runflat.transforms import objects
+import runflat.transforms.boxes as box_rules
+import runflat.transforms.objects as objects
 from runflat.transforms.arguments import one_of
 from runflat.transforms.base import ANY_IMAGE, Transform
 from runflat.transforms.check import Review

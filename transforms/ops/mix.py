@@ -12,15 +12,17 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from runflat.transforms import boxes, geometry, objects
+import runflat.transforms.boxes as boxes
+import runflat.transforms.geometry as geometry
+import runflat.transforms.objects as objects
 from runflat.transforms.arguments import Fill, Size, filter_name, positive_number, probability, size_pair
 from runflat.transforms.base import ANY_IMAGE
 from runflat.transforms.check import Review
+from runflat.transforms.codecs import pixels
 from runflat.transforms.context import Context, partners_from
 from runflat.transforms.errors import AnnotationError, ChainError
 from runflat.transforms.fields import Fields
 from runflat.transforms.ops.pad import Padding, fit
-from runflat.transforms.render import pixels
 
 _LABELS = ("label", "mask", *objects.PER_OBJECT)
 _TRIES = 8

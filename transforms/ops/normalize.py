@@ -4,11 +4,11 @@ from functools import lru_cache
 import numpy as np
 
 from runflat.transforms.base import ANY_IMAGE, Transform
+from runflat.transforms.codecs.pixels import WHITE
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
 from runflat.transforms.render.channels import Channels, Levels, per_channel
 from runflat.transforms.render.pending import Pending
-from runflat.transforms.render.pixels import WHITE
 
 _FAR_ABOVE_ONE = 16
 

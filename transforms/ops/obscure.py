@@ -9,9 +9,9 @@ import numpy as np
 from runflat.transforms.arguments import Fill, Size, colour, positive_range, probability, size_pair
 from runflat.transforms.base import ANY_IMAGE, Transform
 from runflat.transforms.check import Review
+from runflat.transforms.codecs import pixels
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
-from runflat.transforms.render import pixels
 
 
 class GaussianBlur(Transform):

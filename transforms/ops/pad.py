@@ -1,4 +1,5 @@
-from runflat.transforms import geometry, objects
+import runflat.transforms.geometry as geometry
+import runflat.transforms.objects as objects
 from runflat.transforms.arguments import (
     Fill,
     Size,
@@ -11,10 +12,10 @@ from runflat.transforms.arguments import (
     size_pair,
 )
 from runflat.transforms.check import Review
+from runflat.transforms.codecs.pixels import WHITE
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
 from runflat.transforms.render.pending import Pending
-from runflat.transforms.render.pixels import WHITE
 
 _GREY = 114
 

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from runflat.transforms import geometry
+import runflat.transforms.geometry as geometry
 from runflat.transforms.arguments import Size, filter_name, positive_number, size_pair
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from runflat.transforms.codecs.pixels import is_planar, paint, row_of, strips, suits_opencv
 from runflat.transforms.render.channels import Channels, Levels
-from runflat.transforms.render.pixels import is_planar, paint, row_of, strips, suits_opencv
 
 _TINY = 3 * 96 * 96  # values
 

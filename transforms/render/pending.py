@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from runflat.transforms.codecs import pixels
 from runflat.transforms.codecs.jpeg import Jpeg
-from runflat.transforms.render import canvas, pixels, unloaded
+from runflat.transforms.render import canvas, unloaded
 from runflat.transforms.render.channels import NUMBERS, Channels, Levels, fill_colour, per_channel
 from runflat.transforms.render.resample import OPENCV_FILTERS, Box, resample
 from runflat.transforms.render.unloaded import Shrunk
@@ -219,7 +220,7 @@ class Pending:
     def settled(self) -> "Pending":
         """The same image with the crop, resize and flip done: it is small now, and can no longer fail."""
         new = self._copy()
-        new.source = np.ascontiguousarray(self._picture())
+        new.source = np.ascontiguousarray(self.picture())
         new.window, new.box, new.flips = (0, 0, self.size[1], self.size[0]), None, _UNFLIPPED
         new.changes = ()
         return new
@@ -235,9 +236,9 @@ class Pending:
     def hwc(self) -> NDArray[Any]:
         """The pixels as H x W x C, to read only: they may be the source's."""
         if not self.fill and not self.levels:
-            return self._picture()
+            return self.picture()
         out = np.empty((self.height, self.width, self.channels), self.dtype)
-        canvas.write(self._picture(), out, self.corner, self._final_fill(), self.levels)
+        canvas.write(self.picture(), out, self.corner, self._final_fill(), self.levels)
         return out
 
     def array(self) -> NDArray[Any]:
@@ -253,7 +254,7 @@ class Pending:
     def write(self, out: NDArray[Any]) -> None:
         """Render into an array of this image's shape and dtype."""
         hwc = out.transpose(1, 2, 0) if self.layout == "CHW" else out[:, :, None] if self.flat else out
-        canvas.write(self._picture(), hwc, self.corner, self._final_fill(), self.levels)
+        canvas.write(self.picture(), hwc, self.corner, self._final_fill(), self.levels)
 
     @staticmethod
     def write_all(images: Sequence["Pending"], out: NDArray[Any]) -> None:
@@ -263,7 +264,7 @@ class Pending:
         fills = {(each.fill, each.fills_late) for each in images if each.fill}
         fill, late = fills.pop() if fills else (None, False)
         if canvas.are_tiny(out) and len(forms) == 1 and first.layout == "CHW" and not fills and not late:
-            pictures = [(each._picture(), each.corner) for each in images]
+            pictures = [(each.picture(), each.corner) for each in images]
             canvas.write_tiny(pictures, out, fill, first.levels)
         else:
             for image, row in zip(images, out, strict=True):
@@ -274,7 +275,8 @@ class Pending:
             return canvas.rescaled(self.fill, self.source.dtype, self.levels)
         return self.fill
 
-    def _picture(self) -> NDArray[Any]:
+    def picture(self) -> NDArray[Any]:
+        """The pixels after the crop, colour changes, resize and flip, but before padding and scaling."""
         image = self if type(self.source) is np.ndarray else self.decoded()
         box, window = image.box, image.window
         left, top, right, bottom = unloaded.reach(window, box, image.size, image.interpolation) if box else window

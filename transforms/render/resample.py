@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from runflat.transforms.render.pixels import cast, strips, suits_opencv, through_opencv
+from runflat.transforms.codecs.pixels import cast, strips, suits_opencv, through_opencv
 
 try:
     import cykooz_resizer as resizer

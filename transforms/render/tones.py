@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from runflat.transforms.render.pixels import WHITE, row_of
+from runflat.transforms.codecs.pixels import WHITE, row_of
 
 Pixels = NDArray[Any]
 _LEVELS = np.arange(256)

@@ -7,10 +7,10 @@ import numpy as np
 
 from runflat.interop.ppdet.arguments import require
 from runflat.interop.ppdet.base import UINT8_IMAGE, Operator, set_image
-from runflat.transforms import Decode
 from runflat.transforms.check import Review
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
+from runflat.transforms.ops.decode import Decode
 from runflat.transforms.render.pending import Pending
 from runflat.transforms.render.resample import OPENCV_FILTERS
 

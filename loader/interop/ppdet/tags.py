@@ -4,17 +4,22 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from runflat.interop.ppdet import batches, colours, datasets, images, labels, moves
+from runflat.interop.ppdet.batches import Gt2YoloTarget, PadBatch, RandomShape
+from runflat.interop.ppdet.colours import ColorDistort, RandomDistort
 from runflat.interop.ppdet.config import ConfigError, Section, Tagged, suggestion
+from runflat.interop.ppdet.datasets import COCODataSet, ImageFolder, VOCDataSet
+from runflat.interop.ppdet.images import DecodeImage, NormalizeImage, Permute, RandomInterpImage, ResizeImage
+from runflat.interop.ppdet.labels import BboxXYXY2XYWH, MixupImage, NormalizeBox, PadBox
+from runflat.interop.ppdet.moves import ExpandImage, RandomCrop, RandomExpand, RandomFlipImage
 
 Maker = TypeVar("Maker", bound=Callable[..., Any])
 _BUILT_IN: list[Callable[..., Any]] = [
-    *(datasets.COCODataSet, datasets.VOCDataSet, datasets.ImageFolder),
-    *(images.DecodeImage, images.NormalizeImage, images.Permute, images.ResizeImage, images.RandomInterpImage),
-    *(colours.RandomDistort, colours.ColorDistort),
-    *(moves.RandomFlipImage, moves.RandomExpand, moves.ExpandImage, moves.RandomCrop),
-    *(labels.MixupImage, labels.NormalizeBox, labels.PadBox, labels.BboxXYXY2XYWH),
-    *(batches.PadBatch, batches.RandomShape, batches.Gt2YoloTarget),
+    *(COCODataSet, VOCDataSet, ImageFolder),
+    *(DecodeImage, NormalizeImage, Permute, ResizeImage, RandomInterpImage),
+    *(RandomDistort, ColorDistort),
+    *(RandomFlipImage, RandomExpand, ExpandImage, RandomCrop),
+    *(MixupImage, NormalizeBox, PadBox, BboxXYXY2XYWH),
+    *(PadBatch, RandomShape, Gt2YoloTarget),
 ]
 TAGS = {maker.__name__: maker for maker in _BUILT_IN}
 
