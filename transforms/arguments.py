@@ -2,27 +2,29 @@
 
 import numbers
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 
-from runflat.transforms.render.resample import SUPPORT
+from runflat.transforms.render.resample import Filter
 
 Size = int | Sequence[int]
 Number = TypeVar("Number", int, float)
+Choice = TypeVar("Choice", bound=str)
+Margins = tuple[int, int, int, int]  # left, top, right and bottom
 Fill = float | Sequence[float]
+_FILTERS: tuple[Filter, ...] = get_args(Filter)
 
 
 def size_pair(size: Size) -> tuple[int, int]:
-    sides: list[Any] = list(size) if isinstance(size, Sequence) else [size]
+    sides = list(size) if isinstance(size, Sequence) else [size]
     if len(sides) not in (1, 2) or not all(isinstance(side, numbers.Integral) and int(side) > 0 for side in sides):
         raise ValueError(f"size must be a positive integer or (height, width), not {size!r}.")
     return int(sides[0]), int(sides[-1])
 
 
-def margins(padding: Size) -> tuple[int, int, int, int]:
-    """Left, top, right and bottom."""
-    sides: list[Any] = list(padding) if isinstance(padding, Sequence) else [padding]
+def margins(padding: Size) -> Margins:
+    sides = list(padding) if isinstance(padding, Sequence) else [padding]
     if len(sides) not in (1, 2, 4) or not all(isinstance(side, numbers.Integral) and int(side) >= 0 for side in sides):
         raise ValueError(
             f"padding must be 1, 2 or 4 integers of at least 0 (left, top, right, bottom), not {padding!r}."
@@ -83,15 +85,15 @@ def index_pairs(pairs: Sequence[Sequence[int]] | None) -> list[tuple[int, int]] 
     return [(int(left), int(right)) for left, right in pairs]
 
 
-def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
+def one_of(name: str, value: object, choices: Sequence[Choice]) -> Choice:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
-    return str(value)
+    return choices[choices.index(value)]
 
 
-def filter_name(interpolation: Any, antialias: bool = True) -> str:
+def filter_name(interpolation: object, antialias: bool = True) -> Filter:
     """Takes a name, or torchvision's InterpolationMode."""
     if not antialias:
         raise ValueError("Built-in steps always antialias. To resize without, use Torchvision(step).")
     name = getattr(interpolation, "value", interpolation)
-    return one_of("interpolation", "nearest" if name == "nearest-exact" else name, list(SUPPORT))
+    return one_of("interpolation", "nearest" if name == "nearest-exact" else name, _FILTERS)

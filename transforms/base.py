@@ -15,6 +15,7 @@ from runflat.transforms.render.pending import Pending
 
 ANY_IMAGE: Facts = {"stage": "decoded"}
 HWC_IMAGE: Facts = {"stage": "decoded", "layout": "HWC"}
+PLAIN_IMAGE: Facts = {**HWC_IMAGE, "range": "plain"}
 NOTHING: Facts = {}
 
 
@@ -138,7 +139,7 @@ class Transform:
         shown = [f"{each.name}={value!r}" for each, value in values if repr(value) != repr(each.default)]
         return " ".join(f"{self.name}({', '.join(shown)})".split())
 
-    def shown(self, argument: str, default: Any) -> Any:
+    def shown(self, argument: str, default: object) -> object:
         return getattr(self, argument, default)
 
 

@@ -4,13 +4,13 @@ import hashlib
 import os
 import time
 from collections.abc import Callable
-from typing import Any
 
 from runflat.transforms.codecs.jpeg import Jpeg
 from runflat.transforms.render.pending import Pending
 from runflat.transforms.render.unloaded import Shrunk
 from runflat.transforms.store import Store, Stored
 
+File = str | bytes | os.PathLike[str]
 # A file can change again, unseen, within one tick of its file system's clock.
 _FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 
@@ -21,7 +21,7 @@ class PixelCache:
         self._store = store
         self._max_side = max_side
 
-    def image(self, file: Any, settings: tuple[Any, ...], decode: Callable[[], Pending]) -> Pending:
+    def image(self, file: File, settings: tuple[object, ...], decode: Callable[[], Pending]) -> Pending:
         """`file` is a path or bytes, and `settings` all else that the result of `decode` depends on."""
         key, changed_at = self._key(file, settings)
         if stored := self._store.get(key):
@@ -45,10 +45,10 @@ class PixelCache:
             self._store.put(key, stored)
         return _pending(stored)
 
-    def _key(self, file: Any, settings: tuple[Any, ...]) -> tuple[bytes, int]:
+    def _key(self, file: File, settings: tuple[object, ...]) -> tuple[bytes, int]:
         """Also returns when the file last changed."""
         if isinstance(file, bytes):
-            name: tuple[Any, ...] = (hashlib.sha256(file).hexdigest(),)
+            name: tuple[object, ...] = (hashlib.sha256(file).hexdigest(),)
             changed_at = 0
         else:
             status, path = os.stat(file), os.fspath(file)

@@ -1,7 +1,7 @@
 """The chain check: what each step needs and gives, followed through a chain before any sample is read."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -92,7 +92,7 @@ class Review:
             elif any(name in before and name not in known for known, _ in ends):  # a user's function may have run
                 del self.known[name]
 
-    def check_fill(self, step: Checkable, fill: Any) -> None:
+    def check_fill(self, step: Checkable, fill: float | Sequence[float] | None) -> None:
         if fill is not None and self.holds("range", "normalized") and np.abs(fill).max() > 16:
             maker = self.known["range"].maker
             self.complain(

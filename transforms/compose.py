@@ -16,12 +16,13 @@ from runflat.transforms.objects import SPATIAL
 from runflat.transforms.render.pending import Pending
 
 Step = Callable[[Any], Any]
+Steps = Step | Iterable[Step]
 _MOVES_ALONE = "would move the image without its labels. Take the step out of OnField."
 _NOT_OF_THE_IMAGE = ["container", "boxes", "label"]
 _WRAPPERS = {"albumentations": "Albumentations", "torchvision": "Torchvision"}
 
 
-def as_steps(steps: Step | Iterable[Step] | None) -> list[Transform]:
+def as_steps(steps: Steps | None) -> list[Transform]:
     """A flat list of steps, from one callable or any nesting of lists and Compose."""
     if steps is None:
         return []
@@ -41,11 +42,11 @@ def as_steps(steps: Step | Iterable[Step] | None) -> list[Transform]:
 class Group(Transform):
     """A step made of others."""
 
-    def __init__(self, transforms: Step | Iterable[Step]) -> None:
+    def __init__(self, transforms: Steps) -> None:
         self.transforms = [transforms] if callable(transforms) else list(transforms)
         check_chain(as_steps(self.transforms), {})
 
-    def chosen(self, context: Context) -> Any:
+    def chosen(self, context: Context) -> Steps:
         """The steps to run this time."""
         return self.transforms
 
@@ -65,7 +66,7 @@ class Group(Transform):
     def parts(self) -> list[Transform]:
         return [self, *(part for step in as_steps(self.transforms) for part in step.parts)]
 
-    def shown(self, argument: str, default: Any) -> Any:
+    def shown(self, argument: str, default: object) -> object:
         return as_steps(self.transforms) if argument == "transforms" else super().shown(argument, default)
 
 
@@ -96,7 +97,7 @@ class Compose(Group):
 class OnField(Transform):
     """Apply a step to one field of a dict or one item of a tuple, and to nothing else."""
 
-    def __init__(self, key: Hashable, fn: Step | Iterable[Step]) -> None:
+    def __init__(self, key: Hashable, fn: Steps) -> None:
         self.key = key
         self.fn = fn
         check_chain(as_steps(fn), {})

@@ -36,7 +36,7 @@ class Context:
 
     def __init__(
         self,
-        dataset: Any = None,
+        dataset: object = None,
         per_object: Sequence[str] = (),
         clean_files: CleanFiles | None = None,
         partners: Sequence[Any] = (),

@@ -2,26 +2,22 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
-import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 import runflat.transforms.objects as objects
-from runflat.transforms.arguments import Fill
-from runflat.transforms.base import HWC_IMAGE, Transform
+from runflat.transforms.arguments import Fill, Margins
+from runflat.transforms.base import Transform
 from runflat.transforms.check import Review
 from runflat.transforms.codecs import pixels
+from runflat.transforms.codecs.pixels import Array, PaddingMode
 from runflat.transforms.context import Context
 from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields
 from runflat.transforms.objects import SPATIAL, Matrix
-from runflat.transforms.render.resample import nearest_indices
+from runflat.transforms.render.resample import Filter, nearest_indices
 
 Pairs = Sequence[Sequence[int]]
-PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
-WARP_FILTERS = {"nearest": cv2.INTER_NEAREST, "bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
 MIRRORED_OBJECTS = 'would mirror objects into the padding, where they have no labels. Use padding_mode="constant".'
 UNKNOWN_PAIRS = (
     "mirrors keypoints, so it must swap the left and right ones. "
@@ -32,7 +28,6 @@ UNKNOWN_PAIRS = (
 class Geometric(Transform):
     """A step that moves pixels, and with them boxes, masks, keypoints and the map to the original."""
 
-    needs = HWC_IMAGE
     label_needs = {"boxes": "xyxy"}  # noqa: RUF012
     gives = {"place": "moved"}  # noqa: RUF012
     keeps_image_size = False  # whether PadBatch's field of that name is still right afterwards
@@ -60,7 +55,7 @@ def crop(fields: Fields, context: Context, top: int, left: int, height: int, wid
         objects.move(fields, context, scale_and_shift(x=-left, y=-top))
 
 
-def resize(fields: Fields, context: Context, height: int, width: int, interpolation: str) -> None:
+def resize(fields: Fields, context: Context, height: int, width: int, interpolation: Filter) -> None:
     old = fields["image"]
     if labelled := not SPATIAL.isdisjoint(fields):
         objects.change_masks(fields, lambda mask, _: _resize_mask(mask, height, width))
@@ -95,14 +90,8 @@ def swap_sides(fields: Fields, step: str, pairs: Pairs | None) -> None:
 
 
 def pad(
-    fields: Fields,
-    context: Context,
-    margins: tuple[int, int, int, int],
-    fill: Fill,
-    mask_fill: int = 0,
-    mode: str = "constant",
+    fields: Fields, context: Context, margins: Margins, fill: Fill, mask_fill: int = 0, mode: PaddingMode = "constant"
 ) -> None:
-    """The margins are left, top, right and bottom."""
     old = fields["image"]
     if labelled := not SPATIAL.isdisjoint(fields):
         if mode in ("reflect", "symmetric") and any(objects.has(fields, name) for name in ("boxes", "masks")):
@@ -116,36 +105,7 @@ def pad(
         objects.move(fields, context, scale_and_shift(x=margins[0], y=margins[1]))
 
 
-def warp(
-    fields: Fields,
-    context: Context,
-    matrix: Matrix,
-    size: tuple[int, int],
-    interpolation: str,
-    fill: Fill,
-    mask_fill: int,
-) -> None:
-    # OpenCV counts from the middle of the first pixel, and not from its corner.
-    by_index = (scale_and_shift(x=-0.5, y=-0.5) @ matrix @ scale_and_shift(x=0.5, y=0.5))[:2]
-
-    def warped(image: NDArray[Any], method: int, colour: Sequence[float]) -> NDArray[Any]:
-        return cv2.warpAffine(image, by_index, size[::-1], flags=method, borderValue=colour)
-
-    def warp_mask(mask: NDArray[Any], semantic: bool) -> NDArray[Any]:
-        planes = mask.reshape(-1, *mask.shape[-2:]).astype(np.uint8 if mask.dtype in (np.uint8, bool) else np.float64)
-        moved = [warped(plane, cv2.INTER_NEAREST, [mask_fill * semantic]) for plane in planes]
-        return np.array(moved, mask.dtype).reshape(*mask.shape[:-2], *size)
-
-    old = fields["image"]
-    colour, method = old.colour(fill), WARP_FILTERS[interpolation]
-    objects.change_masks(fields, warp_mask)
-    fields["image"] = old.replaced(pixels.through_opencv(old.hwc(), lambda part, at: warped(part, method, colour[at])))
-    objects.move(fields, context, matrix)
-
-
-def _pad_mask(
-    margins: tuple[int, int, int, int], fill: int, mode: Any, mask: NDArray[Any], semantic: bool
-) -> NDArray[Any]:
+def _pad_mask(margins: Margins, fill: int, mode: PaddingMode, mask: Array, semantic: bool) -> Array:
     (left, top, right, bottom), (height, width) = margins, mask.shape[-2:]
     if semantic and mode != "constant":
         return np.asarray(np.pad(mask, [(0, 0)] * (mask.ndim - 2) + [(top, bottom), (left, right)], mode))
@@ -154,7 +114,7 @@ def _pad_mask(
     return padded
 
 
-def _resize_mask(mask: NDArray[Any], height: int, width: int) -> NDArray[Any]:
+def _resize_mask(mask: Array, height: int, width: int) -> Array:
     rows, columns = nearest_indices(0, mask.shape[-2], height), nearest_indices(0, mask.shape[-1], width)
     # Picking columns is the slow part, so do it where there are fewer rows.
     if height < mask.shape[-2]:

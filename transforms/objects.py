@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Number
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 import runflat.transforms.boxes as box_rules
+from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.context import Context
 from runflat.transforms.errors import AnnotationError
 from runflat.transforms.fields import Fields
@@ -81,7 +81,7 @@ def make_room(fields: Fields, mask_fill: int) -> None:
             fields["mask"] = mask.astype(np.promote_types(mask.dtype, np.min_scalar_type(mask_fill)), copy=False)
 
 
-def as_boxes(value: Any) -> box_rules.Boxes:
+def as_boxes(value: ArrayLike) -> box_rules.Boxes:
     boxes = np.asarray(value, np.float32)
     if boxes.size and (boxes.ndim != 2 or boxes.shape[1] != 4):
         raise AnnotationError(f"boxes must be N x 4, not {boxes.shape}. Keep classes in the field labels.")
@@ -138,7 +138,7 @@ def hidden(points: NDArray[np.float32], which: NDArray[np.bool_]) -> NDArray[np.
     return np.where((which | (points[..., 2] == 0))[..., None], np.float32(0), points)
 
 
-def change_masks(fields: Fields, change: Callable[[NDArray[Any], bool], NDArray[Any]]) -> None:
+def change_masks(fields: Fields, change: Callable[[Array, bool], Array]) -> None:
     """Call this before the image changes. `change` gets ... x H x W, and whether it is the semantic mask."""
     if has(fields, "masks"):
         fields["masks"] = change(fields["masks"], False)
@@ -150,7 +150,7 @@ def change_masks(fields: Fields, change: Callable[[NDArray[Any], bool], NDArray[
             fields["mask"] = change(mask, True)
 
 
-def _clip(fields: Fields, context: Context, boxes: NDArray[Any]) -> None:
+def _clip(fields: Fields, context: Context, boxes: Array) -> None:
     fields["boxes"] = box_rules.clipped(boxes, fields["image"].height, fields["image"].width)
     keep(fields, context, box_rules.have_area(fields["boxes"]))
 
@@ -161,7 +161,7 @@ def _one_per_box(fields: Fields, name: str) -> bool:
     return has(fields, "boxes") and is_sequence and len(value) == len(fields["boxes"])
 
 
-def _checked_mask(name: str, value: Any, height: int, width: int) -> NDArray[Any]:
+def _checked_mask(name: str, value: ArrayLike, height: int, width: int) -> Array:
     mask = np.asarray(value)
     if name == "masks" and not mask.size:
         return np.zeros((0, height, width), mask.dtype if mask.ndim == 3 else np.uint8)
@@ -174,7 +174,7 @@ def _checked_mask(name: str, value: Any, height: int, width: int) -> NDArray[Any
     return mask
 
 
-def _checked_keypoints(value: Any) -> NDArray[np.float32]:
+def _checked_keypoints(value: ArrayLike) -> NDArray[np.float32]:
     points = np.asarray(value, np.float32)
     if not points.size and points.ndim < 2:
         return points.reshape(0, 0, 3)

@@ -16,12 +16,12 @@ import time
 import weakref
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from runflat.transforms.codecs.block_sums import block_sums
+from runflat.transforms.codecs.pixels import Array
 
 FORMAT_VERSION = 1
 SLOT_BYTES = 64
@@ -44,7 +44,7 @@ os.register_at_fork(after_in_child=_renew_lock)
 
 
 class Stored(NamedTuple):
-    pixels: NDArray[Any]  # H x W x C
+    pixels: Array  # H x W x C
     full_size: tuple[int, int]
 
 
@@ -60,7 +60,7 @@ class Store:
         self._limit = self._start + budget
         self._has_room = has_room
         self._verify = verify
-        self._memory: Any = b""
+        self._memory: bytes | mmap.mmap = b""
         self._mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
         self._writes = 0
         self._is_short = False
@@ -83,7 +83,7 @@ class Store:
             memory = self._memory
             if end > len(memory):
                 memory, offset = self._beyond_mapping(offset, end)
-            pixels: NDArray[Any] = np.ndarray((height, width, channels), dtype, memory, offset)
+            pixels: Array = np.ndarray((height, width, channels), dtype, memory, offset)
         except (OSError, TypeError, ValueError):  # the last two if the file was cut short just now
             return None
         return None if self._verify and checksum != _checksum(pixels) else Stored(pixels, (full_height, full_width))
@@ -117,7 +117,7 @@ class Store:
                 if (at := self._free_slot(key)) is not None:
                     os.pwrite(self._fd, _sealed(slot), at)
 
-    def _beyond_mapping(self, offset: int, end: int) -> tuple[Any, int]:
+    def _beyond_mapping(self, offset: int, end: int) -> tuple[bytes | mmap.mmap, int]:
         """Memory with these bytes, and where they start in it."""
         # Each mapping holds a descriptor while a sample uses it, so a large batch could use them all up.
         if len(self._mappings) >= _MAX_MAPPINGS:
@@ -163,6 +163,6 @@ def _sealed(slot: bytes) -> bytes:
     return slot + zlib.crc32(slot).to_bytes(4, "little")
 
 
-def _checksum(pixels: NDArray[Any]) -> int:
-    sums, rest = block_sums(pixels.reshape(-1).view(np.uint8))
+def _checksum(pixels: Array) -> int:
+    sums, rest = block_sums(pixels.reshape(-1).view(np.uint8).data)
     return zlib.crc32(rest, zlib.crc32(sums.data))

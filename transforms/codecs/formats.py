@@ -5,7 +5,6 @@ import io
 import os
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import cv2
 import numpy as np
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
 from runflat.transforms.codecs import plain_files
-from runflat.transforms.codecs.pixels import ORIENTATIONS, upright
+from runflat.transforms.codecs.pixels import ORIENTATIONS, Array, upright
 from runflat.transforms.errors import AnnotationError, DecodeError
 
 # Not all that Pillow knows: some of the rest, such as EPS, would start another program.
@@ -23,7 +22,7 @@ _TIFF = (b"II*\0", b"MM\0*")
 _WIDTH, _HEIGHT, _BITS, _ORIENTATION = 256, 257, 258, 274
 
 
-def read(data: bytes, name: str, keep_depth: bool, max_pixels: int) -> tuple[NDArray[Any], int]:
+def read(data: bytes, name: str, keep_depth: bool, max_pixels: int) -> tuple[Array, int]:
     """The first frame as it is stored, in grey or RGB and at its own depth, and its EXIF orientation."""
     if (plain := plain_files.read(data, max_pixels)) is not None:
         return plain, 1
@@ -31,37 +30,33 @@ def read(data: bytes, name: str, keep_depth: bool, max_pixels: int) -> tuple[NDA
     with _decoding(name):
         if data[8:12] == b"WEBP" and len(data) < 8 + int.from_bytes(data[4:8], "little"):
             raise DecodeError(f"{name} is cut short: it is smaller than its header says.")
-        try:
-            image = _open(data)
-        except UnidentifiedImageError:
+        if (image := _open(data)) is None:
             if not data.startswith(_TIFF):
-                raise DecodeError(f"{name} {_what_else(data)}.") from None
+                raise DecodeError(f"{name} {_what_else(data)}.")
             tags = Image.Exif()  # a TIFF that Pillow has no mode for, such as float RGB
             tags.load(data)
             if _HEIGHT not in tags or _WIDTH not in tags:  # they often come last in the file
-                raise DecodeError(f"{name} is cut short or damaged: its TIFF tags give no image size.") from None
+                raise DecodeError(f"{name} is cut short or damaged: its TIFF tags give no image size.")
             check_size(name, tags[_HEIGHT], tags[_WIDTH], max_pixels)
             return _read_deep(data), 1
         _load(image, data, name, max_pixels)
-        if keep_depth and image.mode in ("RGB", "RGBA") and _has_16_bits(image, data):
+        if keep_depth and _is_deep_colour(image, data):
             return _read_deep(data), orientation_of(image)  # Pillow has only 8 bits for colour
         return from_pillow(image), orientation_of(image)
 
 
-def read_mask(data: bytes, name: str, max_pixels: int) -> NDArray[Any]:
+def read_mask(data: bytes, name: str, max_pixels: int) -> Array:
     """Class ids as H x W: a palette's indices, and not its colours. They are uint8, or int32 from a deeper file."""
     data = plain_files.without_hints(data)
     with _decoding(name):
-        try:
-            image = _open(data)
-        except UnidentifiedImageError:
-            raise DecodeError(f"{name} {_what_else(data)}.") from None
+        if (image := _open(data)) is None:
+            raise DecodeError(f"{name} {_what_else(data)}.")
         _load(image, data, name, max_pixels)
-        deep = _read_deep(data) if image.mode in ("RGB", "RGBA") and _has_16_bits(image, data) else None
+        deep = _read_deep(data) if _is_deep_colour(image, data) else None
     return opened_mask(image, f"The mask {name}", max_pixels, deep)
 
 
-def opened_mask(image: Image.Image, name: str, max_pixels: int, deep: NDArray[Any] | None = None) -> NDArray[Any]:
+def opened_mask(image: Image.Image, name: str, max_pixels: int, deep: Array | None = None) -> Array:
     """As `read_mask`. `deep` has the values of a colour file of which Pillow would keep only the high bytes."""
     check_size(name, image.height, image.width, max_pixels)
     with _decoding(name):
@@ -78,10 +73,7 @@ def opened_mask(image: Image.Image, name: str, max_pixels: int, deep: NDArray[An
 
 def upright_size(data: bytes, name: str) -> tuple[int, int]:
     with _decoding(name):
-        try:
-            image = _open(data)
-        except UnidentifiedImageError:
-            image = None
+        image = _open(data)
     if image is None or (image.format == "PNG" and b"eXIf" in data):  # the header may not tell all
         stored, orientation = read(data, name, False, MAX_PIXELS)
         height, width = stored.shape[:2]
@@ -90,7 +82,7 @@ def upright_size(data: bytes, name: str) -> tuple[int, int]:
     return (width, height) if ORIENTATIONS[orientation][0] else (height, width)
 
 
-def read_opened(image: Image.Image, max_pixels: int) -> tuple[NDArray[Any], int]:
+def read_opened(image: Image.Image, max_pixels: int) -> tuple[Array, int]:
     """As `read`, for an image that Pillow has opened, and may not have loaded yet."""
     name = os.fsdecode(getattr(image, "filename", "")) or "The image"
     check_size(name, image.height, image.width, max_pixels)
@@ -99,13 +91,13 @@ def read_opened(image: Image.Image, max_pixels: int) -> tuple[NDArray[Any], int]
         return from_pillow(image), orientation_of(image)
 
 
-def from_pillow(image: Image.Image) -> NDArray[Any]:
+def from_pillow(image: Image.Image) -> Array:
     if image.mode.startswith(("I", "F")):
         return np.asarray(image)
     return np.asarray(image if image.mode in ("RGB", "L") else image.convert("RGB"))
 
 
-def deep_jpeg(data: bytes, name: str) -> NDArray[Any]:
+def deep_jpeg(data: bytes, name: str) -> Array:
     """A JPEG of other than 8 bits, which neither Pillow nor OpenCV reads. Damage is passed over."""
     import imagecodecs
 
@@ -119,7 +111,7 @@ def lenient_jpeg(data: bytes, name: str) -> NDArray[np.uint8]:
         return from_pillow(Image.open(io.BytesIO(data), formats=["JPEG"]))
 
 
-def convert(image: NDArray[Any], channels: int, keep_depth: bool) -> NDArray[Any]:
+def convert(image: Array, channels: int, keep_depth: bool) -> Array:
     """To H x W x `channels` of uint8; or with `keep_depth`, of uint16 or float32 where the file has more."""
     if image.dtype != np.uint8:
         fits_16_bits = image.dtype.kind in "ui" and image.min() >= 0 and image.max() <= 65535
@@ -154,14 +146,17 @@ def orientation_of(image: Image.Image) -> int:
     return orientation_in(image.info["exif"]) if "exif" in image.info else 1  # Pillow turns a TIFF itself
 
 
-def _open(data: bytes) -> Image.Image:
-    return Image.open(io.BytesIO(data), formats=FORMATS)
+def _open(data: bytes) -> Image.Image | None:
+    try:
+        return Image.open(io.BytesIO(data), formats=FORMATS)
+    except UnidentifiedImageError:
+        return None
 
 
 def _load(image: Image.Image, data: bytes, name: str, max_pixels: int) -> None:
     check_size(name, image.height, image.width, max_pixels)
     if image.format == "PNG":
-        _open(data).verify()  # loading skips the checksums
+        Image.open(io.BytesIO(data), formats=["PNG"]).verify()  # loading skips the checksums
     image.load()
     if image.format == "PNG":  # Pillow leaves rows that are missing black
         last_rows = np.asarray(image.crop((0, max(image.height - 2, 0), image.width, image.height)))
@@ -169,13 +164,15 @@ def _load(image: Image.Image, data: bytes, name: str, max_pixels: int) -> None:
             raise DecodeError(f"{name} is cut short: it has fewer rows than its header says.")
 
 
-def _has_16_bits(image: Image.Image, data: bytes) -> bool:
+def _is_deep_colour(image: Image.Image, data: bytes) -> bool:
+    if image.mode not in ("RGB", "RGBA"):
+        return False
     if image.format == "TIFF":
         return bool(np.max(image.getexif().get(_BITS, 1)) == 16)
     return image.format == "PNG" and data[24] == 16
 
 
-def _read_deep(data: bytes) -> NDArray[Any]:
+def _read_deep(data: bytes) -> Array:
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
     image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     if image is None:

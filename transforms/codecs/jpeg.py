@@ -1,10 +1,10 @@
 """JPEG files, decoded late, strictly, and no further than needed."""
 
 import contextlib
+import mmap
 import struct
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import simplejpeg
@@ -13,6 +13,7 @@ from PIL import Image
 
 from runflat.transforms.codecs import formats, jpeg_scans, pixels
 from runflat.transforms.codecs.block_sums import block_sums
+from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.errors import DecodeError
 
 START, END = b"\xff\xd8", b"\xff\xd9"
@@ -31,7 +32,7 @@ class CleanFiles:
 
     BYTES_PER_FILE = 16
 
-    def __init__(self, memory: Any) -> None:
+    def __init__(self, memory: mmap.mmap | bytearray | memoryview) -> None:
         self._table = memoryview(memory).cast("Q")
 
     def __contains__(self, fingerprint: int) -> bool:
@@ -73,16 +74,13 @@ class Jpeg:
         self.precision, self._height, self._width = struct.unpack_from(">BHH", data, self._frame_at + 4)
         if not self._height or not self._width:
             raise DecodeError(f"{name} is a damaged JPEG: its header gives a size of 0.")
+        self.stored_size = self._height, self._width
         self._channels = channels
         self.orient(orientation or 1)
 
-    @property
-    def stored_size(self) -> tuple[int, int]:
-        return self._height, self._width
-
     def orient(self, orientation: int) -> None:
         self.orientation = orientation
-        size = (self._width, self._height) if pixels.ORIENTATIONS[orientation][0] else (self._height, self._width)
+        size = self.stored_size[::-1] if pixels.ORIENTATIONS[orientation][0] else self.stored_size
         self.shape = (*size, self._channels)
 
     def reduction(self, spare: float) -> int:
@@ -161,7 +159,7 @@ class Jpeg:
         problem = "a damaged JPEG" if self._has_end() else "cut short"
         raise DecodeError(f"{self._name} is {problem} ({error}).") from error
 
-    def _decode_leniently(self, decoder: Callable[[bytes, str], NDArray[Any]]) -> NDArray[Any]:
+    def _decode_leniently(self, decoder: Callable[[bytes, str], Array]) -> Array:
         """For files that the strict decoder does not take. Looking for damage takes two more decodes, so once."""
         if not self._has_end():
             raise DecodeError(f"{self._name} is cut short: it has no end marker.")

@@ -7,10 +7,10 @@ but it shows: bytes added after the scan change the pixels, or the scan's own la
 import re
 from collections.abc import Callable, Iterator
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from runflat.transforms.codecs.pixels import Array
 
 _MARKER = re.compile(rb"\xff[^\x00\xff]")
 _RESTARTS = range(0xD0, 0xD8)
@@ -19,9 +19,7 @@ _NOISE = bytes(range(0x15, 0xF5, 14)) * 64  # enough for a few whole blocks
 _LAST_BYTES = 16
 
 
-def damage(
-    data: bytes, body_at: int, progressive: bool, image: NDArray[Any], decode: Callable[[bytes], NDArray[Any]]
-) -> str | None:
+def damage(data: bytes, body_at: int, progressive: bool, image: Array, decode: Callable[[bytes], Array]) -> str | None:
     """What is wrong with a Huffman-coded file, if anything shows. `image` is what `decode` made of `data`."""
     runs = list(_runs(data, body_at))
     expected = 0
@@ -30,7 +28,7 @@ def damage(
             return "a restart marker is missing"
         expected = expected + 1 if marker in _RESTARTS else 0
 
-    def decoded(*parts: bytes) -> NDArray[Any]:
+    def decoded(*parts: bytes) -> Array:
         return decode(b"".join(parts))
 
     cuts = [0, *(end for _, end, _ in runs), len(data)]

@@ -6,11 +6,11 @@ Whatever is unusual or damaged is left to `formats`, which can say what is wrong
 import re
 import struct
 import zlib
-from typing import Any
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
+
+from runflat.transforms.codecs.pixels import Array
 
 _PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _PLAIN_ORDER = re.compile(rb"IHDR(PLTE)?(IDAT)+IEND")
@@ -24,7 +24,7 @@ _RLE4 = 4, 2  # bits and compression
 _BMP = struct.Struct("<2s8xIIiiHHI")  # its name, offset, header size, width, height, planes, bits and compression
 
 
-def read(data: bytes, max_pixels: int) -> NDArray[Any] | None:
+def read(data: bytes, max_pixels: int) -> Array | None:
     """Grey or RGB uint8 pixels, or None if the file is not a plain one."""
     try:
         return _png(data, max_pixels) if data.startswith(_PNG) else _bmp(data, max_pixels)
@@ -68,7 +68,7 @@ def _joined(chunks: list[memoryview]) -> bytes:
     return b"".join([_PNG[:8], *chunks])
 
 
-def _png(data: bytes, max_pixels: int) -> NDArray[Any] | None:
+def _png(data: bytes, max_pixels: int) -> Array | None:
     import imagecodecs
 
     width, height, bits, interlaced = struct.unpack_from(">IIB3xB", data, len(_PNG))
@@ -76,13 +76,13 @@ def _png(data: bytes, max_pixels: int) -> NDArray[Any] | None:
         return None
     if (chunks := _chunks(data)) is None or not _PLAIN_ORDER.fullmatch(b"".join(chunk[4:8] for chunk in chunks)):
         return None
-    image: NDArray[Any] = imagecodecs.png_decode(_joined(chunks))
+    image: Array = imagecodecs.png_decode(_joined(chunks))
     if image.ndim == 2 or image.shape[2] == 3:
         return image
     return image[:, :, 0].copy() if image.shape[2] == 2 else cv2.cvtColor(image, cv2.COLOR_RGBA2RGB)
 
 
-def _bmp(data: bytes, max_pixels: int) -> NDArray[Any] | None:
+def _bmp(data: bytes, max_pixels: int) -> Array | None:
     name, offset, header, width, height, _, bits, compression = _BMP.unpack_from(data)
     if name != b"BM" or header not in _BMP_HEADERS or offset < 14 + header:
         return None

@@ -1,11 +1,14 @@
 import math
 from collections.abc import Sequence
+from typing import Literal, get_args
 
+import cv2
 import numpy as np
 
 import runflat.transforms.boxes as boxes
-import runflat.transforms.geometry as geometry
+import runflat.transforms.objects as objects
 from runflat.transforms.arguments import Fill, filter_name, one_of, positive_range, signed_range
+from runflat.transforms.codecs.pixels import Array, through_opencv
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
 from runflat.transforms.geometry import scale_and_shift
@@ -13,18 +16,36 @@ from runflat.transforms.objects import Matrix
 from runflat.transforms.ops.pad import Padding
 
 Point = Sequence[float]
+WarpFilter = Literal["nearest", "bilinear", "bicubic"]
+_OPENCV_CODES = {"nearest": cv2.INTER_NEAREST, "bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
 
 
 class Warping(Padding):
     """A step that turns or shears. A box becomes the smallest upright box around the turned one."""
 
-    def __init__(self, interpolation: str, fill: Fill, mask_fill: int) -> None:
+    def __init__(self, interpolation: WarpFilter, fill: Fill, mask_fill: int) -> None:
         super().__init__(fill, mask_fill)
-        self.interpolation = one_of("interpolation", filter_name(interpolation), list(geometry.WARP_FILTERS))
+        self.interpolation: WarpFilter = one_of("interpolation", filter_name(interpolation), get_args(WarpFilter))
 
     def warp(self, fields: Fields, context: Context, matrix: Matrix, size: tuple[int, int] | None = None) -> None:
-        size = size or (fields["image"].height, fields["image"].width)
-        geometry.warp(fields, context, matrix, size, self.interpolation, self.fill_for(fields, context), self.mask_fill)
+        old = fields["image"]
+        size = size or (old.height, old.width)
+        # OpenCV counts from the middle of the first pixel, and not from its corner.
+        by_index = (scale_and_shift(x=-0.5, y=-0.5) @ matrix @ scale_and_shift(x=0.5, y=0.5))[:2]
+
+        def warped(image: Array, method: int, colour: Sequence[float]) -> Array:
+            return cv2.warpAffine(image, by_index, size[::-1], flags=method, borderValue=colour)
+
+        def warp_mask(mask: Array, semantic: bool) -> Array:
+            dtype = np.uint8 if mask.dtype in (np.uint8, bool) else np.float64
+            planes = mask.reshape(-1, *mask.shape[-2:]).astype(dtype)
+            moved = [warped(plane, cv2.INTER_NEAREST, [self.mask_fill * semantic]) for plane in planes]
+            return np.array(moved, mask.dtype).reshape(*mask.shape[:-2], *size)
+
+        colour, method = old.colour(self.fill_for(fields, context)), _OPENCV_CODES[self.interpolation]
+        objects.change_masks(fields, warp_mask)
+        fields["image"] = old.replaced(through_opencv(old.hwc(), lambda part, at: warped(part, method, colour[at])))
+        objects.move(fields, context, matrix)
 
 
 class RandomAffine(Warping):
@@ -36,7 +57,7 @@ class RandomAffine(Warping):
         translate: Sequence[float] | None = None,
         scale: Sequence[float] | None = None,
         shear: float | Sequence[float] | None = None,
-        interpolation: str = "nearest",
+        interpolation: WarpFilter = "nearest",
         fill: Fill = 0,
         center: Point | None = None,
         mask_fill: int = 0,
@@ -73,7 +94,7 @@ class RandomRotation(Warping):
     def __init__(
         self,
         degrees: float | Sequence[float],
-        interpolation: str = "nearest",
+        interpolation: WarpFilter = "nearest",
         expand: bool = False,
         center: Point | None = None,
         fill: Fill = 0,

@@ -13,6 +13,7 @@ from runflat.transforms.check import Review
 from runflat.transforms.context import Context
 from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields
+from runflat.transforms.render.resample import Filter
 
 _NOT_FOR_ONE = "works on a whole batch. Move it to batch_transform."
 
@@ -81,7 +82,7 @@ class PadBatch(BatchStep):
 class RandomBatchResize(BatchStep, geometry.Geometric):
     """Resize all images of a batch to one of `sizes`, each a side of a square or (height, width)."""
 
-    def __init__(self, sizes: Sequence[Size], interpolation: str = "bilinear") -> None:
+    def __init__(self, sizes: Sequence[Size], interpolation: Filter = "bilinear") -> None:
         if not isinstance(sizes, Sequence) or not sizes:
             raise ValueError(f"sizes must be a list of sizes, not {sizes!r}.")
         self.sizes = [size_pair(size) for size in sizes]

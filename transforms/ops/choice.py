@@ -2,23 +2,22 @@
 
 import bisect
 import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from runflat.transforms.arguments import probability
 from runflat.transforms.check import Review, check_chain
-from runflat.transforms.compose import Group, Step, as_steps
+from runflat.transforms.compose import Group, Step, Steps, as_steps
 from runflat.transforms.context import Context
 
 
 class RandomApply(Group):
     """With probability `p`, run all the steps."""
 
-    def __init__(self, transforms: Step | Iterable[Step], p: float = 0.5) -> None:
+    def __init__(self, transforms: Steps, p: float = 0.5) -> None:
         super().__init__(transforms)
         self.p = probability(p)
 
-    def chosen(self, context: Context) -> Any:
+    def chosen(self, context: Context) -> Steps:
         return self.transforms if context.random() < self.p else []
 
     def review(self, review: Review) -> None:
@@ -38,14 +37,14 @@ class RandomChoice(Group):
         if len(weights) != len(self.transforms) or not sum(weights) > 0 or min(weights) < 0:
             raise ValueError(f"There must be some steps, and p must have a weight of at least 0 for each, not {p!r}.")
 
-    def chosen(self, context: Context) -> Any:
+    def chosen(self, context: Context) -> Steps:
         totals = list(itertools.accumulate([1.0] * len(self.transforms) if self.p is None else self.p))
         return self.transforms[bisect.bisect(totals, context.uniform(0, totals[-1]))]
 
     def review(self, review: Review) -> None:
         review.branch(self, [as_steps(step) for step in self.transforms])
 
-    def shown(self, argument: str, default: Any) -> Any:
+    def shown(self, argument: str, default: object) -> object:
         if argument == "transforms":  # a choice of several steps stays one choice
             return [steps[0] if len(steps) == 1 else steps for steps in map(as_steps, self.transforms)]
         return super().shown(argument, default)
@@ -54,19 +53,19 @@ class RandomChoice(Group):
 class InEpochs(Group):
     """Run the steps only in epochs from `start` up to, but not including, `stop`."""
 
-    def __init__(self, transforms: Step | Iterable[Step], start: int = 0, stop: int | None = None) -> None:
+    def __init__(self, transforms: Steps, start: int = 0, stop: int | None = None) -> None:
         super().__init__(transforms)
         if start < 0 or (stop is not None and stop <= start):
             raise ValueError(f"start must be at least 0 and below stop, but they are {start} and {stop}.")
         self.start = start
         self.stop = stop
 
-    def chosen(self, context: Context) -> Any:
+    def chosen(self, context: Context) -> Steps:
         return self._in(context.epoch)
 
     def review(self, review: Review) -> None:
         review.turning_points.update((self.start, self.stop or 0))
         review.branch(self, [as_steps(self._in(review.epoch))])
 
-    def _in(self, epoch: int) -> Any:
+    def _in(self, epoch: int) -> Steps:
         return self.transforms if self.start <= epoch and (self.stop is None or epoch < self.stop) else []

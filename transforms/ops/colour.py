@@ -5,15 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from runflat.transforms.arguments import probability, range_around
-from runflat.transforms.base import HWC_IMAGE, Transform
-from runflat.transforms.codecs.pixels import WHITE
+from runflat.transforms.base import PLAIN_IMAGE, Transform
+from runflat.transforms.codecs.pixels import WHITE, Array
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
 from runflat.transforms.render import tones
 from runflat.transforms.render.pending import Change, Pending
 
 Amount = float | Sequence[float] | None
-PLAIN_IMAGE = {**HWC_IMAGE, "range": "plain"}
 _PIXEL_BY_PIXEL = (tones.brightness, tones.saturation, tones.hue, tones.reorder)
 _ENOUGH_FOR_A_MEAN = 100  # pixels on each side
 _SLACK = 0.25  # bicubic resizing overshoots 0 and 1
@@ -41,7 +40,7 @@ def recolour(fields: Fields, changes: Sequence[Change]) -> None:
     fields["image"] = image
 
 
-def _recoloured_floats(image: tones.Pixels, changes: Sequence[Change]) -> tones.Pixels:
+def _recoloured_floats(image: Array, changes: Sequence[Change]) -> Array:
     if image.dtype.kind != "f" or image.min() < -_SLACK or image.max() > 1 + _SLACK:
         raise ValueError(
             f"Colours can only be changed in uint8, uint16, or floats from 0 to 1, but the image is {image.dtype} "
@@ -56,7 +55,9 @@ def _recoloured_floats(image: tones.Pixels, changes: Sequence[Change]) -> tones.
 class _Jitter(Transform):
     needs = PLAIN_IMAGE
 
-    def __init__(self, brightness: Amount, contrast: Amount, saturation: Amount, hue: Amount) -> None:
+    def __init__(
+        self, brightness: Amount = None, contrast: Amount = None, saturation: Amount = None, hue: Amount = None
+    ) -> None:
         self.brightness = range_around("brightness", brightness, 1, 0, np.inf)
         self.contrast = range_around("contrast", contrast, 1, 0, np.inf)
         self.saturation = range_around("saturation", saturation, 1, 0, np.inf)
@@ -68,11 +69,6 @@ class _Jitter(Transform):
 
 class ColorJitter(_Jitter):
     """Change brightness, contrast, saturation and hue in a random order. Each is a (low, high), or a distance."""
-
-    def __init__(
-        self, brightness: Amount = None, contrast: Amount = None, saturation: Amount = None, hue: Amount = None
-    ) -> None:
-        super().__init__(brightness, contrast, saturation, hue)
 
     def apply(self, fields: Fields, context: Context) -> None:
         recolour(fields, self.draw(context.shuffled(("brightness", "contrast", "saturation", "hue")), context))

@@ -7,10 +7,12 @@ import runflat.transforms.geometry as geometry
 import runflat.transforms.objects as objects
 from runflat.transforms.arguments import Fill, Size, filter_name, margins, positive_number, positive_range, size_pair
 from runflat.transforms.check import Review
+from runflat.transforms.codecs.pixels import PaddingMode
 from runflat.transforms.context import Context
 from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields
 from runflat.transforms.ops.pad import Padding
+from runflat.transforms.render.resample import Filter
 
 _MAX_ROUNDS = 50
 
@@ -37,7 +39,7 @@ class RandomCrop(Padding):
         padding: Size | None = None,
         pad_if_needed: bool = False,
         fill: Fill = 0,
-        padding_mode: str = "constant",
+        padding_mode: PaddingMode = "constant",
         mask_fill: int = 0,
     ) -> None:
         super().__init__(fill, mask_fill, padding_mode)
@@ -71,7 +73,7 @@ class RandomResizedCrop(geometry.Geometric):
         size: Size,
         scale: Sequence[float] = (0.08, 1.0),
         ratio: Sequence[float] = (3 / 4, 4 / 3),
-        interpolation: str = "bilinear",
+        interpolation: Filter = "bilinear",
         antialias: bool = True,
     ) -> None:
         self.size = size_pair(size)

@@ -1,18 +1,19 @@
 import os
-from typing import Any
+from typing import Literal, get_args
 
 import numpy as np
 from PIL import Image
 
 import runflat.transforms.objects as objects
 from runflat.transforms.arguments import one_of, positive_number
-from runflat.transforms.base import Transform
+from runflat.transforms.base import PLAIN_IMAGE, Transform
 from runflat.transforms.codecs import formats, jpeg, pixels
 from runflat.transforms.context import Context
 from runflat.transforms.errors import AnnotationError
 from runflat.transforms.fields import Fields
 from runflat.transforms.render.pending import Pending
 
+Mode = Literal["RGB", "L"]
 _ENCODED = (str, bytes, os.PathLike)
 
 
@@ -24,14 +25,12 @@ class Decode(Transform):
     Raises OSError for a file that cannot be read, and DecodeError for one that is not a whole image.
     """
 
-    def __init__(self, mode: str = "RGB", keep_depth: bool = False, max_pixels: int = formats.MAX_PIXELS) -> None:
-        self.mode = one_of("mode", mode, ("RGB", "L"))
+    def __init__(self, mode: Mode = "RGB", keep_depth: bool = False, max_pixels: int = formats.MAX_PIXELS) -> None:
+        self.mode: Mode = one_of("mode", mode, get_args(Mode))
         self.keep_depth = keep_depth
         self.max_pixels = positive_number("max_pixels", max_pixels)
         self.needs = {"stage": "encoded"}
-        self.gives = {"stage": "decoded", "layout": "HWC", "range": "plain"} | (
-            {} if keep_depth else {"depth": "uint8"}
-        )
+        self.gives = PLAIN_IMAGE if keep_depth else {**PLAIN_IMAGE, "depth": "uint8"}
 
     def take(self, fields: Fields, context: Context) -> None:
         annotated = fields.pop("annotated_size", None)
@@ -65,7 +64,7 @@ class Decode(Transform):
     def apply(self, fields: Fields, context: Context) -> None:
         """`take` has done it all."""
 
-    def _decode(self, image: Any, path: Any, labelled_size: tuple[int, ...] | None, context: Context) -> Pending:
+    def _decode(self, image: object, path: object, labelled_size: tuple[int, ...] | None, context: Context) -> Pending:
         if isinstance(image, Image.Image):  # opened by the dataset, as Hugging Face's are
             stored, orientation = formats.read_opened(image, self.max_pixels)
         elif not (file := _bytes_of(image, path))[0].startswith(jpeg.START):
@@ -95,7 +94,7 @@ def upright_size(path: str) -> tuple[int, int]:
     return formats.upright_size(data, name)
 
 
-def _bytes_of(image: Any, path: Any = None) -> tuple[bytes, str]:
+def _bytes_of(image: object, path: object = None) -> tuple[bytes, str]:
     """The file's content, and what to call it. Bytes go by their sample's `path`, if it has one."""
     if isinstance(image, (str, os.PathLike)):
         with open(image, "rb", buffering=0) as file:

@@ -1,9 +1,9 @@
 """Steps about the labels alone."""
 
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 import runflat.transforms.boxes as box_rules
 import runflat.transforms.objects as objects
@@ -20,7 +20,8 @@ _TO_CORNERS = {
     "cxcywh": np.array([[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]]),
 }
 _FROM_CORNERS = {name: np.linalg.inv(matrix) for name, matrix in _TO_CORNERS.items()}
-BOX_FORMATS = [name + suffix for suffix in ("", "n") for name in _TO_CORNERS]
+BoxFormat = Literal["xyxy", "xywh", "cxcywh", "xyxyn", "xywhn", "cxcywhn"]
+BOX_FORMATS: tuple[BoxFormat, ...] = get_args(BoxFormat)
 
 
 class ConvertBoxes(Transform):
@@ -28,7 +29,7 @@ class ConvertBoxes(Transform):
 
     needs = ANY_IMAGE
 
-    def __init__(self, format: str, source: str = "xyxy") -> None:
+    def __init__(self, format: BoxFormat, source: BoxFormat = "xyxy") -> None:
         self.format = one_of("format", format, BOX_FORMATS)
         self.source = one_of("source", source, BOX_FORMATS)
         self.label_needs = {"boxes": source}
@@ -88,7 +89,7 @@ class TrackOriginal(Transform):
         super().review(review)
 
 
-def to_original(coordinates: Any, maps: Any) -> NDArray[np.float32]:
+def to_original(coordinates: ArrayLike, maps: ArrayLike) -> NDArray[np.float32]:
     """Map boxes (N x 4, corners) or points (... x 2 or ... x 3) back, by a sample's `to_original`."""
     if np.shape(maps) != (2, 3, 3):
         raise ValueError(

@@ -10,7 +10,7 @@ from typing import Any
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 import runflat.transforms.boxes as boxes
 import runflat.transforms.geometry as geometry
@@ -19,10 +19,12 @@ from runflat.transforms.arguments import Fill, Size, filter_name, positive_numbe
 from runflat.transforms.base import ANY_IMAGE
 from runflat.transforms.check import Review
 from runflat.transforms.codecs import pixels
+from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.context import Context, partners_from
 from runflat.transforms.errors import AnnotationError, ChainError
 from runflat.transforms.fields import Fields
 from runflat.transforms.ops.pad import Padding, fit
+from runflat.transforms.render.resample import Filter
 
 _LABELS = ("label", "mask", *objects.PER_OBJECT)
 _TRIES = 8
@@ -72,7 +74,7 @@ class _Mixer(geometry.Geometric):
                 return other
         raise ValueError(self._unlike(ours, theirs))
 
-    def form(self, fields: Fields, context: Context) -> tuple[Any, ...]:
+    def form(self, fields: Fields, context: Context) -> tuple[object, ...]:
         """What must be the same in samples that are mixed."""
         names = [name for name in (*_LABELS, *context.per_object) if fields.get(name) is not None]
         return fields["image"].depth, fields["image"].channels, *names
@@ -102,7 +104,7 @@ class _PairMixer(_Mixer):
         if objects.has(fields, "label"):  # mixed or not, so that all samples have labels of one form
             fields["label"] = self._soft(fields["label"], context)
 
-    def form(self, fields: Fields, context: Context) -> tuple[Any, ...]:
+    def form(self, fields: Fields, context: Context) -> tuple[object, ...]:
         size = () if objects.has(fields, "boxes") else _size(fields)
         return *super().form(fields, context), *np.shape(fields.get("label", 0)), *size
 
@@ -128,7 +130,7 @@ class _PairMixer(_Mixer):
         if "label" in review.labels:
             review.learn(self, {"label": "soft"})
 
-    def _soft(self, label: Any, context: Context) -> NDArray[np.float32]:
+    def _soft(self, label: ArrayLike, context: Context) -> NDArray[np.float32]:
         label = np.asarray(label)
         if label.ndim or label.dtype.kind == "f":  # soft already, or a number to predict
             return np.asarray(label, np.float32)
@@ -153,7 +155,7 @@ class MixUp(_PairMixer):
     def mix(self, fields: Fields, other: Fields, context: Context, share: float) -> float:
         theirs = other["image"].hwc()
 
-        def blend(part: NDArray[Any], at: slice) -> NDArray[Any]:
+        def blend(part: Array, at: slice) -> Array:
             return cv2.addWeighted(part, share, theirs[:, :, at].astype(part.dtype, copy=False), 1 - share, 0)
 
         fields["image"] = fields["image"].replaced(pixels.through_opencv(fields["image"].hwc(), blend))
@@ -187,7 +189,12 @@ class Mosaic(_Mixer, Padding):
     refuses = _Mixer.refuses | {"label": "is for boxes and masks, and has no one class label. Use MixUp or CutMix."}
 
     def __init__(
-        self, size: Size, p: float = 1.0, fill: Fill | None = None, interpolation: str = "bilinear", mask_fill: int = 0
+        self,
+        size: Size,
+        p: float = 1.0,
+        fill: Fill | None = None,
+        interpolation: Filter = "bilinear",
+        mask_fill: int = 0,
     ) -> None:
         super().__init__(fill, mask_fill)
         self.size = size_pair(size)
@@ -210,20 +217,13 @@ class Mosaic(_Mixer, Padding):
             fields, lambda mask, _: np.full((*mask.shape[:-2], *self.size), self.mask_fill, mask.dtype)
         )
         fields["image"] = image.replaced(canvas)
-        for tile, (above, before) in zip(
-            tiles, context.shuffled(list(itertools.product((1, 0), repeat=2))), strict=True
-        ):
+        corners = context.shuffled(list(itertools.product((1, 0), repeat=2)))
+        for tile, (above, before) in zip(tiles, corners, strict=True):
             fit(tile, context, (height // 2, width // 2), self.interpolation)
             rows, columns = _size(tile)
             shown_rows, shown_columns = min(rows, y if above else height - y), min(columns, x if before else width - x)
-            geometry.crop(
-                tile,
-                context,
-                (rows - shown_rows) * above,
-                (columns - shown_columns) * before,
-                shown_rows,
-                shown_columns,
-            )
+            top, left = (rows - shown_rows) * above, (columns - shown_columns) * before
+            geometry.crop(tile, context, top, left, shown_rows, shown_columns)
             _paste(fields, tile, context, canvas, y - shown_rows * above, x - shown_columns * before)
         fields.update(objects.joined(tiles, context))
 
@@ -238,7 +238,7 @@ def _pad_to(fields: Fields, context: Context, height: int, width: int) -> None:
         geometry.pad(fields, context, (0, 0, width - columns, height - rows), 0)
 
 
-def _paste(fields: Fields, tile: Fields, context: Context, canvas: NDArray[Any], top: int, left: int) -> None:
+def _paste(fields: Fields, tile: Fields, context: Context, canvas: Array, top: int, left: int) -> None:
     """Put the tile's pixels on the canvas and its mask on the sample's, and move its objects to where they now lie."""
     rows, columns = _size(tile)
     canvas[top : top + rows, left : left + columns] = tile["image"].hwc()

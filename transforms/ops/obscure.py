@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -46,7 +47,7 @@ class RandomErasing(Transform):
         p: float = 0.5,
         scale: Sequence[float] = (0.02, 0.33),
         ratio: Sequence[float] = (0.3, 3.3),
-        value: Fill | str = 0,
+        value: Fill | Literal["random"] = 0,
     ) -> None:
         self.p = probability(p)
         self.scale = positive_range("scale", scale)

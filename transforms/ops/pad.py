@@ -1,3 +1,5 @@
+from typing import get_args
+
 import runflat.transforms.geometry as geometry
 import runflat.transforms.objects as objects
 from runflat.transforms.arguments import (
@@ -12,10 +14,11 @@ from runflat.transforms.arguments import (
     size_pair,
 )
 from runflat.transforms.check import Review
-from runflat.transforms.codecs.pixels import WHITE
+from runflat.transforms.codecs.pixels import WHITE, PaddingMode
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
 from runflat.transforms.render.pending import Pending
+from runflat.transforms.render.resample import Filter
 
 _GREY = 114
 
@@ -25,10 +28,10 @@ class Padding(geometry.Geometric):
 
     makes_pixels = True
 
-    def __init__(self, fill: Fill | None, mask_fill: int, padding_mode: str = "constant") -> None:
+    def __init__(self, fill: Fill | None, mask_fill: int, padding_mode: PaddingMode = "constant") -> None:
         self.fill = None if fill is None else colour(fill)
         self.mask_fill = mask_fill
-        self.padding_mode = one_of("padding_mode", padding_mode, geometry.PADDING_MODES)
+        self.padding_mode: PaddingMode = one_of("padding_mode", padding_mode, get_args(PaddingMode))
 
     def take(self, fields: Fields, context: Context) -> None:
         super().take(fields, context)
@@ -70,7 +73,9 @@ class Padding(geometry.Geometric):
 class Pad(Padding):
     """Add a border: one number, (left and right, top and bottom), or (left, top, right, bottom)."""
 
-    def __init__(self, padding: Size, fill: Fill = 0, padding_mode: str = "constant", mask_fill: int = 0) -> None:
+    def __init__(
+        self, padding: Size, fill: Fill = 0, padding_mode: PaddingMode = "constant", mask_fill: int = 0
+    ) -> None:
         super().__init__(fill, mask_fill, padding_mode)
         self.padding = margins(padding)
 
@@ -86,7 +91,7 @@ class Letterbox(Padding):
         size: Size,
         fill: Fill | None = None,
         scale_up: bool = True,
-        interpolation: str = "bilinear",
+        interpolation: Filter = "bilinear",
         mask_fill: int = 0,
     ) -> None:
         super().__init__(fill, mask_fill)
@@ -119,7 +124,7 @@ class RandomZoomOut(Padding):
             self.pad(fields, context, left, top, columns - left, rows - top)
 
 
-def fit(fields: Fields, context: Context, size: tuple[int, int], interpolation: str, scale_up: bool = True) -> None:
+def fit(fields: Fields, context: Context, size: tuple[int, int], interpolation: Filter, scale_up: bool = True) -> None:
     """Resize to the largest that fits in `size`."""
     image = fields["image"]
     factor = min(size[0] / image.height, size[1] / image.width)

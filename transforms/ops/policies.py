@@ -5,10 +5,11 @@ import numbers
 from typing import NamedTuple
 
 from runflat.transforms.arguments import Fill
+from runflat.transforms.base import PLAIN_IMAGE
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
-from runflat.transforms.ops.affine import Warping, affine_matrix, middle
-from runflat.transforms.ops.colour import PLAIN_IMAGE, recolour
+from runflat.transforms.ops.affine import WarpFilter, Warping, affine_matrix, middle
+from runflat.transforms.ops.colour import recolour
 from runflat.transforms.render import tones
 
 _BLENDS = ("brightness", "saturation", "contrast", "sharpness")
@@ -29,7 +30,13 @@ class _Limits(NamedTuple):
 class _Policy(Warping):
     needs = {**PLAIN_IMAGE, "depth": "uint8"}  # noqa: RUF012
 
-    def __init__(self, num_magnitude_bins: int, interpolation: str, fill: Fill | None, mask_fill: int) -> None:
+    def __init__(
+        self,
+        num_magnitude_bins: int = 31,
+        interpolation: WarpFilter = "nearest",
+        fill: Fill | None = 0,
+        mask_fill: int = 0,
+    ) -> None:
         super().__init__(interpolation, 0 if fill is None else fill, mask_fill)
         if num_magnitude_bins < 2:
             raise ValueError(f"num_magnitude_bins must be at least 2, not {num_magnitude_bins!r}.")
@@ -45,9 +52,8 @@ class _Policy(Warping):
                 angle = math.degrees(math.atan(signed * limits.shear))
                 matrix = affine_matrix((0, 0), shear=(angle * x, angle * y))
             elif name.startswith("shift"):
-                matrix = affine_matrix(
-                    (0, 0), shift=(int(signed * limits.shift[0]) * x, int(signed * limits.shift[1]) * y)
-                )
+                across, down = (int(signed * limit) for limit in limits.shift)
+                matrix = affine_matrix((0, 0), shift=(across * x, down * y))
             else:
                 matrix = affine_matrix(middle(fields), signed * limits.degrees)
             self.warp(fields, context, matrix)
@@ -64,7 +70,7 @@ class RandAugment(_Policy):
         num_ops: int = 2,
         magnitude: int = 9,
         num_magnitude_bins: int = 31,
-        interpolation: str = "nearest",
+        interpolation: WarpFilter = "nearest",
         fill: Fill | None = 0,
         mask_fill: int = 0,
     ) -> None:
@@ -85,11 +91,6 @@ class RandAugment(_Policy):
 
 class TrivialAugmentWide(_Policy):
     """One operation, at a random strength."""
-
-    def __init__(
-        self, num_magnitude_bins: int = 31, interpolation: str = "nearest", fill: Fill | None = 0, mask_fill: int = 0
-    ) -> None:
-        super().__init__(num_magnitude_bins, interpolation, fill, mask_fill)
 
     def apply(self, fields: Fields, context: Context) -> None:
         limits = _Limits(0.99, (32, 32), 135, 0.99, 6)

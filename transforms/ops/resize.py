@@ -6,13 +6,14 @@ import runflat.transforms.geometry as geometry
 from runflat.transforms.arguments import Size, filter_name, positive_number, size_pair
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
+from runflat.transforms.render.resample import Filter
 
 
 class Resize(geometry.Geometric):
     """Resize to (height, width), or the short side to one number, with the long side at most `max_size`."""
 
     def __init__(
-        self, size: Size, interpolation: str = "bilinear", max_size: int | None = None, antialias: bool = True
+        self, size: Size, interpolation: Filter = "bilinear", max_size: int | None = None, antialias: bool = True
     ) -> None:
         pair = size_pair(size)
         self.size = pair if isinstance(size, Sequence) and len(size) == 2 else pair[0]
@@ -33,7 +34,7 @@ class Resize(geometry.Geometric):
 class RandomShortestSize(geometry.Geometric):
     """Resize the short side to one of `min_size`, or less if the long side would pass `max_size`."""
 
-    def __init__(self, min_size: Size, max_size: int | None = None, interpolation: str = "bilinear") -> None:
+    def __init__(self, min_size: Size, max_size: int | None = None, interpolation: Filter = "bilinear") -> None:
         sizes = list(min_size) if isinstance(min_size, Sequence) else [min_size]
         self.min_size = [positive_number("min_size", size) for size in sizes or [0]]
         self.max_size = None if max_size is None else positive_number("max_size", max_size)

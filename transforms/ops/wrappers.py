@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
@@ -14,6 +14,7 @@ import runflat.transforms.geometry as geometry
 import runflat.transforms.objects as objects
 from runflat.transforms.arguments import index_pairs
 from runflat.transforms.check import Review
+from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.context import Context
 from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields
@@ -78,7 +79,7 @@ class _Wrapper(geometry.Geometric):
         for name in ("depth", "range", "layout"):
             review.known.pop(name, None)
 
-    def _take_keypoints(self, fields: Fields, context: Context, moved: Any) -> None:
+    def _take_keypoints(self, fields: Fields, context: Context, moved: Array) -> None:
         points = fields["keypoints"].copy()
         points[..., :2] = moved[:-3].reshape(points[..., :2].shape)
         fields["keypoints"] = objects.hidden(points, np.isnan(points[..., 0]))
@@ -204,7 +205,7 @@ class Torchvision(_Wrapper):
         return result | {"image": image.permute(1, 2, 0).numpy(), "layout": self._layout}
 
 
-def _portable(mask: NDArray[Any]) -> NDArray[Any]:
+def _portable(mask: Array) -> Array:
     """A copy, in a type that both OpenCV and torch can move."""
     return mask.astype(
         np.uint8 if mask.dtype in (np.uint8, bool) else np.float32 if mask.dtype.kind == "f" else np.int32
@@ -225,12 +226,12 @@ def _separate_copies(fields: Fields, rows: NDArray[np.intp]) -> None:
 
 
 @cache
-def _semantic_mask_type() -> Any:
+def _semantic_mask_type() -> type:
     """SanitizeBoundingBoxes takes any mask with as many rows as there are boxes for a stack of instance masks."""
     import torch
     from torchvision.tv_tensors import Mask
 
-    def unless_by_box(mask: Any, index: Any) -> Any:
+    def unless_by_box(mask: Any, index: object) -> Any:
         by_box = isinstance(index, torch.Tensor) and index.dtype == torch.bool and index.ndim == 1
         return mask if by_box else Mask.__getitem__(mask, index)
 
@@ -246,7 +247,7 @@ def _in_a_row(transform: Any) -> list[Any]:
     return [transform]
 
 
-def _nested(steps: Any) -> Iterator[Any]:
+def _nested(steps: Iterable[Any]) -> Iterator[Any]:
     for step in steps:
         yield step
         yield from _nested(step if type(step).__name__ == "Sequential" else getattr(step, "transforms", ()))

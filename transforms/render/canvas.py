@@ -8,19 +8,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from runflat.transforms.codecs.pixels import is_planar, paint, row_of, strips, suits_opencv
+from runflat.transforms.codecs.pixels import Array, is_planar, paint, row_of, strips, suits_opencv
 from runflat.transforms.render.channels import Channels, Levels
 
 _TINY = 3 * 96 * 96  # values
 
 
-def write(
-    picture: NDArray[Any],
-    out: NDArray[Any],
-    corner: tuple[int, int],
-    fill: Channels | None,
-    levels: Levels | None,
-) -> None:
+def write(picture: Array, out: Array, corner: tuple[int, int], fill: Channels | None, levels: Levels | None) -> None:
     """Scale the picture into `out`, and fill what is around it. `out` may be a transposed view of planes."""
     rows, columns, channels = picture.shape
     planar, (top, left) = is_planar(out), corner
@@ -48,16 +42,13 @@ def write(
             _write_scaled(picture[strip], out[strip], levels)
 
 
-def are_tiny(batch: NDArray[Any]) -> bool:
+def are_tiny(batch: Array) -> bool:
     """Whether the calls for each image would cost more than its pixels."""
     return len(batch) > 1 and batch.size <= _TINY * len(batch)
 
 
 def write_tiny(
-    pictures: Sequence[tuple[NDArray[Any], tuple[int, int]]],
-    out: NDArray[Any],
-    fill: Channels | None,
-    levels: Levels | None,
+    pictures: Sequence[tuple[Array, tuple[int, int]]], out: Array, fill: Channels | None, levels: Levels | None
 ) -> None:
     """Like `write`, for pictures and their corners, into N x C x H x W. The fill is in the pictures' units.
 
@@ -80,7 +71,7 @@ def rescaled(colour: Channels, dtype: np.dtype[Any], levels: Levels) -> Channels
     return tuple(value * scale + offset for value, scale, offset in zip(stored, *levels, strict=True))
 
 
-def _write_planes(picture: NDArray[Any], out: NDArray[Any], levels: Levels | None) -> None:
+def _write_planes(picture: Array, out: Array, levels: Levels | None) -> None:
     # OpenCV splits a cropped view up to ten times as slowly as a copy of it.
     for channel, plane in enumerate(cv2.split(np.ascontiguousarray(picture))):
         if levels:
@@ -89,7 +80,7 @@ def _write_planes(picture: NDArray[Any], out: NDArray[Any], levels: Levels | Non
             out[:, :, channel] = plane
 
 
-def _write_scaled(picture: NDArray[Any], out: NDArray[Any], levels: Levels) -> None:
+def _write_scaled(picture: Array, out: Array, levels: Levels) -> None:
     if out.shape[2] == 3 and out.strides[1:] == (12, 4) and min(out.shape) > 1:
         cv2.transform(picture.astype(np.float32, copy=False), _matrix_of(levels), out)
     else:

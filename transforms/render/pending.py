@@ -2,20 +2,20 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from runflat.transforms.codecs import pixels
 from runflat.transforms.codecs.jpeg import Jpeg
+from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.render import canvas, unloaded
 from runflat.transforms.render.channels import NUMBERS, Channels, Levels, fill_colour, per_channel
-from runflat.transforms.render.resample import OPENCV_FILTERS, Box, resample
+from runflat.transforms.render.resample import OPENCV_FILTERS, AnyFilter, Box, resample
 from runflat.transforms.render.unloaded import Shrunk
 
-Change = tuple[Callable[[NDArray[Any], Any], NDArray[Any]], Any]  # a function of pixels, and its amount
+Change = tuple[Callable[[Array, Any], Array], Any]  # a function of pixels, and its amount
 _FLOAT32 = np.dtype(np.float32)
 _UNFLIPPED = False, False
 _NEAREST = ("nearest", "opencv-nearest")
@@ -48,13 +48,15 @@ class Pending:
     )
     stage = "decoded"
 
-    def __init__(self, source: NDArray[Any] | Jpeg | Shrunk, layout: str = "HWC", flat: bool = False) -> None:
+    def __init__(
+        self, source: Array | Jpeg | Shrunk, layout: Literal["HWC", "CHW"] = "HWC", flat: bool = False
+    ) -> None:
         self.source = source
         self.height, self.width = self.size = source.shape[:2]
         self.window = 0, 0, self.width, self.height
         self.changes: tuple[Change, ...] = ()
         self.box: Box | None = None
-        self.interpolation = "bilinear"
+        self.interpolation: AnyFilter = "bilinear"
         self.flips = _UNFLIPPED
         self.corner = 0, 0
         self.fill: Channels | None = None
@@ -133,7 +135,7 @@ class Pending:
             new.window = x + x0, y + y0, x + x1, y + y1
         return new
 
-    def resize(self, height: int, width: int, interpolation: str) -> "Pending":
+    def resize(self, height: int, width: int, interpolation: AnyFilter) -> "Pending":
         if (height, width) == (self.height, self.width):
             return self
         # Only averaging commutes with what follows a resize: nearest breaks ties one way, and the others clip.
@@ -179,7 +181,7 @@ class Pending:
         new.changes += (change,)
         return new
 
-    def thinned(self, stride: int) -> NDArray[Any]:
+    def thinned(self, stride: int) -> Array:
         """Every so many pixels of the image, to take statistics from. It must not be resized, padded or scaled."""
         image = self.decoded()
         left, top, right, bottom = image.window
@@ -229,11 +231,11 @@ class Pending:
         """The same image with everything done."""
         return self.replaced(self.hwc())
 
-    def replaced(self, image: NDArray[Any]) -> "Pending":
+    def replaced(self, image: Array) -> "Pending":
         """Other pixels, as H x W x C, in this image's layout."""
         return Pending(image, self.layout, self.flat)
 
-    def hwc(self) -> NDArray[Any]:
+    def hwc(self) -> Array:
         """The pixels as H x W x C, to read only: they may be the source's."""
         if not self.fill and not self.levels:
             return self.picture()
@@ -241,7 +243,7 @@ class Pending:
         canvas.write(self.picture(), out, self.corner, self._final_fill(), self.levels)
         return out
 
-    def array(self) -> NDArray[Any]:
+    def array(self) -> Array:
         """The result, as an array that belongs to the caller."""
         if self.layout == "CHW":
             out = np.empty(self.shape, self.dtype)
@@ -251,13 +253,13 @@ class Pending:
         shared = isinstance(self.source, np.ndarray) and np.may_share_memory(out, self.source)
         return out.copy() if shared or not out.flags.carray else out
 
-    def write(self, out: NDArray[Any]) -> None:
+    def write(self, out: Array) -> None:
         """Render into an array of this image's shape and dtype."""
         hwc = out.transpose(1, 2, 0) if self.layout == "CHW" else out[:, :, None] if self.flat else out
         canvas.write(self.picture(), hwc, self.corner, self._final_fill(), self.levels)
 
     @staticmethod
-    def write_all(images: Sequence["Pending"], out: NDArray[Any]) -> None:
+    def write_all(images: Sequence["Pending"], out: Array) -> None:
         """Render images of one shape and dtype into the rows of an array."""
         first = images[0]
         forms = {(each.levels, each.source.dtype, each.layout) for each in images}
@@ -275,7 +277,7 @@ class Pending:
             return canvas.rescaled(self.fill, self.source.dtype, self.levels)
         return self.fill
 
-    def picture(self) -> NDArray[Any]:
+    def picture(self) -> Array:
         """The pixels after the crop, colour changes, resize and flip, but before padding and scaling."""
         image = self if type(self.source) is np.ndarray else self.decoded()
         box, window = image.box, image.window
@@ -288,7 +290,7 @@ class Pending:
             picture = resample(picture, box, image.size, image.interpolation)
         return picture if image.flips == _UNFLIPPED else pixels.flip(picture, *image.flips)
 
-    def _changed(self, picture: NDArray[Any]) -> NDArray[Any]:
+    def _changed(self, picture: Array) -> Array:
         for change, amount in self.changes:
             picture = change(picture, amount)
         return picture

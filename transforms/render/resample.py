@@ -2,14 +2,14 @@
 
 import threading
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal, get_args
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from runflat.transforms.codecs.pixels import cast, strips, suits_opencv, through_opencv
+from runflat.transforms.codecs.pixels import Array, cast, strips, suits_opencv, through_opencv
 
 try:
     import cykooz_resizer as resizer
@@ -17,15 +17,18 @@ except ImportError:  # it has no wheel for Arm Linux, where Pillow does the same
     resizer = None
 
 Box = tuple[float, float, float, float]
+Filter = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 # How far each filter reaches, in pixels of the smaller image.
 SUPPORT = {"nearest": 1, "bilinear": 1, "bicubic": 2, "lanczos": 3}
 # In the order of OpenCV's codes. They take a box of whole pixels, and see nothing outside it.
-OPENCV_FILTERS = ("opencv-nearest", "opencv-linear", "opencv-cubic", "opencv-area", "opencv-lanczos")
+OpenCVFilter = Literal["opencv-nearest", "opencv-linear", "opencv-cubic", "opencv-area", "opencv-lanczos"]
+OPENCV_FILTERS: tuple[OpenCVFilter, ...] = get_args(OpenCVFilter)
+AnyFilter = Filter | OpenCVFilter
 _FILTERS = {"bilinear": "bilinear", "bicubic": "catmull_rom", "lanczos": "lanczos3"}
 _PIXEL_TYPES = {"B": "U8", "H": "U16", "f": "F32"}
 
 
-def resample(image: NDArray[Any], box: Box, size: tuple[int, int], interpolation: str) -> NDArray[Any]:
+def resample(image: Array, box: Box, size: tuple[int, int], interpolation: AnyFilter) -> Array:
     """Resize the box (left, top, right, bottom) of an H x W x C image. The result may be read-only."""
     height, width, channels = image.shape
     box = max(box[0], 0), max(box[1], 0), min(box[2], width), min(box[3], height)  # rounding may overshoot
@@ -48,7 +51,7 @@ def nearest_indices(start: float, end: float, count: int) -> NDArray[np.intp]:
     return (start + 1e-7 + (np.arange(count) + 0.5) * ((end - start) / count)).astype(np.intp)
 
 
-def _picked(image: NDArray[Any], rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[Any]:
+def _picked(image: Array, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> Array:
     if not suits_opencv(image):
         return image.take(rows, 0).take(columns, 1)
     out = np.empty((len(rows), len(columns), image.shape[2]), image.dtype)
@@ -57,7 +60,7 @@ def _picked(image: NDArray[Any], rows: NDArray[np.intp], columns: NDArray[np.int
     return out
 
 
-def _with_resizer(image: NDArray[Any], box: Box, size: tuple[int, int], interpolation: str) -> NDArray[Any]:
+def _with_resizer(image: Array, box: Box, size: tuple[int, int], interpolation: AnyFilter) -> Array:
     height, width, channels = image.shape
     kit = _kit(threading.get_ident(), image.dtype.char, channels, interpolation)
     options = kit.options
@@ -74,7 +77,7 @@ def _with_resizer(image: NDArray[Any], box: Box, size: tuple[int, int], interpol
 class _Kit:
     """The library's objects for one kind of image. They hold its working memory, so each thread has its own."""
 
-    def __init__(self, thread: int, dtype: str, channels: int, interpolation: str) -> None:
+    def __init__(self, thread: int, dtype: str, channels: int, interpolation: AnyFilter) -> None:
         self.resizer = resizer.Resizer()
         self.pixel_type = resizer.PixelType[_PIXEL_TYPES[dtype] + (f"x{channels}" if channels > 1 else "")]
         algorithm = resizer.ResizeAlg.convolution(resizer.FilterType[_FILTERS[interpolation]])
@@ -86,7 +89,7 @@ class _Kit:
 _kit = lru_cache(maxsize=8)(_Kit)
 
 
-def _with_pillow(image: NDArray[Any], box: Box, size: tuple[int, int], interpolation: str) -> NDArray[Any]:
+def _with_pillow(image: Array, box: Box, size: tuple[int, int], interpolation: AnyFilter) -> Array:
     method = Image.Resampling[interpolation.upper()]
     if image.dtype == np.uint8 and image.shape[2] == 3:
         return np.asarray(Image.fromarray(image).resize(size[::-1], method, box))

@@ -1,48 +1,45 @@
 """Changes of colour, as torchvision defines them, on H x W x 3 or H x W x 1 pixels. Each returns a new array."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
-from runflat.transforms.codecs.pixels import WHITE, row_of
+from runflat.transforms.codecs.pixels import WHITE, Array, row_of
 
-Pixels = NDArray[Any]
 _LEVELS = np.arange(256)
 _SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
 
 
-def brightness(image: Pixels, factor: float) -> Pixels:
+def brightness(image: Array, factor: float) -> Array:
     return _weigh(image, factor, image, 0)
 
 
-def contrast(image: Pixels, factor: float) -> Pixels:
+def contrast(image: Array, factor: float) -> Array:
     return contrast_about(image, (factor, mean_grey(image)))
 
 
-def contrast_about(image: Pixels, factor_and_grey: tuple[float, float]) -> Pixels:
+def contrast_about(image: Array, factor_and_grey: tuple[float, float]) -> Array:
     factor, level = factor_and_grey
     return _weigh(image, factor, image, 0, (1 - factor) * level)
 
 
-def mean_grey(image: Pixels) -> float:
+def mean_grey(image: Array) -> float:
     red, green, blue, _ = cv2.mean(image)
     return 0.299 * red + 0.587 * green + 0.114 * blue if image.shape[2] == 3 else red
 
 
-def saturation(image: Pixels, factor: float) -> Pixels:
+def saturation(image: Array, factor: float) -> Array:
     return _weigh(image, factor, grey(image), 1 - factor)
 
 
-def sharpness(image: Pixels, factor: float) -> Pixels:
+def sharpness(image: Array, factor: float) -> Array:
     smooth = image.copy()  # whose border stays as it is
     smooth[1:-1, 1:-1] = cv2.filter2D(image, -1, _SMOOTH).reshape(image.shape)[1:-1, 1:-1]
     return _weigh(image, factor, smooth, 1 - factor)
 
 
-def hue(image: Pixels, turns: float) -> Pixels:
+def hue(image: Array, turns: float) -> Array:
     if image.shape[2] == 1:
         return image
     if image.dtype == np.uint8:
@@ -55,32 +52,32 @@ def hue(image: Pixels, turns: float) -> Pixels:
     return np.asarray(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB).clip(0, 1) * white, image.dtype)
 
 
-def grey(image: Pixels) -> Pixels:
+def grey(image: Array) -> Array:
     """With as many channels as before."""
     return image if image.shape[2] == 1 else cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
 
 
-def reorder(image: Pixels, order: Sequence[int]) -> Pixels:
+def reorder(image: Array, order: Sequence[int]) -> Array:
     if image.shape[2] == 1:
         return image
     planes = cv2.split(image)
     return cv2.merge([planes[channel] for channel in order])
 
 
-def posterize(image: Pixels, bits: float) -> Pixels:
+def posterize(image: Array, bits: float) -> Array:
     return np.asarray(image & np.uint8(0xFF00 >> int(bits) & 0xFF))
 
 
-def solarize(image: Pixels, threshold: float) -> Pixels:
+def solarize(image: Array, threshold: float) -> Array:
     return _look_up(image, [np.where(threshold <= _LEVELS, 255 - _LEVELS, _LEVELS)])
 
 
-def autocontrast(image: Pixels, _: float = 0) -> Pixels:
+def autocontrast(image: Array, _: float = 0) -> Array:
     ranges = (cv2.minMaxLoc(plane)[:2] for plane in cv2.split(image))
     return _look_up(image, [(_LEVELS - low) * 255 / (high - low) if high > low else _LEVELS for low, high in ranges])
 
 
-def equalize(image: Pixels, _: float = 0) -> Pixels:
+def equalize(image: Array, _: float = 0) -> Array:
     tables = []
     for channel in range(image.shape[2]):
         counts = cv2.calcHist([image], [channel], None, [256], [0, 256]).ravel().astype(np.int64)
@@ -89,13 +86,13 @@ def equalize(image: Pixels, _: float = 0) -> Pixels:
     return _look_up(image, tables)
 
 
-def _weigh(first: Pixels, share: float, second: Pixels, other_share: float, offset: float = 0) -> Pixels:
+def _weigh(first: Array, share: float, second: Array, other_share: float, offset: float = 0) -> Array:
     is_float = first.dtype.kind == "f"
     # Integers are rounded down, as in torchvision and Pillow. OpenCV clips them itself.
     mixed = cv2.addWeighted(first, share, second, other_share, offset if is_float else offset - 0.499)
     return (mixed.clip(0, 1, mixed) if is_float else mixed).reshape(first.shape)
 
 
-def _look_up(image: Pixels, tables: list[NDArray[Any]]) -> Pixels:
+def _look_up(image: Array, tables: list[Array]) -> Array:
     """One table for all channels, or one for each."""
     return cv2.LUT(image, np.dstack(tables).clip(0, 255).astype(np.uint8)).reshape(image.shape)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from runflat.transforms.codecs.jpeg import Jpeg
-from runflat.transforms.render.resample import OPENCV_FILTERS, SUPPORT, Box
+from runflat.transforms.codecs.pixels import Array
+from runflat.transforms.render.resample import OPENCV_FILTERS, SUPPORT, AnyFilter, Box
 
 Window = tuple[int, int, int, int]  # left, top, right and bottom
-Loaded = tuple[NDArray[Any], Window, Box | None]  # pixels, with the window and the box in their units
+Loaded = tuple[Array, Window, Box | None]  # pixels, with the window and the box in their units
 _MIN_REDUCED = 48  # pixels on each side
 
 
@@ -19,12 +19,12 @@ _MIN_REDUCED = 48  # pixels on each side
 class Shrunk:
     """Fewer pixels that stand for an image, which keeps its full size as far as steps and labels can tell."""
 
-    pixels: NDArray[Any]
+    pixels: Array
     shape: tuple[int, int, int]
     dtype: np.dtype[Any]
 
 
-def reach(window: Window, box: Box, size: tuple[int, int], interpolation: str) -> Window:
+def reach(window: Window, box: Box, size: tuple[int, int], interpolation: AnyFilter) -> Window:
     """The part of the window that has any effect on the box, once that is resized to `size`."""
     if box == window:
         return window
@@ -39,7 +39,7 @@ def reach(window: Window, box: Box, size: tuple[int, int], interpolation: str) -
     )
 
 
-def from_jpeg(jpeg: Jpeg, window: Window, box: Box | None, size: tuple[int, int], interpolation: str) -> Loaded:
+def from_jpeg(jpeg: Jpeg, window: Window, box: Box | None, size: tuple[int, int], interpolation: AnyFilter) -> Loaded:
     """Decoded as small and as short as will do."""
     left, top, right, bottom = window
     if not box:
@@ -56,7 +56,7 @@ def from_jpeg(jpeg: Jpeg, window: Window, box: Box | None, size: tuple[int, int]
     return pixels, window, ((x0 + x) / by, (y0 + y) / by, (x1 + x) / by, (y1 + y) / by)
 
 
-def from_shrunk(shrunk: Shrunk, window: Window, box: Box | None, interpolation: str) -> Loaded:
+def from_shrunk(shrunk: Shrunk, window: Window, box: Box | None, interpolation: AnyFilter) -> Loaded:
     (rows, columns), (height, width) = shrunk.pixels.shape[:2], shrunk.shape[:2]
     (left, top, right, bottom), (x0, y0, x1, y1) = window, box or window
     window = left * columns // width, top * rows // height, -(-right * columns // width), -(-bottom * rows // height)

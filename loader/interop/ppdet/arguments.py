@@ -15,17 +15,17 @@ def check_types(instance: Any) -> None:
         check_type(field.name, getattr(instance, field.name), field.type)
 
 
-def check_type(name: str, value: Any, hint: Any) -> None:
+def check_type(name: str, value: object, hint: object) -> None:
     if not _fits(value, hint):
         raise ValueError(f"{name} must be {_in_words(hint)}, not {value!r}.")
 
 
-def require(instance: Any, name: str, holds: object, rule: str) -> None:
+def require(instance: object, name: str, holds: object, rule: str) -> None:
     if not holds:
         raise ValueError(f"{name} must be {rule}, not {getattr(instance, name)!r}.")
 
 
-def _fits(value: Any, hint: Any) -> bool:
+def _fits(value: object, hint: Any) -> bool:
     if isinstance(hint, UnionType):
         return any(_fits(value, each) for each in get_args(hint))
     if get_origin(hint) is Sequence:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from runflat.interop.ppdet.arguments import check_types
-from runflat.transforms.base import NOTHING, Transform
+from runflat.transforms.base import HWC_IMAGE, NOTHING, Transform
 from runflat.transforms.check import Facts, Review, in_words
 from runflat.transforms.fields import Fields
 from runflat.transforms.render.pending import Pending
 
 PER_BOX = ("gt_bbox", "gt_class", "gt_score", "is_crowd", "difficult")
-UINT8_IMAGE: Facts = {"stage": "decoded", "layout": "HWC", "depth": "uint8"}
+UINT8_IMAGE: Facts = {**HWC_IMAGE, "depth": "uint8"}
 # As a dataset has them. "frame" is whether the image still has the size that h, w and the boxes are for.
 RAW_BOXES: Facts = {"units": "pixels", "corners": "xyxy", "rows": "unpadded", "frame": "unresized"}
 RECORD: Facts = {"container": "dict", "stage": "encoded", "sizes": "varied", **RAW_BOXES}
@@ -104,6 +104,14 @@ class Operator(Transform):
 
 def present(fields: Sequence[str]) -> Facts:
     return {f"field {name}": "present" for name in fields}
+
+
+def facts_after(steps: Sequence[Transform]) -> Facts:
+    """What is known of a record that has been through these steps."""
+    review = Review(RECORD, 0)
+    for step in steps:
+        step.review(review)
+    return {name: found.value for name, found in review.known.items()}
 
 
 def set_image(fields: Fields, image: Pending) -> None:

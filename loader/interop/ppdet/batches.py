@@ -3,35 +3,22 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from runflat.interop.ppdet.arguments import require
 from runflat.interop.ppdet.base import Operator
 from runflat.interop.ppdet.images import Resizing
+from runflat.transforms.base import HWC_IMAGE
 from runflat.transforms.context import Context
 from runflat.transforms.errors import AnnotationError
 from runflat.transforms.fields import Fields
+from runflat.transforms.ops.batch import BatchStep
 from runflat.transforms.render.resample import OPENCV_FILTERS
 
 
-class BatchOperator(Operator):
-    on_batches = True
-
-    def run_batch(self, samples: list[Any], context: Context) -> list[Any]:
-        batch = [dict(sample) for sample in samples]
-        for fields in batch:
-            self.take(fields, context)
-        self.apply_to_batch(batch, context)
-        return batch
-
-    def apply_to_batch(self, batch: list[Fields], context: Context) -> None:
-        raise NotImplementedError
-
-
 @dataclass(repr=False, eq=False)
-class PadBatch(BatchOperator):
+class PadBatch(Operator, BatchStep):
     pad_to_stride: float = 0  # configs write -1. to turn it off
     use_padded_im_info: bool = True
 
@@ -54,13 +41,14 @@ class PadBatch(BatchOperator):
 
 
 @dataclass(repr=False, eq=False)
-class RandomShape(BatchOperator, Resizing):
+class RandomShape(Resizing, BatchStep):
     sizes: Sequence[int] = ()
     random_inter: bool = False
     resize_box: bool = False
 
     def prepare(self) -> None:
         require(self, "sizes", min(self.sizes, default=0) > 0, "a list of sizes above 0")
+        self.needs = HWC_IMAGE
         self.declare(equal_sizes=True)
 
     def apply_to_batch(self, batch: list[Fields], context: Context) -> None:
@@ -71,7 +59,7 @@ class RandomShape(BatchOperator, Resizing):
 
 
 @dataclass(repr=False, eq=False)
-class Gt2YoloTarget(BatchOperator):
+class Gt2YoloTarget(Operator, BatchStep):
     anchors: Sequence[Sequence[float]]
     anchor_masks: Sequence[Sequence[int]]
     downsample_ratios: Sequence[int]

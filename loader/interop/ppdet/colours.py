@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import cv2
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from runflat.interop.ppdet.arguments import require
 from runflat.interop.ppdet.base import UINT8_IMAGE, Operator
+from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
 from runflat.transforms.ops.colour import recolour
@@ -109,9 +109,9 @@ def _matrix(name: str, amount: float) -> NDArray[np.float64]:
     return matrix
 
 
-def _through_hsv(image: NDArray[Any], saturation_and_degrees: tuple[float, float]) -> NDArray[Any]:
+def _through_hsv(image: Array, saturation_and_degrees: tuple[float, float]) -> Array:
     saturation, degrees = saturation_and_degrees
-    hsv: NDArray[Any] = cv2.cvtColor(image.astype(np.float32), cv2.COLOR_RGB2HSV)
+    hsv: Array = cv2.cvtColor(image.astype(np.float32), cv2.COLOR_RGB2HSV)
     hsv[..., 0] = (hsv[..., 0] + degrees) % 360
     hsv[..., 1] *= saturation
     return np.asarray(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB).round().clip(0, 255), np.uint8)

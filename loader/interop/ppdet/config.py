@@ -24,9 +24,9 @@ class Section(dict[Any, Any]):
     """A mapping, with the file and line of each key."""
 
     def __init__(self) -> None:
-        self.places: dict[Any, str] = {}
+        self.places: dict[object, str] = {}
 
-    def put(self, key: Any, value: Any, place: str) -> None:
+    def put(self, key: object, value: object, place: str) -> None:
         self[key], self.places[key] = value, place
 
 
@@ -35,7 +35,7 @@ class Tagged:
     """What `!Name` stands on: a mapping, a list or a scalar."""
 
     name: str
-    value: Any
+    value: object
     place: str
 
     def __repr__(self) -> str:
@@ -98,7 +98,7 @@ class _Loader(yaml.SafeLoader):
     def place(self, node: yaml.Node) -> str:
         return f"{self.name}:{node.start_mark.line + 1}"
 
-    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> object:
         try:
             return super().construct_object(node, deep)
         except (ValueError, LookupError, AttributeError, OverflowError):  # as PyYAML does for "!!bool maybe"
@@ -111,8 +111,8 @@ class _Loader(yaml.SafeLoader):
         section.places = {self.construct_object(key): self.place(key) for key, _ in node.value}
         return section
 
-    def tagged(self, node: Any) -> Tagged:
-        value: Any = node.value
+    def tagged(self, node: yaml.Node) -> Tagged:
+        value: object = node.value
         if isinstance(node, yaml.MappingNode):
             value = self.section(node)
         elif isinstance(node, yaml.SequenceNode):

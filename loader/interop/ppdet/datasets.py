@@ -14,9 +14,11 @@ from runflat.sources.coco import COCO
 from runflat.sources.files import absolute, existing_file, existing_folder, find_images, progress, without_suffix
 from runflat.sources.text import as_path, class_name, read_lines
 from runflat.sources.voc_file import VocFile, read_voc_file, voc_objects
+from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.errors import AnnotationError
 from runflat.transforms.fields import Fields
 
+_Path = str | os.PathLike  # type: ignore[type-arg]  # isinstance takes no subscript
 _VOC_CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable", "dog"),
     *("horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
@@ -27,20 +29,20 @@ _ID = re.compile(r"\s*-?\d{1,18}\s*")
 
 @dataclass(kw_only=True)
 class DataSet:
-    dataset_dir: str | os.PathLike | None = None  # type: ignore[type-arg]  # isinstance takes no subscript
-    image_dir: str | os.PathLike | None = None  # type: ignore[type-arg]
-    anno_path: str | os.PathLike | None = None  # type: ignore[type-arg]
+    dataset_dir: _Path | None = None
+    image_dir: _Path | None = None
+    anno_path: _Path | None = None
     sample_num: int = -1
     with_background: bool = True
 
     def __post_init__(self) -> None:
         check_types(self)
 
-    def open(self, fields: Sequence[str]) -> Any:
+    def open(self, fields: Sequence[str]) -> "FileSource | _CocoRecords":
         """The records, with what these fields of a batch take."""
         raise NotImplementedError
 
-    def path(self, name: Any) -> str:
+    def path(self, name: _Path | None) -> str:
         return absolute(os.path.join(*(as_path(os.fspath(part or "")) for part in (self.dataset_dir, name))))
 
     def taken(self, count: int) -> int:
@@ -51,16 +53,16 @@ class DataSet:
 class COCODataSet(DataSet):
     load_semantic: bool = False
 
-    def open(self, fields: Sequence[str]) -> Any:
+    def open(self, fields: Sequence[str]) -> "FileSource | _CocoRecords":
         return _CocoRecords(self, "gt_mask" in fields)
 
 
 @dataclass(kw_only=True)
 class VOCDataSet(DataSet):
     use_default_label: bool = False
-    label_list: str | os.PathLike = "label_list.txt"  # type: ignore[type-arg]
+    label_list: _Path = "label_list.txt"
 
-    def open(self, fields: Sequence[str]) -> Any:
+    def open(self, fields: Sequence[str]) -> "FileSource | _CocoRecords":
         return _VocRecords(self)
 
 
@@ -71,7 +73,7 @@ class ImageFolder(DataSet):
     image_dir: Any = None
     use_default_label: bool | None = None  # this and anno_path only name the classes of a model's results
 
-    def open(self, fields: Sequence[str]) -> Any:
+    def open(self, fields: Sequence[str]) -> "FileSource | _CocoRecords":
         if not self.image_dir and not self.dataset_dir:
             raise ValueError("it names no images. Pass dataset=ImageFolder(image_dir=...), with a folder or files.")
         draft = Draft(self.path(""), "")
@@ -116,7 +118,7 @@ class _CocoRecords:
             record["gt_poly"] = [self._polygons(*segmentation) for segmentation in sample["masks"]]
         return record | _labels(boxes, self._numbers[sample["labels"]])
 
-    def _polygons(self, annotation_id: Any, polygons: Any) -> list[list[float]]:
+    def _polygons(self, annotation_id: object, polygons: object) -> list[list[float]]:
         if not isinstance(polygons, list) or any(not isinstance(each, list) or len(each) % 2 for each in polygons):
             raise AnnotationError(
                 f"{self._dataset.path(self._dataset.anno_path)}, annotation {annotation_id!r}: gt_mask takes polygons, "
@@ -167,13 +169,13 @@ class _VocRecords(FileSource):
         return _record(sample, sample["image_id"]) | labels | {"difficult": difficult}
 
 
-def _record(sample: Fields, image_id: Any) -> Fields:
+def _record(sample: Fields, image_id: object) -> Fields:
     height, width = size = sample["annotated_size"]
     record = {"im_file": sample["path"], "im_id": np.array([image_id]), "h": float(height), "w": float(width)}
     return record | {"annotated_size": size}
 
 
-def _labels(boxes: Any, classes: Any) -> Fields:
+def _labels(boxes: Array, classes: Array) -> Fields:
     return {
         "gt_bbox": boxes,
         "gt_class": classes.astype(np.int32)[:, None],

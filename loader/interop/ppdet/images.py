@@ -12,9 +12,9 @@ from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
 from runflat.transforms.ops.decode import Decode
 from runflat.transforms.render.pending import Pending
-from runflat.transforms.render.resample import OPENCV_FILTERS
+from runflat.transforms.render.resample import OPENCV_FILTERS, AnyFilter
 
-_PILLOW_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic")  # in the order of Pillow's codes
+_PILLOW_FILTERS: tuple[AnyFilter, ...] = ("nearest", "lanczos", "bilinear", "bicubic")  # in the order of Pillow's codes
 
 
 @dataclass(repr=False, eq=False)
@@ -89,7 +89,7 @@ class Resizing(Operator):
         in_step = self.resize_box and not review.holds("box scale", "stale")
         review.learn(self, {"box scale": "resized" if in_step else "stale"})
 
-    def resize(self, fields: Fields, across: float, down: float, interpolation: str) -> None:
+    def resize(self, fields: Fields, across: float, down: float, interpolation: AnyFilter) -> None:
         image: Pending = fields["image"]
         height, width = image.height * down, image.width * across
         size = max(round(height), 1), max(round(width), 1)
@@ -123,7 +123,7 @@ class ResizeImage(Resizing):
         if not self.use_cv2:
             self.needs = UINT8_IMAGE
 
-    def interpolation(self, context: Context) -> str:
+    def interpolation(self, context: Context) -> AnyFilter:
         return self._filters[self.interp]
 
     def apply(self, fields: Fields, context: Context) -> None:
@@ -144,5 +144,5 @@ class RandomInterpImage(ResizeImage):
     def __init__(self, target_size: int | Sequence[int] = 0, max_size: int = 0) -> None:
         super().__init__(target_size, max_size)
 
-    def interpolation(self, context: Context) -> str:
+    def interpolation(self, context: Context) -> AnyFilter:
         return OPENCV_FILTERS[context.below(len(OPENCV_FILTERS))]

@@ -7,6 +7,7 @@ import numpy as np
 
 from runflat.interop.ppdet.arguments import require
 from runflat.interop.ppdet.base import PER_BOX, RAW_BOXES, UINT8_IMAGE, Operator, set_image
+from runflat.transforms.base import NOTHING
 from runflat.transforms.check import Review
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
@@ -60,6 +61,7 @@ class MixupImage(Operator):
 
 
 class _OnBoxes(Operator):
+    needs = NOTHING
     reads = ("gt_bbox",)
 
     def take(self, fields: Fields, context: Context) -> None:
@@ -86,7 +88,6 @@ class BboxXYXY2XYWH(_OnBoxes):
     """To the centre and the size."""
 
     def prepare(self) -> None:
-        self.needs = {}
         self.label_needs = {"corners": "xyxy"}
         self.gives = {"corners": "xywh"}
 
@@ -101,7 +102,6 @@ class PadBox(_OnBoxes):
 
     def prepare(self) -> None:
         require(self, "num_max_boxes", self.num_max_boxes > 0, "above 0")
-        self.needs = {}
         self.label_needs = {"rows": "unpadded"}
         self.gives = {"rows": "padded"}
 

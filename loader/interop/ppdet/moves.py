@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +10,7 @@ from runflat.interop.ppdet.arguments import require
 from runflat.interop.ppdet.base import PER_BOX, RAW_BOXES, UINT8_IMAGE, Operator, set_image
 from runflat.transforms.boxes import overlaps
 from runflat.transforms.check import Review
+from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
 from runflat.transforms.render.pending import Pending
@@ -136,9 +136,8 @@ class ExpandImage(_Expanding):
         if context.random() < self.prob and self.max_ratio >= 1.01:
             before = _extent(fields["image"])
             corner = self.expand(fields, context, self.max_ratio, self.mean)
-            fields["gt_bbox"] = (fields["gt_bbox"] * before + np.array(corner * 2, np.float32)) / _extent(
-                fields["image"]
-            )
+            in_pixels = fields["gt_bbox"] * before + np.array(corner * 2, np.float32)
+            fields["gt_bbox"] = in_pixels / _extent(fields["image"])
 
 
 @dataclass(repr=False, eq=False)
@@ -178,7 +177,7 @@ class RandomCrop(Operator):
                 if _cut(fields, window):
                     return
 
-    def _windows(self, image: Pending, context: Context) -> NDArray[Any]:
+    def _windows(self, image: Pending, context: Context) -> Array:
         """All attempts at once, as left, top, right and bottom."""
         size, rng = np.array([image.width, image.height]), context.rng
         scales = rng.uniform(self.scaling[0], self.scaling[1], (self.num_attempts, 2))
@@ -194,7 +193,7 @@ class RandomCrop(Operator):
         return np.hstack([starts, starts + sides])
 
 
-def _cut(fields: Fields, window: NDArray[Any]) -> bool:
+def _cut(fields: Fields, window: Array) -> bool:
     """Crop, unless no box would be left."""
     boxes, start, end = fields["gt_bbox"], np.tile(window[:2], 2), np.tile(window[2:], 2)
     centres, cut = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes.clip(start, end) - start).astype(np.float32)
@@ -212,7 +211,7 @@ def _extent(image: Pending) -> NDArray[np.float32]:
     return np.array([image.width, image.height] * 2, np.float32)
 
 
-def _move_polygons(fields: Fields, move: Callable[[NDArray[Any]], NDArray[Any]]) -> None:
+def _move_polygons(fields: Fields, move: Callable[[Array], Array]) -> None:
     if "gt_poly" in fields:
         fields["gt_poly"] = [
             [move(np.reshape(polygon, (-1, 2))).ravel() for polygon in polygons or ()] for polygons in fields["gt_poly"]

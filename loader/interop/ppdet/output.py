@@ -1,6 +1,5 @@
 """The steps that a reader adds to its config's: leaving out empty samples, and picking the fields."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,8 @@ import numpy as np
 from runflat.errors import Skip
 from runflat.interop.ppdet.base import Operator
 from runflat.interop.ppdet.config import suggestion
+from runflat.transforms.base import NOTHING
+from runflat.transforms.compose import Step
 from runflat.transforms.context import Context
 from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields
@@ -34,10 +35,8 @@ def is_empty(record: Fields, needs_polygons: bool) -> bool:
     return lacks_polygons or not np.any(record["gt_bbox"])
 
 
-@dataclass(repr=False, eq=False)
 class DropEmpty(Operator):
-    def prepare(self) -> None:
-        self.needs = {}
+    needs = NOTHING
 
     def run(self, sample: Any, context: Context) -> Any:
         if is_empty(sample, "gt_mask" in self.setting.fields and "gt_poly" in sample):
@@ -49,7 +48,7 @@ class PickFields(Operator):
     """The fields of inputs_def, in the dtypes that Paddle's feeder cast them to."""
 
     on_batches = True
-    for_preview: Any = None  # the step that takes its place there
+    for_preview: Step | None = None  # the step that takes its place there
 
     def __init__(self, fields: list[str]) -> None:
         self.fields = fields

@@ -1,14 +1,12 @@
 """Records as runflat's own samples, for a preview: RGB uint8, with the labels on the image's own pixels."""
 
-from typing import Any
-
 import cv2
 import numpy as np
 
-from runflat.interop.ppdet.base import RECORD
+from runflat.interop.ppdet.base import facts_after
 from runflat.interop.ppdet.images import DecodeImage, NormalizeImage, Permute
 from runflat.transforms.base import Transform
-from runflat.transforms.check import Review
+from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.fields import Fields
 from runflat.transforms.render.pending import Pending
 
@@ -18,10 +16,7 @@ class AsSamples:
 
     def __init__(self, steps: list[Transform]) -> None:
         self._steps = steps
-        review = Review(RECORD, 0)
-        for step in steps:
-            step.review(review)
-        self._facts = {name: found.value for name, found in review.known.items()}
+        self._facts = facts_after(steps)
 
     def __call__(self, records: list[Fields]) -> list[Fields]:
         return [self._sample(record) for record in records]
@@ -44,7 +39,7 @@ class AsSamples:
                 cv2.fillPoly(mask, [np.rint(np.reshape(polygon, (-1, 2)) * scale[:2]).astype(np.int32)], (1,))
         return sample | {"boxes": boxes[real], "labels": np.ravel(record["gt_class"])[real], "masks": masks}
 
-    def _image(self, given: Any) -> Any:
+    def _image(self, given: object) -> Array:
         image = Pending.of(given).hwc()
         for step in reversed(self._steps):
             if isinstance(step, NormalizeImage):

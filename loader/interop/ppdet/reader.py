@@ -8,7 +8,7 @@ import numpy as np
 
 from runflat.data_loader import DataLoader
 from runflat.interop.ppdet.arguments import check_type
-from runflat.interop.ppdet.base import RECORD, Operator, Setting
+from runflat.interop.ppdet.base import RECORD, Operator, Setting, facts_after
 from runflat.interop.ppdet.batches import Gt2YoloTarget
 from runflat.interop.ppdet.config import ConfigError, Section, Tagged, read_config, suggestion
 from runflat.interop.ppdet.labels import PadBox
@@ -18,10 +18,10 @@ from runflat.interop.ppdet.records import ClassAwareSampler, Records
 from runflat.interop.ppdet.tags import UserOperator, build
 from runflat.sources.files import PathLike
 from runflat.transforms.base import Transform
-from runflat.transforms.check import Review, check_chain
+from runflat.transforms.check import check_chain
 from runflat.transforms.compose import as_steps
 
-_KEYS: dict[str, Any] = {
+_KEYS: dict[str, object] = {
     "dataset": Any,
     "inputs_def": dict,
     **dict.fromkeys(("sample_transforms", "batch_transforms"), Sequence[Any]),
@@ -77,7 +77,7 @@ def check_reader(path: PathLike, section: str = "TrainReader") -> None:
     _chain(_reader(path, section, {"dataset": ()}))
 
 
-def _reader(path: PathLike, section: str, overrides: dict[str, Any]) -> Section:
+def _reader(path: PathLike, section: str, overrides: dict[str, object]) -> Section:
     """The section's keys, checked, without those that are null."""
     config = read_config(path)
     if not isinstance(config.get(section), Section):
@@ -106,7 +106,7 @@ def _reader(path: PathLike, section: str, overrides: dict[str, Any]) -> Section:
     return reader
 
 
-def _check(place: str, name: str, value: Any, hint: Any) -> None:
+def _check(place: str, name: str, value: object, hint: object) -> None:
     try:
         check_type(name, value, hint)
     except ValueError as error:
@@ -170,9 +170,6 @@ def _lists(steps: list[Transform], batch_size: int | None) -> list[str]:
     names = ["is_crowd", "gt_mask"]
     if not any(isinstance(step, PadBox) for step in steps):
         names += ["gt_bbox", "gt_class", "gt_score", "is_difficult"]
-    review = Review(RECORD, 0)
-    for step in steps:
-        step.review(review)
-    if review.holds("sizes", "varied") and batch_size != 1:
+    if facts_after(steps).get("sizes") == "varied" and batch_size != 1:
         names += ["image", "semantic"]
     return names

@@ -12,8 +12,8 @@ from runflat.interop.ppdet.images import DecodeImage, NormalizeImage, Permute, R
 from runflat.interop.ppdet.labels import BboxXYXY2XYWH, MixupImage, NormalizeBox, PadBox
 from runflat.interop.ppdet.moves import ExpandImage, RandomCrop, RandomExpand, RandomFlipImage
 
-Maker = TypeVar("Maker", bound=Callable[..., Any])
-_BUILT_IN: list[Callable[..., Any]] = [
+Maker = TypeVar("Maker", bound=Callable[..., object])
+_BUILT_IN: list[Callable[..., object]] = [
     *(COCODataSet, VOCDataSet, ImageFolder),
     *(DecodeImage, NormalizeImage, Permute, ResizeImage, RandomInterpImage),
     *(RandomDistort, ColorDistort),
@@ -30,7 +30,7 @@ def register(maker: Maker, name: str | None = None) -> Maker:
     return maker
 
 
-def build(value: Any) -> Any:
+def build(value: object) -> Any:
     """The value with an object for each tag in it, at any depth."""
     if isinstance(value, list):
         return [build(each) for each in value]
@@ -56,7 +56,7 @@ def build(value: Any) -> Any:
         raise ConfigError(f"{place}: {tag!r}: {error}") from error
 
 
-def _check_names(tag: Tagged, maker: Callable[..., Any]) -> None:
+def _check_names(tag: Tagged, maker: Callable[..., object]) -> None:
     parameters = inspect.signature(maker).parameters
     if not isinstance(tag.value, Section) or any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         return
@@ -71,7 +71,7 @@ def _check_names(tag: Tagged, maker: Callable[..., Any]) -> None:
 class UserOperator:
     """Calls the user's operator as PaddleDetection does: with a context, if it takes one."""
 
-    def __init__(self, operator: Callable[..., Any], fields: Sequence[str]) -> None:
+    def __init__(self, operator: Callable[..., object], fields: Sequence[str]) -> None:
         self.operator = operator
         self.__name__ = getattr(operator, "__name__", type(operator).__name__)
         parameters = inspect.signature(operator).parameters

@@ -1,11 +1,13 @@
 """Rendering after every step defines the right answer. A chain that puts the work off must agree."""
 
+from typing import get_args
+
 import numpy as np
 import pytest
 from pictures import SUBSAMPLINGS, difference, encoded, jpeg, opencv_encoded, photo, through_loader
 
 from runflat import transforms as T
-from runflat.transforms.geometry import PADDING_MODES
+from runflat.transforms.codecs.pixels import PaddingMode
 from runflat.transforms.render import resample
 
 STD = 0.25
@@ -50,7 +52,7 @@ def random_step(rng, level):
     size = [pick(rng, side(rng, 1, 8), side(rng, 9, 70), side(rng, 9, 70)) for _ in range(2)]
     interpolation = pick(rng, "bilinear", "bilinear", "bicubic", "lanczos", "nearest")
     padding = pick(rng, None, side(rng, 0, 9), [side(rng, 0, 30) for _ in range(4)])
-    mode = pick(rng, "constant", "constant", *PADDING_MODES)
+    mode = pick(rng, "constant", "constant", *get_args(PaddingMode))
     return pick(
         rng,
         T.Resize(size, interpolation),
