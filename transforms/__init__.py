@@ -77,5 +77,5 @@ _INSTEAD = dict.fromkeys(
 if not TYPE_CHECKING:  # which would take any misspelt name for a step
 
     def __getattr__(name: str) -> NoReturn:
-        mend = _INSTEAD.get(name, " For another library's, use Torchvision(step) or Albumentations(step).")
-        raise AttributeError(f"runflat.transforms has no {name}.{mend}")
+        fix = _INSTEAD.get(name, " For another library's, use Torchvision(step) or Albumentations(step).")
+        raise AttributeError(f"runflat.transforms has no {name}.{fix}")

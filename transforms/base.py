@@ -120,7 +120,7 @@ class Transform:
     def review(self, review: Review) -> None:
         review.require(self, {**self.needs, **self.label_needs})
         for name in sorted(review.labels & self.refuses.keys()):
-            review.complain(self, self.refuses[name])
+            review.report(self, self.refuses[name])
         review.learn(self, self.gives)
 
     @property
@@ -135,11 +135,11 @@ class Transform:
     def __repr__(self) -> str:
         """The call that would build it, without the arguments that have their defaults."""
         parameters = inspect.signature(type(self)).parameters.values()
-        values = [(parameter, self.shown(parameter.name, parameter.default)) for parameter in parameters]
+        values = [(parameter, self.repr_value(parameter.name, parameter.default)) for parameter in parameters]
         shown = [f"{each.name}={value!r}" for each, value in values if repr(value) != repr(each.default)]
         return " ".join(f"{self.name}({', '.join(shown)})".split())
 
-    def shown(self, argument: str, default: object) -> object:
+    def repr_value(self, argument: str, default: object) -> object:
         return getattr(self, argument, default)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from runflat.transforms.codecs.jpeg import Jpeg
 from runflat.transforms.render.pending import Pending
-from runflat.transforms.render.unloaded import Shrunk
+from runflat.transforms.render.unloaded import Downscaled
 from runflat.transforms.store import Store, Stored
 
 File = str | bytes | os.PathLike[str]
@@ -68,4 +68,4 @@ def _pending(stored: Stored) -> Pending:
     pixels, full_size = stored
     if pixels.shape[:2] == full_size:
         return Pending(pixels)
-    return Pending(Shrunk(pixels, (*full_size, pixels.shape[2]), pixels.dtype))
+    return Pending(Downscaled(pixels, (*full_size, pixels.shape[2]), pixels.dtype))

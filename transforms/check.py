@@ -40,7 +40,7 @@ class Checkable(Protocol):
 
 class _Known(NamedTuple):
     value: str
-    maker: str | None  # None for the dataset
+    set_by: str | None  # None for the dataset
 
 
 class Review:
@@ -51,7 +51,7 @@ class Review:
         self.labels = {name for name in _LABELS if name in facts}  # fields that samples are sure to have
         self.knows_pairs = "keypoint_pairs" in facts
         self.epoch = epoch
-        self.turning_points: set[int] = set()  # epochs in which the chain changes
+        self.change_epochs: set[int] = set()  # epochs in which the chain changes
         self.on_batches: bool | None = None  # None outside a loader
         self.problems: list[str] = []
         self.place = ""  # such as "step 2"
@@ -63,7 +63,7 @@ class Review:
         for name, needed in needs.items():
             found = self.known.setdefault(name, _Known(needed, f"{self.place}, {step.name}"))
             if found.value != needed:
-                self.complain(step, f"needs {in_words(needed, name)}, but {_explain(name, found, step)}")
+                self.report(step, f"needs {in_words(needed, name)}, but {_explain(name, found, step)}")
                 break  # the step's other needs usually fail for the same reason
 
     def learn(self, step: Checkable, facts: Facts) -> None:
@@ -87,26 +87,26 @@ class Review:
             elif len(values) > 1 and not differs:
                 differs = True
                 ways = " and others with ".join(in_words(value, name) for value in values)
-                mend = "Use the inner step's own p=." if name == "label" else f"Take that change out of {step.name}."
-                self.complain(step, f"would leave some samples with {ways}. {mend}")
+                fix = "Use the inner step's own p=." if name == "label" else f"Take that change out of {step.name}."
+                self.report(step, f"would leave some samples with {ways}. {fix}")
             elif any(name in before and name not in known for known, _ in ends):  # a user's function may have run
                 del self.known[name]
 
     def check_fill(self, step: Checkable, fill: float | Sequence[float] | None) -> None:
         if fill is not None and self.holds("range", "normalized") and np.abs(fill).max() > 16:
-            maker = self.known["range"].maker
-            self.complain(
-                step, f"fills with {fill}, but after {maker}, the image is not on the 0 to 255 scale. Swap them."
+            set_by = self.known["range"].set_by
+            self.report(
+                step, f"fills with {fill}, but after {set_by}, the image is not on the 0 to 255 scale. Swap them."
             )
         elif fill is not None and self.holds("depth", "uint8") and not np.isin(fill, range(256)).all():
-            self.complain(step, f"fills with {fill}, but the image is uint8. Give whole numbers from 0 to 255.")
+            self.report(step, f"fills with {fill}, but the image is uint8. Give whole numbers from 0 to 255.")
 
-    def check_boxes(self, step: Checkable, mend: str) -> None:
+    def check_boxes(self, step: Checkable, fix: str) -> None:
         # The container is known only while the dataset's word on its fields still holds.
         if self.holds("container", "dict") and "boxes" not in self.labels:
-            self.complain(step, f"needs boxes, but the dataset has none. {mend}")
+            self.report(step, f"needs boxes, but the dataset has none. {fix}")
 
-    def complain(self, step: Checkable, problem: str) -> None:
+    def report(self, step: Checkable, problem: str) -> None:
         self.problems.append(f"{self.place}, {step.name}, {problem}")
 
     def forget(self) -> None:
@@ -126,16 +126,16 @@ def check_chain(steps: Sequence[Checkable], facts: Facts, batch_steps: Sequence[
                 review.place = f"{word} {position}"
                 step.review(review)
         problems |= dict.fromkeys(review.problems)
-        epochs += sorted(review.turning_points - set(epochs))
+        epochs += sorted(review.change_epochs - set(epochs))
     if problems:
         raise ChainError("\n  ".join(["These steps cannot work:", *problems]))
 
 
 def _explain(name: str, found: _Known, step: Checkable) -> str:
     got = in_words(found.value, name)
-    if found.maker is None:
-        mend = "Put Decode() before it." if found.value == "encoded" else f"Remove {step.name}, or convert it."
-        return f"the dataset gives {got}. {mend}"
-    maker = found.maker.partition(", ")[2]
-    mend = "Remove one of them." if maker == step.name else f"Move {maker} after {step.name}."
-    return f"after {found.maker}, it gets {got}. {mend}"
+    if found.set_by is None:
+        fix = "Put Decode() before it." if found.value == "encoded" else f"Remove {step.name}, or convert it."
+        return f"the dataset gives {got}. {fix}"
+    set_by = found.set_by.partition(", ")[2]
+    fix = "Remove one of them." if set_by == step.name else f"Move {set_by} after {step.name}."
+    return f"after {found.set_by}, it gets {got}. {fix}"

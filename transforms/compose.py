@@ -66,8 +66,8 @@ class Group(Transform):
     def parts(self) -> list[Transform]:
         return [self, *(part for step in as_steps(self.transforms) for part in step.parts)]
 
-    def shown(self, argument: str, default: object) -> object:
-        return as_steps(self.transforms) if argument == "transforms" else super().shown(argument, default)
+    def repr_value(self, argument: str, default: object) -> object:
+        return as_steps(self.transforms) if argument == "transforms" else super().repr_value(argument, default)
 
 
 def _run_all(steps: list[Transform], partners: Partners, sample: Any, context: Context) -> Any:
@@ -75,19 +75,19 @@ def _run_all(steps: list[Transform], partners: Partners, sample: Any, context: C
     before = context.partner
     try:
         for done, step in enumerate(steps):
-            context.partner = partial(_caught_up, steps[:done], partners, context) if done else partners
+            context.partner = partial(_partner_after, steps[:done], partners, context) if done else partners
             sample = step.run(sample, context)
     finally:
         context.partner = before
     return sample
 
 
-def _caught_up(steps: list[Transform], partners: Partners, context: Context, prepare: Step) -> Any:
-    def catch_up(partner: Any) -> Any:
+def _partner_after(steps: list[Transform], partners: Partners, context: Context, prepare: Step) -> Any:
+    def run_steps(partner: Any) -> Any:
         context.labels_checked = False
         return prepare(_run_all(steps, partners, partner, context))
 
-    return partners(catch_up)
+    return partners(run_steps)
 
 
 class Compose(Group):
@@ -124,7 +124,7 @@ class OnField(Transform):
     def review(self, review: Review) -> None:
         if self.key == "image":
             if self._moves() and review.labels - {"label"}:
-                review.complain(self, _MOVES_ALONE)
+                review.report(self, _MOVES_ALONE)
             labels, review.labels = review.labels, set()
             rest = {name: review.known.pop(name) for name in _NOT_OF_THE_IMAGE if name in review.known}
             for step in as_steps(self.fn):
@@ -172,7 +172,7 @@ class UserStep(Transform):
 
     def review(self, review: Review) -> None:
         if self._wrapper and review.holds("container", "dict"):
-            review.complain(self, self._needs_wrapper())
+            review.report(self, self._needs_wrapper())
         review.forget()
 
     def _refuse_bare(self, sample: Any) -> None:

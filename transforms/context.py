@@ -14,7 +14,7 @@ from runflat.transforms.errors import ChainError
 
 # Gives another sample, after passing it through the function. If that raises, the fault is the other sample's.
 Partners = Callable[[Callable[[Any], Any]], Any]
-_AS_IT_WAS = (0,), (1,)
+_NOT_NORMALIZED = (0,), (1,)
 _WORDS = struct.Struct("<16I")
 Item = TypeVar("Item")
 
@@ -30,7 +30,7 @@ class Context:
     dropped_boxes = 0
     labels_checked = False  # until a user's function has had them
     moved = False
-    normalized_by: tuple[Sequence[float], Sequence[float]] = _AS_IT_WAS  # mean and std
+    normalized_by: tuple[Sequence[float], Sequence[float]] = _NOT_NORMALIZED  # mean and std
     _seed: int | None = None
     _rng: np.random.Generator | None = None
 
@@ -54,7 +54,7 @@ class Context:
         self._draws: list[int] = []
         self.dropped_boxes = 0
         self.labels_checked = self.moved = self._rng_is_seeded = False
-        self.normalized_by = _AS_IT_WAS
+        self.normalized_by = _NOT_NORMALIZED
 
     @property
     def keypoint_pairs(self) -> Sequence[Sequence[int]] | None:

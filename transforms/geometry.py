@@ -39,7 +39,7 @@ class Geometric(Transform):
 
     def review(self, review: Review) -> None:
         if "image_size" in review.labels and not self.keeps_image_size:
-            review.complain(self, "would leave PadBatch's image_size out of date. Move it before PadBatch.")
+            review.report(self, "would leave PadBatch's image_size out of date. Move it before PadBatch.")
         super().review(review)
 
 

@@ -73,7 +73,7 @@ def check_rows(fields: Fields, context: Context) -> None:
             fields[name] = np.array(rows, None if rows else np.int64)
 
 
-def make_room(fields: Fields, mask_fill: int) -> None:
+def widen_mask(fields: Fields, mask_fill: int) -> None:
     """Widen a mask that cannot hold the fill, such as uint8 and -100."""
     if mask_fill and has(fields, "mask"):
         mask = fields["mask"]

@@ -29,7 +29,7 @@ SLOT_BYTES = 64
 _SLOT = struct.Struct("<16sQIIIIBcxxI12x")  # then four bytes, the checksum of all that
 _PROBES = 8
 _LOCK_TRIES = 500  # about a tenth of a second, since a busy machine may keep the holder off its core
-_WRITES_PER_LOOK = 16
+_WRITES_PER_ROOM_CHECK = 16
 _MAX_MAPPINGS = 4
 _threads = threading.Lock()  # the kernel's lock does not tell the threads of a process apart
 
@@ -63,7 +63,7 @@ class Store:
         self._memory: bytes | mmap.mmap = b""
         self._mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
         self._writes = 0
-        self._is_short = False
+        self._is_full = False
         self._lock_tries = _LOCK_TRIES
 
     def get(self, key: bytes) -> Stored | None:
@@ -73,7 +73,7 @@ class Store:
             if (at := bucket.find(key)) < 0 or at % SLOT_BYTES:
                 return None
             slot = bucket[at : at + SLOT_BYTES]
-            if slot != _sealed(slot[: _SLOT.size]):
+            if slot != _with_crc(slot[: _SLOT.size]):
                 return None
             _, offset, height, width, full_height, full_width, channels, code, checksum = _SLOT.unpack_from(slot)
             dtype = np.dtype(code)
@@ -89,10 +89,10 @@ class Store:
         return None if self._verify and checksum != _checksum(pixels) else Stored(pixels, (full_height, full_width))
 
     def takes(self, size: int) -> bool:
-        if not self._writes % _WRITES_PER_LOOK:
-            self._is_short = not self._has_room()
+        if not self._writes % _WRITES_PER_ROOM_CHECK:
+            self._is_full = not self._has_room()
         self._writes += 1
-        return not self._is_short and max(os.fstat(self._fd).st_size, self._start) + size <= self._limit
+        return not self._is_full and max(os.fstat(self._fd).st_size, self._start) + size <= self._limit
 
     def put(self, key: bytes, image: Stored) -> None:
         """If it cannot be done, the image is simply decoded again next time."""
@@ -115,7 +115,7 @@ class Store:
             )
             with self._locked():
                 if (at := self._free_slot(key)) is not None:
-                    os.pwrite(self._fd, _sealed(slot), at)
+                    os.pwrite(self._fd, _with_crc(slot), at)
 
     def _beyond_mapping(self, offset: int, end: int) -> tuple[bytes | mmap.mmap, int]:
         """Memory with these bytes, and where they start in it."""
@@ -159,7 +159,7 @@ def table_bytes(slots: int) -> int:
     return (slots + _PROBES) * SLOT_BYTES
 
 
-def _sealed(slot: bytes) -> bytes:
+def _with_crc(slot: bytes) -> bytes:
     return slot + zlib.crc32(slot).to_bytes(4, "little")
 
 

@@ -32,7 +32,7 @@ def read(data: bytes, name: str, keep_depth: bool, max_pixels: int) -> tuple[Arr
             raise DecodeError(f"{name} is cut short: it is smaller than its header says.")
         if (image := _open(data)) is None:
             if not data.startswith(_TIFF):
-                raise DecodeError(f"{name} {_what_else(data)}.")
+                raise DecodeError(f"{name} {_describe_non_image(data)}.")
             tags = Image.Exif()  # a TIFF that Pillow has no mode for, such as float RGB
             tags.load(data)
             if _HEIGHT not in tags or _WIDTH not in tags:  # they often come last in the file
@@ -50,7 +50,7 @@ def read_mask(data: bytes, name: str, max_pixels: int) -> Array:
     data = plain_files.without_hints(data)
     with _decoding(name):
         if (image := _open(data)) is None:
-            raise DecodeError(f"{name} {_what_else(data)}.")
+            raise DecodeError(f"{name} {_describe_non_image(data)}.")
         _load(image, data, name, max_pixels)
         deep = _read_deep(data) if _is_deep_colour(image, data) else None
     return opened_mask(image, f"The mask {name}", max_pixels, deep)
@@ -189,7 +189,7 @@ def _float_to_bytes(image: NDArray[np.float32]) -> NDArray[np.uint8]:
     return np.asarray((image.clip(0, 1) * 255).round(), np.uint8)
 
 
-def _what_else(data: bytes) -> str:
+def _describe_non_image(data: bytes) -> str:
     start = data[:256].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
     if not data:
         return "is empty"

@@ -153,7 +153,7 @@ class Jpeg:
             image = Image.fromarray(self._decode_leniently(formats.lenient_jpeg))
             return formats.convert(np.asarray(image.reduce(reduction)), self._channels, False)
         # Harmless flaws give the same messages as real damage. So never excuse a message: mend, and try again.
-        for data in self._mended():
+        for data in self._repaired():
             with contextlib.suppress(ValueError):
                 return self._run(data, self._height, reduction)
         problem = "a damaged JPEG" if self._has_end() else "cut short"
@@ -179,7 +179,7 @@ class Jpeg:
     def _has_end(self) -> bool:
         return self._data.find(END, self._body_at) >= 0
 
-    def _mended(self) -> Iterator[bytes]:
+    def _repaired(self) -> Iterator[bytes]:
         """The file with a tidy header, and without zero padding at the end of its data."""
         header = [START]
         for marker, start, end in self._parts:

@@ -33,7 +33,7 @@ def read(data: bytes, max_pixels: int) -> Array | None:
 
 
 def without_hints(data: bytes) -> bytes:
-    """A PNG without the chunks that change no pixel, so that a flaw in them does no harm."""
+    """A PNG without the chunks that change no pixel, so that a flaw in them does no effect."""
     chunks = _chunks(data) if data.startswith(_PNG) else None
     return data if chunks is None else _joined(chunks)
 

@@ -38,7 +38,7 @@ class BatchStep(Transform):
 
     def review(self, review: Review) -> None:
         if review.on_batches is False:
-            review.complain(self, _NOT_FOR_ONE)
+            review.report(self, _NOT_FOR_ONE)
         super().review(review)
 
 
@@ -62,13 +62,13 @@ class PadBatch(BatchStep):
             # No coordinate changes, so boxes in any format can stay out of it.
             planes: Fields = {name: fields[name] for name in ("image", "mask", "masks") if name in fields}
             objects.check_masks(planes)
-            objects.make_room(planes, self.mask_fill)
+            objects.widen_mask(planes, self.mask_fill)
             geometry.pad(planes, context, (0, 0, columns, rows), self.fill, self.mask_fill)
             fields.update(planes, image_size=size)
 
     def review(self, review: Review) -> None:
         if (boxes := review.known.get("boxes")) and boxes.value.endswith("n") and not self.relative_boxes:
-            review.complain(
+            review.report(
                 self,
                 f"changes the image's size, but the boxes are {boxes.value}, shares of that size. "
                 "Move ConvertBoxes to batch_transform, after PadBatch; or if the model takes shares of the size "

@@ -44,10 +44,10 @@ class RandomChoice(Group):
     def review(self, review: Review) -> None:
         review.branch(self, [as_steps(step) for step in self.transforms])
 
-    def shown(self, argument: str, default: object) -> object:
+    def repr_value(self, argument: str, default: object) -> object:
         if argument == "transforms":  # a choice of several steps stays one choice
             return [steps[0] if len(steps) == 1 else steps for steps in map(as_steps, self.transforms)]
-        return super().shown(argument, default)
+        return super().repr_value(argument, default)
 
 
 class InEpochs(Group):
@@ -64,7 +64,7 @@ class InEpochs(Group):
         return self._in(context.epoch)
 
     def review(self, review: Review) -> None:
-        review.turning_points.update((self.start, self.stop or 0))
+        review.change_epochs.update((self.start, self.stop or 0))
         review.branch(self, [as_steps(self._in(review.epoch))])
 
     def _in(self, epoch: int) -> Steps:

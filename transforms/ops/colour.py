@@ -32,7 +32,7 @@ def recolour(fields: Fields, changes: Sequence[Change]) -> None:
             image = image.decoded()
             image = image.rendered() if image.fill or image.box else image
             stride = min(image.height, image.width) // _ENOUGH_FOR_A_MEAN | 1  # odd, since patterns are often even
-            image = image.recolour((tones.contrast_about, (amount, tones.mean_grey(image.thinned(stride)))))
+            image = image.recolour((tones.contrast_about, (amount, tones.mean_grey(image.subsampled(stride)))))
         elif change in _PIXEL_BY_PIXEL:
             image = image.recolour((change, amount))
         else:

@@ -73,14 +73,14 @@ class Decode(Transform):
             header = jpeg.Jpeg(*file, len(self.mode), context.clean_files)
             formats.check_size(file[1], *header.shape[:2], self.max_pixels)
             if header.precision == 8:
-                header.orient(_as_labelled(header.orientation, header.stored_size, labelled_size))
+                header.orient(_labelled_orientation(header.orientation, header.stored_size, labelled_size))
                 return Pending(header)
             stored, orientation = header.decode_deep(), header.orientation
-        orientation = _as_labelled(orientation, stored.shape[:2], labelled_size)
+        orientation = _labelled_orientation(orientation, stored.shape[:2], labelled_size)
         return Pending(pixels.upright(formats.convert(stored, len(self.mode), self.keep_depth), orientation))
 
 
-def _as_labelled(orientation: int, stored_size: tuple[int, ...], labelled_size: tuple[int, ...] | None) -> int:
+def _labelled_orientation(orientation: int, stored_size: tuple[int, ...], labelled_size: tuple[int, ...] | None) -> int:
     """Many labelling tools ignore EXIF. Where the sizes show that this one did, so must we."""
     ignored = labelled_size == stored_size != stored_size[::-1] and pixels.ORIENTATIONS[orientation][0]
     return 1 if ignored else orientation

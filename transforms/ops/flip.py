@@ -22,7 +22,7 @@ class _RandomFlip(geometry.Geometric):
 
     def review(self, review: Review) -> None:
         if "keypoints" in review.labels and not review.knows_pairs and self.keypoint_pairs is None:
-            review.complain(self, geometry.UNKNOWN_PAIRS)
+            review.report(self, geometry.UNKNOWN_PAIRS)
         super().review(review)
 
 

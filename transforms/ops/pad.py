@@ -36,7 +36,7 @@ class Padding(geometry.Geometric):
     def take(self, fields: Fields, context: Context) -> None:
         super().take(fields, context)
         if self.mask_fill:  # padded or not, so that all samples have masks of one dtype
-            objects.make_room(fields, self.mask_fill)
+            objects.widen_mask(fields, self.mask_fill)
 
     def pad(self, fields: Fields, context: Context, left: int, top: int, right: int, bottom: int) -> None:
         if left or top or right or bottom:
@@ -61,11 +61,9 @@ class Padding(geometry.Geometric):
 
     def review(self, review: Review) -> None:
         if self.padding_mode in ("reflect", "symmetric") and "boxes" in review.labels:
-            review.complain(self, geometry.MIRRORED_OBJECTS)
+            review.report(self, geometry.MIRRORED_OBJECTS)
         if self.fill is None and review.on_batches and review.holds("range", "normalized"):
-            review.complain(
-                self, "does not know what grey is in a normalised batch. Give fill=, or normalise after it."
-            )
+            review.report(self, "does not know what grey is in a normalised batch. Give fill=, or normalise after it.")
         review.check_fill(self, self.fill)
         super().review(review)
 

@@ -13,7 +13,7 @@ from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.render import canvas, unloaded
 from runflat.transforms.render.channels import NUMBERS, Channels, Levels, fill_colour, per_channel
 from runflat.transforms.render.resample import OPENCV_FILTERS, AnyFilter, Box, resample
-from runflat.transforms.render.unloaded import Shrunk
+from runflat.transforms.render.unloaded import Downscaled
 
 Change = tuple[Callable[[Array, Any], Array], Any]  # a function of pixels, and its amount
 _FLOAT32 = np.dtype(np.float32)
@@ -30,7 +30,7 @@ class Pending:
     """
 
     __slots__ = (  # noqa: RUF023, in the order of the form
-        "source",  # an HWC array, a JPEG that is not decoded yet, or a shrunk image from a cache
+        "source",  # an HWC array, a JPEG that is not decoded yet, or a downscaled image from a cache
         "window",  # left, top, right and bottom of the source pixels that count
         "changes",  # of colour, pixel by pixel. They wait for the crop, which leaves fewer pixels
         "box",  # the part of the window to resize, in fractions of a pixel; None without a resize
@@ -49,7 +49,7 @@ class Pending:
     stage = "decoded"
 
     def __init__(
-        self, source: Array | Jpeg | Shrunk, layout: Literal["HWC", "CHW"] = "HWC", flat: bool = False
+        self, source: Array | Jpeg | Downscaled, layout: Literal["HWC", "CHW"] = "HWC", flat: bool = False
     ) -> None:
         self.source = source
         self.height, self.width = self.size = source.shape[:2]
@@ -181,7 +181,7 @@ class Pending:
         new.changes += (change,)
         return new
 
-    def thinned(self, stride: int) -> Array:
+    def subsampled(self, stride: int) -> Array:
         """Every so many pixels of the image, to take statistics from. It must not be resized, padded or scaled."""
         image = self.decoded()
         left, top, right, bottom = image.window
@@ -212,8 +212,8 @@ class Pending:
         if isinstance(source, np.ndarray):
             return self
         new = self._copy()
-        if isinstance(source, Shrunk):
-            loaded = unloaded.from_shrunk(source, self.window, self.box, self.interpolation)
+        if isinstance(source, Downscaled):
+            loaded = unloaded.from_downscaled(source, self.window, self.box, self.interpolation)
         else:
             loaded = unloaded.from_jpeg(source, self.window, self.box, self.size, self.interpolation)
         new.source, new.window, new.box = loaded

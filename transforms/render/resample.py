@@ -62,19 +62,19 @@ def _picked(image: Array, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> 
 
 def _with_resizer(image: Array, box: Box, size: tuple[int, int], interpolation: AnyFilter) -> Array:
     height, width, channels = image.shape
-    kit = _kit(threading.get_ident(), image.dtype.char, channels, interpolation)
-    options = kit.options
+    state = _resizer_state(threading.get_ident(), image.dtype.char, channels, interpolation)
+    options = state.options
     if box != (0, 0, width, height):
         options = options.copy()
         # Shaved, since the library refuses a box that passes the edge by a rounding error.
         options.crop_box = resizer.CropBox(box[0], box[1], box[2] - box[0] - 1e-9, box[3] - box[1] - 1e-9)
-    if kit.size != size:
-        kit.size, kit.result = size, resizer.ImageData(size[1], size[0], kit.pixel_type)
-    kit.resizer.resize(resizer.ImageData(width, height, kit.pixel_type, image.tobytes()), kit.result, options)
-    return np.ndarray((*size, channels), image.dtype, kit.result.get_buffer())
+    if state.size != size:
+        state.size, state.result = size, resizer.ImageData(size[1], size[0], state.pixel_type)
+    state.resizer.resize(resizer.ImageData(width, height, state.pixel_type, image.tobytes()), state.result, options)
+    return np.ndarray((*size, channels), image.dtype, state.result.get_buffer())
 
 
-class _Kit:
+class _ResizerState:
     """The library's objects for one kind of image. They hold its working memory, so each thread has its own."""
 
     def __init__(self, thread: int, dtype: str, channels: int, interpolation: AnyFilter) -> None:
@@ -86,7 +86,7 @@ class _Kit:
         self.result: Any = None
 
 
-_kit = lru_cache(maxsize=8)(_Kit)
+_resizer_state = lru_cache(maxsize=8)(_ResizerState)
 
 
 def _with_pillow(image: Array, box: Box, size: tuple[int, int], interpolation: AnyFilter) -> Array:

@@ -16,7 +16,7 @@ _MIN_REDUCED = 48  # pixels on each side
 
 
 @dataclass(frozen=True)
-class Shrunk:
+class Downscaled:
     """Fewer pixels that stand for an image, which keeps its full size as far as steps and labels can tell."""
 
     pixels: Array
@@ -56,9 +56,9 @@ def from_jpeg(jpeg: Jpeg, window: Window, box: Box | None, size: tuple[int, int]
     return pixels, window, ((x0 + x) / by, (y0 + y) / by, (x1 + x) / by, (y1 + y) / by)
 
 
-def from_shrunk(shrunk: Shrunk, window: Window, box: Box | None, interpolation: AnyFilter) -> Loaded:
-    (rows, columns), (height, width) = shrunk.pixels.shape[:2], shrunk.shape[:2]
+def from_downscaled(downscaled: Downscaled, window: Window, box: Box | None, interpolation: AnyFilter) -> Loaded:
+    (rows, columns), (height, width) = downscaled.pixels.shape[:2], downscaled.shape[:2]
     (left, top, right, bottom), (x0, y0, x1, y1) = window, box or window
     window = left * columns // width, top * rows // height, -(-right * columns // width), -(-bottom * rows // height)
     box = x0 * columns / width, y0 * rows / height, x1 * columns / width, y1 * rows / height
-    return shrunk.pixels, window, window if interpolation in OPENCV_FILTERS else box  # those take whole pixels
+    return downscaled.pixels, window, window if interpolation in OPENCV_FILTERS else box  # those take whole pixels

@@ -28,7 +28,7 @@ _WORDS = {
     "varied": "images of several sizes",
     "equal": "images of one size",
 }
-_MAKERS = {
+_PROVIDERS = {
     "decoded": "DecodeImage",
     "shares": "NormalizeBox",
     "xywh": "BboxXYXY2XYWH",
@@ -51,8 +51,8 @@ class Operator(Transform):
     reads: tuple[str, ...] = ()  # fields that the dataset must have
     adds: tuple[str, ...] = ()
     # By fact: what would come of it, and the way out where moving the step at fault is not it.
-    harms = NOTHING
-    mends = NOTHING
+    effects = NOTHING
+    fixes = NOTHING
     place = ""  # file and line
     setting = Setting()
 
@@ -67,13 +67,13 @@ class Operator(Transform):
         """Unlike runflat's own steps, say every need that is not met: here each has a cause of its own."""
         review.place = self.place or review.place
         if self.on_batches and review.on_batches is False:
-            review.complain(self, "works on a whole batch. Move it to batch_transforms.")
+            review.report(self, "works on a whole batch. Move it to batch_transforms.")
         for name, needed in {**self.needs, **self.label_needs}.items():
             if (found := review.known.get(name)) and found.value != needed:
-                review.complain(self, self._unmet(name, needed, found.value, found.maker))
+                review.report(self, self._unmet(name, needed, found.value, found.set_by))
         for name in self.reads:
             if review.holds("fields", "known") and not review.holds(f"field {name}", "present"):
-                review.complain(self, self.lacks(name))
+                review.report(self, self.lacks(name))
         self.review_more(review)
         review.learn(self, {**self.gives, **present(self.adds)})
 
@@ -86,20 +86,20 @@ class Operator(Transform):
     def refuse_fields(self, review: Review, *names: str) -> None:
         for name in names:
             if name in self.setting.fields:
-                review.complain(self, f"cannot keep {name} in step with the image. Remove one of the two.")
+                review.report(self, f"cannot keep {name} in step with the image. Remove one of the two.")
 
-    def _unmet(self, name: str, needed: str, found: str, maker: str | None) -> str:
-        if maker is None:
+    def _unmet(self, name: str, needed: str, found: str, set_by: str | None) -> str:
+        if set_by is None:
             source = "the dataset gives"
-            mend = f"Put {_MAKERS[needed]} before it." if needed in _MAKERS else f"Remove {self.name}."
+            fix = f"Put {_PROVIDERS[needed]} before it." if needed in _PROVIDERS else f"Remove {self.name}."
         else:
-            place, _, culprit = maker.rpartition(", ")
+            place, _, culprit = set_by.rpartition(", ")
             source = f"after {culprit} ({_nearby(place, self.place)}) it gets"
-            mend = "Remove one of them." if culprit == self.name else f"Move {culprit} after {self.name}."
-            if culprit == "DecodeImage" and needed in _MAKERS:
-                mend = f"Put {_MAKERS[needed]} before it."
-        harm = f" {self.harms[name]}" if name in self.harms else ""
-        return f"needs {_words(needed)}, but {source} {_words(found)}.{harm} {self.mends.get(name, mend)}"
+            fix = "Remove one of them." if culprit == self.name else f"Move {culprit} after {self.name}."
+            if culprit == "DecodeImage" and needed in _PROVIDERS:
+                fix = f"Put {_PROVIDERS[needed]} before it."
+        effect = f" {self.effects[name]}" if name in self.effects else ""
+        return f"needs {_words(needed)}, but {source} {_words(found)}.{effect} {self.fixes.get(name, fix)}"
 
 
 def present(fields: Sequence[str]) -> Facts:

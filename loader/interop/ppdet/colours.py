@@ -44,7 +44,7 @@ class RandomDistort(Operator):
         for name in _ORDERS[0]:
             require(self, f"{name}_prob", 0 <= getattr(self, f"{name}_prob") <= 1, "from 0 to 1")
         self.needs = UINT8_IMAGE
-        self.harms = {"depth": "It would fail on every sample."}
+        self.effects = {"depth": "It would fail on every sample."}
 
     def apply(self, fields: Fields, context: Context) -> None:
         order = _ORDERS[context.below(2)] if self.is_order else context.shuffled(_ORDERS[0])

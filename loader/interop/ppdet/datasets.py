@@ -152,8 +152,8 @@ class _VocRecords(FileSource):
             if file.error:
                 draft.fail(sample, file.path, file.error)
             for name in (found.name for found in file.objects if found.name not in known):
-                mend = "Add it to label_list, with use_default_label: false."
-                draft.fail(sample, file.path, f"{name!r} is not among the classes", mend)
+                fix = "Add it to label_list, with use_default_label: false."
+                draft.fail(sample, file.path, f"{name!r} is not among the classes", fix)
         objects = voc_objects(draft, files, classes)
         super().__init__(draft, classes, objects=objects, extras={"image_id": ids})
         self.label_names = dict(enumerate(classes, self._first_class))

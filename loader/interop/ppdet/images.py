@@ -51,7 +51,7 @@ class NormalizeImage(Operator):
         require(self, "std", len(self.std) == 3 and all(self.std), "three numbers, none of them 0")
         self.needs = {"stage": "decoded", "layout": "CHW" if self.is_channel_first else "HWC"}
         self.gives = {"depth": "float32", "range": "normalized"}
-        self.mends = {"layout": f"Set is_channel_first: {str(not self.is_channel_first).lower()}."}
+        self.fixes = {"layout": f"Set is_channel_first: {str(not self.is_channel_first).lower()}."}
         self._scale = tuple(1 / (each * (255 if self.is_scale else 1)) for each in self.std)
         self._offset = tuple(-mean / std for mean, std in zip(self.mean, self.std, strict=True))
 
@@ -81,7 +81,7 @@ class Resizing(Operator):
         self.gives = {"frame": "resized", "sizes": "equal" if equal_sizes else "varied"}
         if self.resize_box:
             self.label_needs = {"units": "pixels", "corners": "xyxy"}
-            self.mends = dict.fromkeys(self.label_needs, "Set resize_box: false.")
+            self.fixes = dict.fromkeys(self.label_needs, "Set resize_box: false.")
 
     def review_more(self, review: Review) -> None:
         if self.resize_box:

@@ -30,17 +30,17 @@ class MixupImage(Operator):
         self.needs = UINT8_IMAGE
         self.label_needs = RAW_BOXES
         self.gives = {"sizes": "varied"}
-        self.mends = dict.fromkeys([*RAW_BOXES, "depth"], "Put MixupImage straight after DecodeImage.")
+        self.fixes = dict.fromkeys([*RAW_BOXES, "depth"], "Put MixupImage straight after DecodeImage.")
 
     def review_more(self, review: Review) -> None:
         if review.on_batches:
-            review.complain(self, "draws its partner from the dataset. Move it to sample_transforms.")
+            review.report(self, "draws its partner from the dataset. Move it to sample_transforms.")
         if self.setting.mixup_epoch is None:
-            review.complain(self, "would do nothing, since the reader has no mixup_epoch. Add that, or remove it.")
+            review.report(self, "would do nothing, since the reader has no mixup_epoch. Add that, or remove it.")
         if self.setting.mixup_epoch is None or self.setting.mixup_epoch > 0:
             self.refuse_fields(review, "gt_mask", "semantic")
             if "gt_score" not in self.setting.fields:
-                review.complain(self, "puts its weights in gt_score, which the model would not get. Add it to fields.")
+                review.report(self, "puts its weights in gt_score, which the model would not get. Add it to fields.")
 
     def apply(self, fields: Fields, context: Context) -> None:
         if context.epoch >= (self.setting.mixup_epoch or 0):
@@ -77,7 +77,7 @@ class NormalizeBox(_OnBoxes):
 
     def review_more(self, review: Review) -> None:
         if review.holds("box scale", "resized"):
-            review.complain(self, "would divide resized boxes by the original h and w. Set resize_box: false.")
+            review.report(self, "would divide resized boxes by the original h and w. Set resize_box: false.")
 
     def apply(self, fields: Fields, context: Context) -> None:
         fields["gt_bbox"] = fields["gt_bbox"] / np.array([fields["w"], fields["h"]] * 2, np.float32)

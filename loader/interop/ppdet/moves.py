@@ -27,20 +27,20 @@ class RandomFlipImage(Operator):
     def prepare(self) -> None:
         require(self, "prob", 0 <= self.prob <= 1, "from 0 to 1")
         self.label_needs = {"units": "shares" if self.is_normalized else "pixels", "corners": "xyxy"}
-        self.harms = {"units": "Flipped boxes would land outside the image."}
-        self.mends = {"units": f"Set is_normalized: {str(not self.is_normalized).lower()}."}
+        self.effects = {"units": "Flipped boxes would land outside the image."}
+        self.fixes = {"units": f"Set is_normalized: {str(not self.is_normalized).lower()}."}
 
     def review_more(self, review: Review) -> None:
         masks = "gt_mask" in self.setting.fields
         if review.holds("box scale", "stale") and (masks or review.holds("units", "pixels")):
-            resize = str(review.known["box scale"].maker).rpartition(", ")[2]
-            review.complain(
+            resize = str(review.known["box scale"].set_by).rpartition(", ")[2]
+            review.report(
                 self,
                 f"would mirror boxes of the original scale about the resized width, since {resize} does not scale "
                 f"them. Move {resize} after {self.name}.",
             )
         if masks and not self.is_mask_flip:
-            review.complain(self, "would leave gt_mask unflipped. Set is_mask_flip: true.")
+            review.report(self, "would leave gt_mask unflipped. Set is_mask_flip: true.")
 
     def apply(self, fields: Fields, context: Context) -> None:
         if context.random() >= self.prob:
@@ -65,7 +65,7 @@ class _Expanding(Operator):
         self.needs = UINT8_IMAGE
         self.label_needs = {**RAW_BOXES, "units": units}
         self.gives = {"sizes": "varied"}
-        self.harms = {
+        self.effects = {
             "depth": "It would fail whenever it fires, and its fill colour is on the 0 to 255 scale.",
             "frame": f"A canvas made from the old h and w would cut the picture off, {_STALE_SIZE}",
         }
@@ -102,7 +102,7 @@ class RandomExpand(_Expanding):
     def review_more(self, review: Review) -> None:
         self.refuse_fields(review, "semantic")
         if "gt_mask" in self.setting.fields and not self.is_mask_expand:
-            review.complain(self, "would leave gt_mask behind. Set is_mask_expand: true.")
+            review.report(self, "would leave gt_mask behind. Set is_mask_expand: true.")
 
     def apply(self, fields: Fields, context: Context) -> None:
         if context.random() >= self.prob:
@@ -122,8 +122,8 @@ class ExpandImage(_Expanding):
         require(self, "prob", 0 <= self.prob <= 1, "from 0 to 1")
         self.check_fill("mean")
         self.declare("shares")
-        self.harms = {**self.harms, "units": "It would discard every box, and drop_empty the sample."}
-        self.mends = {
+        self.effects = {**self.effects, "units": "It would discard every box, and drop_empty the sample."}
+        self.fixes = {
             "units": f"Use !RandomExpand {{ratio: {self.max_ratio}, prob: {1 - self.prob:g}, "
             f"fill_value: {list(self.mean)}}}, which takes pixels; or if no later step needs pixels, "
             "put NormalizeBox before it."
@@ -159,7 +159,7 @@ class RandomCrop(Operator):
         require(self, "num_attempts", self.num_attempts > 0, "above 0")
         self.label_needs = RAW_BOXES
         self.gives = {"sizes": "varied"}
-        self.harms = {"frame": f"Its window would be picked at one scale and cut at another, {_STALE_SIZE}"}
+        self.effects = {"frame": f"Its window would be picked at one scale and cut at another, {_STALE_SIZE}"}
 
     def review_more(self, review: Review) -> None:
         self.refuse_fields(review, "gt_mask", "semantic")

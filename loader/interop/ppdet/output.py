@@ -19,7 +19,7 @@ SOURCES = {"im_shape": "h", "im_size": "h", "is_difficult": "difficult", "gt_mas
 _DTYPES = {"im_id": np.int64, "gt_bbox": np.float32, "gt_score": np.float32, "im_info": np.float32} | dict.fromkeys(
     ("gt_class", "is_crowd", "is_difficult", "semantic"), np.int32
 )
-_GIVERS = {
+_PROVIDERS = {
     "target": "Gt2YoloTarget gives it, with use_fine_grained_loss: true.",
     "semantic": "COCODataSet gives it, with load_semantic: true.",
     "is_difficult": "VOCDataSet gives it.",
@@ -53,7 +53,7 @@ class PickFields(Operator):
     def __init__(self, fields: list[str]) -> None:
         self.fields = fields
         self.needs = {"stage": "decoded"} if "image" in fields else {}
-        self.mends = {"stage": "Put DecodeImage in sample_transforms."}
+        self.fixes = {"stage": "Put DecodeImage in sample_transforms."}
         self.reads = tuple(SOURCES.get(name, name) for name in fields)
 
     @property
@@ -62,8 +62,10 @@ class PickFields(Operator):
 
     def lacks(self, field: str) -> str:
         name = self.fields[self.reads.index(field)]
-        giver = _GIVERS.get(name.rstrip("0123456789"), "Correct or remove it.")
-        return f"names the field {name}, which nothing gives. {giver}{suggestion(name, {*SOURCES, *_DTYPES} - {name})}"
+        provider = _PROVIDERS.get(name.rstrip("0123456789"), "Correct or remove it.")
+        return (
+            f"names the field {name}, which nothing gives. {provider}{suggestion(name, {*SOURCES, *_DTYPES} - {name})}"
+        )
 
     def run(self, sample: Any, context: Context) -> Any:
         for source in self.reads:

@@ -12,7 +12,7 @@ from runflat.interop.ppdet.images import DecodeImage, NormalizeImage, Permute, R
 from runflat.interop.ppdet.labels import BboxXYXY2XYWH, MixupImage, NormalizeBox, PadBox
 from runflat.interop.ppdet.moves import ExpandImage, RandomCrop, RandomExpand, RandomFlipImage
 
-Maker = TypeVar("Maker", bound=Callable[..., object])
+Factory = TypeVar("Factory", bound=Callable[..., object])
 _BUILT_IN: list[Callable[..., object]] = [
     *(COCODataSet, VOCDataSet, ImageFolder),
     *(DecodeImage, NormalizeImage, Permute, ResizeImage, RandomInterpImage),
@@ -21,10 +21,10 @@ _BUILT_IN: list[Callable[..., object]] = [
     *(MixupImage, NormalizeBox, PadBox, BboxXYXY2XYWH),
     *(PadBatch, RandomShape, Gt2YoloTarget),
 ]
-TAGS = {maker.__name__: maker for maker in _BUILT_IN}
+TAGS = {factory.__name__: factory for factory in _BUILT_IN}
 
 
-def register(maker: Maker, name: str | None = None) -> Maker:
+def register(maker: Factory, name: str | None = None) -> Factory:
     """Let configs use a dataset or operator class as `!Name`. It works as a decorator, and replaces a built-in one."""
     TAGS[name or maker.__name__] = maker
     return maker
@@ -46,18 +46,18 @@ def build(value: object) -> Any:
         )
     if isinstance(given, str) and given:
         raise ConfigError(f"{tag.place}: {tag!r} takes a mapping of arguments, not {given!r}. Write name: value.")
-    maker, arguments = TAGS[tag.name], build(given or [])
-    _check_names(tag, maker)
+    factory, arguments = TAGS[tag.name], build(given or [])
+    _check_names(tag, factory)
     try:
-        return maker(**arguments) if isinstance(arguments, dict) else maker(*arguments)
+        return factory(**arguments) if isinstance(arguments, dict) else factory(*arguments)
     except (TypeError, ValueError, OverflowError, OSError) as error:
         # A message about an argument starts with its name.
         place = getattr(given, "places", {}).get(str(error).partition(" ")[0], tag.place)
         raise ConfigError(f"{place}: {tag!r}: {error}") from error
 
 
-def _check_names(tag: Tagged, maker: Callable[..., object]) -> None:
-    parameters = inspect.signature(maker).parameters
+def _check_names(tag: Tagged, factory: Callable[..., object]) -> None:
+    parameters = inspect.signature(factory).parameters
     if not isinstance(tag.value, Section) or any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         return
     for name, place in tag.value.places.items():
