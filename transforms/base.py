@@ -20,24 +20,36 @@ NOTHING: Facts = {}
 
 
 class Transform:
-    """A step that leaves the image pending, so that a chain of them touches the pixels once.
+    """The base class of the built-in steps. You need not subclass it, since any function of a sample is a step.
 
-    A subclass declares what it needs, refuses and gives, and writes `apply`.
+    Steps record their changes in a pending image, so that a chain of them touches the pixels once. A subclass writes
+    `apply`, and may set these attributes.
+
+    Attributes:
+        needs, label_needs: What must hold for the image and the labels, such as {"layout": "HWC"} or {"boxes": "xyxy"}.
+        gives: What holds after the step, in the same form. A loader checks it against the needs of later steps.
+        refuses: The fields that the step cannot keep correct, each with the error message to give.
+        draws_partners: Whether it mixes in other samples, which it gets from `context.partner`.
+        on_batches: Whether it takes a list of samples.
+        makes_pixels: Whether `apply` may put a new array in the image, which then needs no further copy.
+        per_object: More fields that have a row for each box.
     """
 
     needs = HWC_IMAGE
     label_needs = NOTHING
-    refuses: dict[str, str] = {}  # noqa: RUF012, fields that it cannot keep right, each with the reason and the way out
+    refuses: dict[str, str] = {}  # noqa: RUF012
     gives = NOTHING
     draws_partners = False
     on_batches = False
-    makes_pixels = False  # whether `apply` may put an array in the image that nothing else holds
+    makes_pixels = False
     per_object: tuple[str, ...] = ()
 
     def __call__(self, sample: Any, *partners: Any) -> Any:
-        """Transform a dict with an "image", or a bare image. Random draws come from numpy's global generator.
+        """Transform a sample outside a loader. Random draws come from numpy's global generator.
 
-        A step that mixes samples takes its partners as further arguments.
+        Args:
+            sample: A dict with an "image", a bare image or an (image, label) tuple. A batch step takes a list of them.
+            *partners: The other samples, for a step that mixes samples.
         """
         per_object: tuple[str, ...] = ()
         on_batches = False
@@ -53,7 +65,7 @@ class Transform:
         return render(result)
 
     def run(self, sample: Any, context: Context) -> Any:
-        """Transform a sample without changing it. The result's image may be pending."""
+        """Return the transformed `sample`, whose image may still be pending. `context` is as for `apply`."""
         is_dict = type(sample) is dict
         fields = sample.copy() if is_dict else self.fields_of(sample)
         self.take(fields, context)
@@ -61,7 +73,7 @@ class Transform:
         return fields if is_dict else self.in_form_of(sample, fields)
 
     def run_batch(self, samples: list[Any], context: Context) -> list[Any]:
-        """What the step does as a batch step."""
+        """Return the transformed `samples` of a batch. By default, each goes through `run` with this `context`."""
         results = []
         for sample in samples:
             context.labels_checked = False
@@ -94,7 +106,7 @@ class Transform:
         return getattr(sample, "_make", type(sample))([image, *label, *sample[2:]])
 
     def take(self, fields: Fields, context: Context) -> None:
-        """Make the image a pending one, and hold the sample to the same needs as the chain check does."""
+        """Before `apply`, make the image in `fields` a pending one, and check it against `needs` and `refuses`."""
         image = fields.get("image")
         if type(image) is not Pending:
             image = fields["image"] = Pending.of(self.image_of(fields))
@@ -114,10 +126,16 @@ class Transform:
         return fields["image"]
 
     def apply(self, fields: Fields, context: Context) -> None:
-        """Replace fields in this dict, which is the step's own. The arrays in it are not."""
+        """Transform one sample.
+
+        Args:
+            fields: A shallow copy of the sample, with a pending "image". Replace values, but never write into arrays.
+            context: The source of random draws, such as `context.random()`, and of the epoch and other samples.
+        """
         raise NotImplementedError
 
     def review(self, review: Review) -> None:
+        """Before any sample is read, report this step's unmet needs to `review`, and record what it gives."""
         review.require(self, {**self.needs, **self.label_needs})
         for name in sorted(review.labels & self.refuses.keys()):
             review.report(self, self.refuses[name])

@@ -91,11 +91,20 @@ def _partner_after(steps: list[Transform], partners: Partners, context: Context,
 
 
 class Compose(Group):
-    """Several steps as one. Built-in transforms and users' functions mix."""
+    """Run several steps in order. An order that cannot work raises ChainError at once.
+
+    Args:
+        transforms: A step or a list of steps. Each is a built-in transform, or any function of a sample.
+    """
 
 
 class OnField(Transform):
-    """Apply a step to one field of a dict or one item of a tuple, and to nothing else."""
+    """Apply a step to one field of the sample alone, as in `OnField("caption", tokenize)`.
+
+    Args:
+        key: The key of a dict sample, or the position in a tuple.
+        fn: A step or a list of steps. It gets the field's value, and returns the new one.
+    """
 
     def __init__(self, key: Hashable, fn: Steps) -> None:
         self.key = key

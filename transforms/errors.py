@@ -1,5 +1,5 @@
 class DecodeError(ValueError):
-    """The bytes are not a whole image."""
+    """An image file is damaged, cut short, too large, or not in a known format."""
 
 
 class ChainError(ValueError):

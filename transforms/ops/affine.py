@@ -49,7 +49,17 @@ class Warping(Padding):
 
 
 class RandomAffine(Warping):
-    """Turn clockwise, shift (by shares of the width and height), scale and shear, about `center` or the middle."""
+    """Randomly rotate, shift, scale and shear the image and its labels. The image keeps its size.
+
+    Args:
+        degrees: The (low, high) range of the clockwise angle. One number d means (-d, d).
+        translate: The largest horizontal and vertical shift, as fractions of the width and height.
+        scale: The (low, high) range of the scale factor.
+        shear: The range of the x shear, written like `degrees`, or (x low, x high, y low, y high).
+        interpolation: The resampling filter.
+        fill, mask_fill: The value of uncovered areas in the image (one number, or one for each channel) and in `mask`.
+        center: The (x, y) to rotate about, in pixels. The default is the middle of the image.
+    """
 
     def __init__(
         self,
@@ -89,7 +99,15 @@ class RandomAffine(Warping):
 
 
 class RandomRotation(Warping):
-    """Turn counter-clockwise. With `expand`, the canvas grows to hold the whole image."""
+    """Rotate the image and its labels by a random angle. A box becomes the upright box around the rotated one.
+
+    Args:
+        degrees: The (low, high) range of the counter-clockwise angle. One number d means (-d, d).
+        interpolation: The resampling filter.
+        expand: Whether to enlarge the output so that it holds the whole rotated image.
+        center: The (x, y) to rotate about, in pixels. The default, and with `expand` the only choice, is the middle.
+        fill, mask_fill: The value of uncovered areas in the image (one number, or one for each channel) and in `mask`.
+    """
 
     def __init__(
         self,

@@ -43,10 +43,14 @@ class BatchStep(Transform):
 
 
 class PadBatch(BatchStep):
-    """Pad images and masks at the bottom and right, to the batch's largest size rounded up to `stride`.
+    """Pad a batch's images and masks to one size, at the bottom and right. Use it in `batch_transform`.
 
-    Adds `image_size`, the height and width before padding. Padding and picture go straight into the batch.
-    With `relative_boxes`, boxes may be shares of that size before padding, as DETR takes them.
+    It adds the field `image_size`, which is each image's height and width before padding.
+
+    Args:
+        stride: The batch's largest height and width are rounded up to a multiple of this.
+        fill, mask_fill: The padding's value in the image (one number, or one for each channel), and in `mask`.
+        relative_boxes: Whether to accept boxes that are fractions of the size before padding, as DETR takes them.
     """
 
     def __init__(self, stride: int = 1, fill: Fill = 0, mask_fill: int = 0, relative_boxes: bool = False) -> None:
@@ -80,7 +84,12 @@ class PadBatch(BatchStep):
 
 
 class RandomBatchResize(BatchStep, geometry.Geometric):
-    """Resize all images of a batch to one of `sizes`, each a side of a square or (height, width)."""
+    """Resize all images of a batch, and their labels, to one random size. Use it in `batch_transform`.
+
+    Args:
+        sizes: The sizes to choose from. Each is (height, width), or one number for a square.
+        interpolation: The resampling filter.
+    """
 
     def __init__(self, sizes: Sequence[Size], interpolation: Filter = "bilinear") -> None:
         if not isinstance(sizes, Sequence) or not sizes:
@@ -95,9 +104,12 @@ class RandomBatchResize(BatchStep, geometry.Geometric):
 
 
 class PadBoxes(BatchStep):
-    """Give the per-object fields one length, so that they are stacked: `max_boxes`, or the batch's largest.
+    """Pad a batch's per-object fields to one length, so that they are stacked. Use it in `batch_transform`.
 
-    Further rows have the label -1 and are 0 elsewhere. Adds `num_boxes`. A sample with too many boxes fails.
+    The added rows are -1 in `labels` and 0 elsewhere. The new field `num_boxes` counts the real ones.
+
+    Args:
+        max_boxes: The length. A sample with more boxes fails. The default is the batch's largest number of boxes.
     """
 
     needs = NOTHING

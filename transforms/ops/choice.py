@@ -11,7 +11,12 @@ from runflat.transforms.context import Context
 
 
 class RandomApply(Group):
-    """With probability `p`, run all the steps."""
+    """Run all of the steps, or none of them, at random.
+
+    Args:
+        transforms: A step or a list of steps.
+        p: The probability of running them.
+    """
 
     def __init__(self, transforms: Steps, p: float = 0.5) -> None:
         super().__init__(transforms)
@@ -26,7 +31,12 @@ class RandomApply(Group):
 
 
 class RandomChoice(Group):
-    """Run one of the steps, drawn by the weights in `p` or evenly."""
+    """Run one of the steps, chosen at random.
+
+    Args:
+        transforms: The steps to choose from.
+        p: A weight for each step. By default, all are equally likely.
+    """
 
     def __init__(self, transforms: Sequence[Step], p: Sequence[float] | None = None) -> None:
         self.transforms = list(transforms)
@@ -51,7 +61,12 @@ class RandomChoice(Group):
 
 
 class InEpochs(Group):
-    """Run the steps only in epochs from `start` up to, but not including, `stop`."""
+    """Run steps only in some epochs. For example, `InEpochs(Mosaic(640), stop=90)` ends mosaics after 90 epochs.
+
+    Args:
+        transforms: A step or a list of steps.
+        start, stop: The epochs, counted from 0, as in `range(start, stop)`. With `stop=None` there is no end.
+    """
 
     def __init__(self, transforms: Steps, start: int = 0, stop: int | None = None) -> None:
         super().__init__(transforms)

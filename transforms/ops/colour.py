@@ -68,14 +68,25 @@ class _Jitter(Transform):
 
 
 class ColorJitter(_Jitter):
-    """Change brightness, contrast, saturation and hue in a random order. Each is a (low, high), or a distance."""
+    """Randomly change brightness, contrast, saturation and hue, in a random order. Put it before `Normalize`.
+
+    Args:
+        brightness, contrast, saturation: The (low, high) range of each factor. One number x means (1 - x, 1 + x).
+        hue: The range of the shift, within -0.5 to 0.5 of the colour wheel. One number x means (-x, x).
+    """
 
     def apply(self, fields: Fields, context: Context) -> None:
         recolour(fields, self.draw(context.shuffled(("brightness", "contrast", "saturation", "hue")), context))
 
 
 class RandomPhotometricDistort(_Jitter):
-    """SSD's distortion: each of the four changes, and a shuffle of the channels, happens with probability `p`."""
+    """Randomly change the colours and shuffle the channels, as SSD does. Put it before `Normalize`.
+
+    Args:
+        brightness, contrast, saturation: The (low, high) range of each factor. One number x means (1 - x, 1 + x).
+        hue: The range of the shift, within -0.5 to 0.5 of the colour wheel. One number x means (-x, x).
+        p: The probability of each of the four changes, and of the shuffle.
+    """
 
     def __init__(
         self,
@@ -98,7 +109,11 @@ class RandomPhotometricDistort(_Jitter):
 
 
 class RandomGrayscale(Transform):
-    """With probability `p`, turn the image grey. It keeps its channels."""
+    """Randomly turn the image grey, keeping its number of channels. Put it before `Normalize`.
+
+    Args:
+        p: The probability of doing so.
+    """
 
     needs = PLAIN_IMAGE
 

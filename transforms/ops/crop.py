@@ -18,7 +18,12 @@ _MAX_ROUNDS = 50
 
 
 class CenterCrop(Padding):
-    """Cut out the middle. A smaller image is padded first."""
+    """Crop the middle of the image, with its labels. A smaller image is padded first.
+
+    Args:
+        size: The output's (height, width), or one number for a square.
+        fill, mask_fill: The padding's value in the image (one number, or one for each channel), and in `mask`.
+    """
 
     def __init__(self, size: Size, fill: Fill = 0, mask_fill: int = 0) -> None:
         super().__init__(fill, mask_fill)
@@ -31,7 +36,15 @@ class CenterCrop(Padding):
 
 
 class RandomCrop(Padding):
-    """Pad if asked, then cut out a random part of the given size."""
+    """Crop the image and its labels at a random position.
+
+    Args:
+        size: The output's (height, width), or one number for a square.
+        padding: A border to add before cropping, written as for `Pad`.
+        pad_if_needed: Whether to pad an image that is smaller than `size`. Otherwise such a sample fails.
+        fill, mask_fill: The padding's value in the image (one number, or one for each channel), and in `mask`.
+        padding_mode: "constant" pads with `fill`, "edge" repeats the edge, and the other two mirror the image.
+    """
 
     def __init__(
         self,
@@ -66,7 +79,14 @@ class RandomCrop(Padding):
 
 
 class RandomResizedCrop(geometry.Geometric):
-    """Cut out a random share of the area (`scale`) with a random width over height (`ratio`), and resize it."""
+    """Crop a random part of the image, with its labels, and resize it.
+
+    Args:
+        size: The output's (height, width), or one number for a square.
+        scale: The (low, high) range of the crop's area, as a fraction of the image's.
+        ratio: The (low, high) range of the crop's width divided by its height.
+        interpolation, antialias: The resampling filter. It always antialiases, so `antialias=False` is refused.
+    """
 
     def __init__(
         self,
@@ -98,9 +118,13 @@ class RandomResizedCrop(geometry.Geometric):
 
 
 class RandomIoUCrop(geometry.Geometric):
-    """SSD's crop: one that overlaps some box by a least IoU, drawn from `sampler_options`, where 1 means no crop.
+    """Take a random crop that overlaps a box, as SSD does. Objects whose centres lie outside it are dropped.
 
-    Objects whose centres lie outside it are dropped.
+    Args:
+        min_scale, max_scale: The range of the crop's width and height, as fractions of the image's.
+        min_aspect_ratio, max_aspect_ratio: The range of the crop's width divided by its height.
+        sampler_options: One of these is drawn as the IoU that the crop must reach with some box. 1 means no crop.
+        trials: How many crops to try before another option is drawn.
     """
 
     def __init__(

@@ -18,11 +18,15 @@ _ENCODED = (str, bytes, os.PathLike)
 
 
 class Decode(Transform):
-    """Turn a path or bytes into an upright H x W x 3 RGB uint8 image. The content decides the format, not the name.
+    """Decode a path or bytes into an H x W x C uint8 image, upright according to its EXIF orientation.
 
-    `mode="L"` gives one grey channel. `keep_depth` leaves deeper files as uint16 or float32.
-    A `mask` that is a path or bytes is read too, as class ids.
-    Raises OSError for a file that cannot be read, and DecodeError for one that is not a whole image.
+    The content decides the format, not the name. A `mask` that is a path or bytes is read too, as class ids.
+    It raises OSError for a file that cannot be read, and DecodeError for one that is not a whole image.
+
+    Args:
+        mode: "RGB" gives three channels, and "L" gives one grey channel.
+        keep_depth: Whether files of more than 8 bits give uint16 or float32, instead of being scaled to uint8.
+        max_pixels: An image with more pixels than this is refused.
     """
 
     def __init__(self, mode: Mode = "RGB", keep_depth: bool = False, max_pixels: int = formats.MAX_PIXELS) -> None:

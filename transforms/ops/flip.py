@@ -27,12 +27,22 @@ class _RandomFlip(geometry.Geometric):
 
 
 class RandomHorizontalFlip(_RandomFlip):
-    """Swap left and right, with probability `p`. `keypoint_pairs` defaults to the dataset's."""
+    """Randomly flip the image and its labels from left to right.
+
+    Args:
+        p: The probability of a flip.
+        keypoint_pairs: The (left, right) keypoint indices that swap in a mirror image. The default is the dataset's.
+    """
 
     horizontal = True
 
 
 class RandomVerticalFlip(_RandomFlip):
-    """Swap top and bottom, with probability `p`. That too is a mirroring, so `keypoint_pairs` are swapped."""
+    """Randomly flip the image and its labels from top to bottom.
+
+    Args:
+        p: The probability of a flip.
+        keypoint_pairs: The (left, right) keypoint indices that swap in a mirror image. The default is the dataset's.
+    """
 
     horizontal = False

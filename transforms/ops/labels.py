@@ -25,7 +25,14 @@ BOX_FORMATS: tuple[BoxFormat, ...] = get_args(BoxFormat)
 
 
 class ConvertBoxes(Transform):
-    """Between "xyxy", "xywh" and "cxcywh" in pixels, and "xyxyn", "xywhn" and "cxcywhn" in shares of the image."""
+    """Convert `boxes` to another format. The steps that move the image need "xyxy".
+
+    "xyxy" is two corners, "xywh" the top left corner and the size, and "cxcywh" the centre and the size, in pixels.
+    With an "n" added, the values are fractions of the image's width and height.
+
+    Args:
+        format, source: The format to convert to, and the one that the boxes have now.
+    """
 
     needs = ANY_IMAGE
 
@@ -51,7 +58,11 @@ class ConvertBoxes(Transform):
 
 
 class PerObject(Transform):
-    """Declare further fields that have a row for each box. They are dropped and joined with it, and stay ragged."""
+    """Declare more fields that have a row for each box, so that their rows are dropped and joined with the boxes.
+
+    Args:
+        *names: The names of the fields, as in `PerObject("scores")`. They apply to the whole chain.
+    """
 
     def __init__(self, *names: str) -> None:
         if not names or not all(isinstance(name, str) for name in names):
@@ -72,9 +83,10 @@ class PerObject(Transform):
 
 
 class TrackOriginal(Transform):
-    """Add `original_size` (height, width), and `to_original`, the maps back to this point, kept up to date.
+    """Record how later steps move the image, so that `to_original` can map predictions back. Put it after `Decode`.
 
-    There is one 3 x 3 map for boxes and one for keypoints, since a flip moves the two a pixel apart.
+    It adds the fields `original_size` (height, width) and `to_original`. The latter has one 3 x 3 matrix for boxes
+    and one for keypoints, since a flip moves the two a pixel apart.
     """
 
     needs = ANY_IMAGE
@@ -90,7 +102,12 @@ class TrackOriginal(Transform):
 
 
 def to_original(coordinates: ArrayLike, maps: ArrayLike) -> NDArray[np.float32]:
-    """Map boxes (N x 4, corners) or points (... x 2 or ... x 3) back, by a sample's `to_original`."""
+    """Map boxes or points from a transformed image back to the image that `TrackOriginal` saw.
+
+    Args:
+        coordinates: Boxes as N x 4 corners, or points as ... x 2 or ... x 3, in pixels.
+        maps: The `to_original` field of one sample, or one row of that field in a batch.
+    """
     if np.shape(maps) != (2, 3, 3):
         raise ValueError(
             f"Give one sample's to_original, of 2 x 3 x 3, not {tuple(np.shape(maps))}. Pick its row of the batch."

@@ -145,9 +145,15 @@ class _PairMixer(_Mixer):
 
 
 class MixUp(_PairMixer):
-    """Blend with a partner, by a share from Beta(alpha, alpha). `label` becomes a share for each class.
+    """Blend the image with another sample's. `label` becomes a vector with a weight for each class.
 
+    The other sample comes from the dataset in `transform`, and from the same batch in `batch_transform`.
     With boxes, the images may differ in size, and the objects of both are kept.
+
+    Args:
+        alpha: The blend's weight is drawn from Beta(alpha, alpha).
+        num_classes: The length of the new `label`. The default is `len(dataset.classes)`.
+        p: The probability of mixing a sample.
     """
 
     refuses = _Mixer.refuses | {"mask": "cannot blend the class ids of a mask. Use CutMix or Mosaic."}
@@ -163,7 +169,15 @@ class MixUp(_PairMixer):
 
 
 class CutMix(_PairMixer):
-    """Paste in a rectangle of a partner, with what it holds. `label` becomes a share for each class, by area."""
+    """Paste in a rectangle of another sample, with its objects. `label` becomes a weight for each class, by area.
+
+    The other sample comes from the dataset in `transform`, and from the same batch in `batch_transform`.
+
+    Args:
+        alpha: The fraction of the area to keep is drawn from Beta(alpha, alpha).
+        num_classes: The length of the new `label`. The default is `len(dataset.classes)`.
+        p: The probability of mixing a sample.
+    """
 
     def mix(self, fields: Fields, other: Fields, context: Context, share: float) -> float:
         (rows, columns), reach = _size(fields), math.sqrt(1 - share) / 2
@@ -181,9 +195,13 @@ class CutMix(_PairMixer):
 
 
 class Mosaic(_Mixer, Padding):
-    """Four samples around a random point of a canvas of `size`, each first fitted into half of that size.
+    """Arrange the sample and three others, with their labels, around a random point of one image, as YOLO does.
 
-    `fill=None` is YOLO's grey.
+    Args:
+        size: The output's (height, width), or one number for a square. Each image is fitted into half of it.
+        p: The probability of making a mosaic. Otherwise the sample stays as it is, at its own size.
+        fill, mask_fill: The padding's value in the image, where None is YOLO's grey (114), and in `mask`.
+        interpolation: The resampling filter.
     """
 
     refuses = _Mixer.refuses | {"label": "is for boxes and masks, and has no one class label. Use MixUp or CutMix."}

@@ -14,7 +14,11 @@ _FAR_ABOVE_ONE = 16
 
 
 class Normalize(Transform):
-    """Give (image - mean) / std as float32. Mean and std are on the 0 to 1 scale, to which integers are brought."""
+    """Compute (image - mean) / std as float32. A uint8 or uint16 image is first scaled to the range 0 to 1.
+
+    Args:
+        mean, std: One number, or one for each channel, on the 0 to 1 scale. `Normalize(0, 1)` only scales.
+    """
 
     needs = {**ANY_IMAGE, "range": "plain"}  # noqa: RUF012
     gives = {"depth": "float32", "range": "normalized"}  # noqa: RUF012
@@ -42,7 +46,7 @@ class Normalize(Transform):
 
 
 class ToCHW(Transform):
-    """Put the channels first, as PyTorch and Paddle expect."""
+    """Turn an H x W x C image into C x H x W, as PyTorch expects. Put it after the geometric and colour steps."""
 
     gives = {"layout": "CHW"}  # noqa: RUF012
 

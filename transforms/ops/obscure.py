@@ -16,7 +16,12 @@ from runflat.transforms.fields import Fields
 
 
 class GaussianBlur(Transform):
-    """`kernel_size` is one odd number or (across, down). `sigma` is one number, or a range to draw from."""
+    """Blur the image with a Gaussian kernel.
+
+    Args:
+        kernel_size: The kernel's (width, height), or one number for both. They must be odd.
+        sigma: The standard deviation in pixels, or a (low, high) range to draw it from.
+    """
 
     makes_pixels = True
 
@@ -37,7 +42,14 @@ class GaussianBlur(Transform):
 
 
 class RandomErasing(Transform):
-    """With probability `p`, paint over a rectangle: with `value`, in the image's units, or with "random" noise."""
+    """Paint over a random rectangle of the image. The labels stay as they are.
+
+    Args:
+        p: The probability of erasing.
+        scale: The (low, high) range of the rectangle's area, as a fraction of the image's.
+        ratio: The (low, high) range of the rectangle's height divided by its width.
+        value: One number or one for each channel, on the scale that the image has at this step, or "random" for noise.
+    """
 
     needs = ANY_IMAGE
     makes_pixels = True

@@ -69,7 +69,13 @@ class Padding(geometry.Geometric):
 
 
 class Pad(Padding):
-    """Add a border: one number, (left and right, top and bottom), or (left, top, right, bottom)."""
+    """Add a border around the image, and move its labels to match.
+
+    Args:
+        padding: Its width in pixels: one number, (left and right, top and bottom), or (left, top, right, bottom).
+        fill, mask_fill: The padding's value in the image (one number, or one for each channel), and in `mask`.
+        padding_mode: "constant" pads with `fill`, "edge" repeats the edge, and the other two mirror the image.
+    """
 
     def __init__(
         self, padding: Size, fill: Fill = 0, padding_mode: PaddingMode = "constant", mask_fill: int = 0
@@ -82,7 +88,14 @@ class Pad(Padding):
 
 
 class Letterbox(Padding):
-    """Resize to fit in `size`, keeping the shape, and pad evenly to it. `fill=None` is YOLO's grey."""
+    """Resize the image and its labels to fit in `size`, keeping the aspect ratio, and pad evenly to that size.
+
+    Args:
+        size: The output's (height, width), or one number for a square.
+        fill, mask_fill: The padding's value in the image, where None is YOLO's grey (114), and in `mask`.
+        scale_up: Whether a smaller image is enlarged. Otherwise it is only padded.
+        interpolation: The resampling filter.
+    """
 
     def __init__(
         self,
@@ -103,7 +116,13 @@ class Letterbox(Padding):
 
 
 class RandomZoomOut(Padding):
-    """With probability `p`, place the image anywhere on a canvas that is `side_range` times as wide and high."""
+    """Place the image and its labels at a random position on a larger canvas, as SSD does.
+
+    Args:
+        fill, mask_fill: The padding's value in the image (one number, or one for each channel), and in `mask`.
+        side_range: The (low, high) range of the canvas's sides, as multiples of the image's.
+        p: The probability of zooming out.
+    """
 
     def __init__(
         self, fill: Fill = 0, side_range: tuple[float, float] = (1.0, 4.0), p: float = 0.5, mask_fill: int = 0

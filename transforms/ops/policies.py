@@ -63,7 +63,15 @@ class _Policy(Warping):
 
 
 class RandAugment(_Policy):
-    """`num_ops` operations, each at strength `magnitude` out of `num_magnitude_bins` - 1."""
+    """Apply several random colour or geometric operations of one strength to a uint8 image.
+
+    Args:
+        num_ops: How many operations to apply.
+        magnitude: Their strength, from 0 to `num_magnitude_bins - 1`.
+        num_magnitude_bins: The number of strengths, from none to full.
+        interpolation: The resampling filter of the shears, shifts and rotations, which move the labels too.
+        fill, mask_fill: The value of uncovered areas in the image (one number, or one for each channel) and in `mask`.
+    """
 
     def __init__(
         self,
@@ -90,7 +98,13 @@ class RandAugment(_Policy):
 
 
 class TrivialAugmentWide(_Policy):
-    """One operation, at a random strength."""
+    """Apply one random colour or geometric operation of a random strength to a uint8 image.
+
+    Args:
+        num_magnitude_bins: The number of strengths, from none to full.
+        interpolation: The resampling filter of the shears, shifts and rotations, which move the labels too.
+        fill, mask_fill: The value of uncovered areas in the image (one number, or one for each channel) and in `mask`.
+    """
 
     def apply(self, fields: Fields, context: Context) -> None:
         limits = _Limits(0.99, (32, 32), 135, 0.99, 6)

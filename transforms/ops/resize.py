@@ -10,7 +10,13 @@ from runflat.transforms.render.resample import Filter
 
 
 class Resize(geometry.Geometric):
-    """Resize to (height, width), or the short side to one number, with the long side at most `max_size`."""
+    """Resize the image and its labels.
+
+    Args:
+        size: The output's (height, width). One number sets the short side, and keeps the aspect ratio.
+        interpolation, antialias: The resampling filter. It always antialiases, so `antialias=False` is refused.
+        max_size: A limit on the long side, where `size` is one number. The short side shrinks to match.
+    """
 
     def __init__(
         self, size: Size, interpolation: Filter = "bilinear", max_size: int | None = None, antialias: bool = True
@@ -32,7 +38,13 @@ class Resize(geometry.Geometric):
 
 
 class RandomShortestSize(geometry.Geometric):
-    """Resize the short side to one of `min_size`, or less if the long side would pass `max_size`."""
+    """Resize the image and its labels so that the short side has a random length, keeping the aspect ratio.
+
+    Args:
+        min_size: The lengths to choose from, or one length.
+        max_size: A limit on the long side. The short side shrinks to match.
+        interpolation: The resampling filter.
+    """
 
     def __init__(self, min_size: Size, max_size: int | None = None, interpolation: Filter = "bilinear") -> None:
         sizes = list(min_size) if isinstance(min_size, Sequence) else [min_size]

@@ -93,7 +93,12 @@ class _Wrapper(geometry.Geometric):
 
 
 class Albumentations(_Wrapper):
-    """An albumentations transform, list or Compose. Of its `bbox_params`, the thresholds count; the format is ours."""
+    """Run an albumentations transform on a sample, and keep its boxes, masks and keypoints in step with the image.
+
+    Args:
+        transform: A transform, a list or a Compose. Only the thresholds of its `bbox_params` are used, not the format.
+        keypoint_pairs: The (left, right) keypoint indices that swap in a mirror image. The default is the dataset's.
+    """
 
     def __init__(self, transform: Any, keypoint_pairs: geometry.Pairs | None = None) -> None:
         import albumentations as A
@@ -147,9 +152,13 @@ class Albumentations(_Wrapper):
 
 
 class Torchvision(_Wrapper):
-    """A torchvision transform or list. Version 2 moves the labels; version 1 is for samples without any.
+    """Run a torchvision transform on a sample, and keep its boxes, masks and keypoints in step with the image.
 
-    The image comes back with its channels last, unless a step such as ToTensor asks for a tensor.
+    The image comes back as an array with its channels last, or first if a step such as ToTensor asks for a tensor.
+
+    Args:
+        transform: A transform or a list. Those of version 1 are refused on samples with boxes, masks or keypoints.
+        keypoint_pairs: The (left, right) keypoint indices that swap in a mirror image. The default is the dataset's.
     """
 
     def __init__(self, transform: Any, keypoint_pairs: geometry.Pairs | None = None) -> None:

@@ -51,6 +51,16 @@ class DataSet:
 
 @dataclass(kw_only=True)
 class COCODataSet(DataSet):
+    """A dataset in COCO's format, for `load_reader(dataset=...)`.
+
+    Args:
+        dataset_dir: The folder that the other paths are relative to.
+        image_dir, anno_path: The folder of images, and the JSON file of annotations.
+        sample_num: If above 0, only this many images are used.
+        with_background: Whether classes are numbered from 1, which leaves 0 for the background.
+        load_semantic: Whether to read the field `semantic` from the PNG files in stuffthingmaps/train2017.
+    """
+
     load_semantic: bool = False
 
     def open(self, fields: Sequence[str]) -> "FileSource | _CocoRecords":
@@ -59,6 +69,17 @@ class COCODataSet(DataSet):
 
 @dataclass(kw_only=True)
 class VOCDataSet(DataSet):
+    """A dataset in Pascal VOC's format, for `load_reader(dataset=...)`.
+
+    Args:
+        dataset_dir: The folder that the other paths are relative to.
+        anno_path, image_dir: A text file with an image and its XML file on each line, and the folder that those are in.
+        sample_num: If above 0, only this many images are used.
+        with_background: Whether classes are numbered from 1, which leaves 0 for the background.
+        use_default_label: Whether to use VOC's 20 classes instead of `label_list`.
+        label_list: A text file with a class name on each line.
+    """
+
     use_default_label: bool = False
     label_list: _Path = "label_list.txt"
 
@@ -68,10 +89,17 @@ class VOCDataSet(DataSet):
 
 @dataclass(kw_only=True)
 class ImageFolder(DataSet):
-    """Images without labels. `image_dir` is a file or folder, or a list of them."""
+    """Images without labels, for `load_reader(dataset=...)`.
+
+    Args:
+        dataset_dir: The folder that the other paths are relative to.
+        image_dir: An image file or a folder, or a list of them.
+        sample_num: If above 0, only this many images are used.
+        anno_path, use_default_label, with_background: These are accepted, as configs have them, but have no effect.
+    """
 
     image_dir: Any = None
-    use_default_label: bool | None = None  # this and anno_path only name the classes of a model's results
+    use_default_label: bool | None = None
 
     def open(self, fields: Sequence[str]) -> "FileSource | _CocoRecords":
         if not self.image_dir and not self.dataset_dir:

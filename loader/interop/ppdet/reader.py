@@ -35,10 +35,14 @@ _OVERRIDE = "load_reader's arguments"
 
 
 def load_reader(path: PathLike, section: str = "TrainReader", **overrides: Any) -> DataLoader:
-    """A loader whose batches are dicts of the reader's `inputs_def.fields`.
+    """Build a DataLoader from a PaddleDetection 0.x config. Its batches are dicts of the reader's `inputs_def.fields`.
 
-    `overrides` are reader keys, such as `dataset` and `batch_size`, and DataLoader's own options.
-    Raises ConfigError for what cannot be built, and ChainError for operators that cannot work as they are arranged.
+    It raises ConfigError for what cannot be built, and ChainError for operators that cannot work in their order.
+
+    Args:
+        path: The YAML config file.
+        section: The name of the reader in it.
+        **overrides: Reader keys that replace the config's, such as `dataset` or `batch_size`, and DataLoader options.
     """
     options = {name: overrides.pop(name) for name in list(overrides) if name not in _KEYS}
     known = set(inspect.signature(DataLoader).parameters) - {"transform", "batch_transform"}
@@ -73,7 +77,12 @@ def load_reader(path: PathLike, section: str = "TrainReader", **overrides: Any) 
 
 
 def check_reader(path: PathLike, section: str = "TrainReader") -> None:
-    """Raise what `load_reader` would for the operators. It needs no data."""
+    """Check a reader's operators without any data. It raises ConfigError or ChainError as `load_reader` would.
+
+    Args:
+        path: The YAML config file.
+        section: The name of the reader in it.
+    """
     _chain(_reader(path, section, {"dataset": ()}))
 
 

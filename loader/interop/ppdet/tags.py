@@ -25,7 +25,12 @@ TAGS = {factory.__name__: factory for factory in _BUILT_IN}
 
 
 def register(maker: Factory, name: str | None = None) -> Factory:
-    """Let configs use a dataset or operator class as `!Name`. It works as a decorator, and replaces a built-in one."""
+    """Let configs use your dataset or operator as `!Name`. It works as a decorator, and can replace a built-in one.
+
+    Args:
+        maker: The class or function, which is called with the tag's arguments.
+        name: The name of the tag. The default is `maker.__name__`.
+    """
     TAGS[name or maker.__name__] = maker
     return maker
 
