@@ -16,12 +16,13 @@ from runflat.transforms.objects import SPATIAL
 from runflat.transforms.render.pending import Pending
 
 Step = Callable[[Any], Any]
+Steps = Step | Iterable[Step]
 _MOVES_ALONE = "would move the image without its labels. Take the step out of OnField."
 _NOT_OF_THE_IMAGE = ["container", "boxes", "label"]
 _WRAPPERS = {"albumentations": "Albumentations", "torchvision": "Torchvision"}
 
 
-def as_steps(steps: Step | Iterable[Step] | None) -> list[Transform]:
+def as_steps(steps: Steps | None) -> list[Transform]:
     """A flat list of steps, from one callable or any nesting of lists and Compose."""
     if steps is None:
         return []
@@ -41,11 +42,11 @@ def as_steps(steps: Step | Iterable[Step] | None) -> list[Transform]:
 class Group(Transform):
     """A step made of others."""
 
-    def __init__(self, transforms: Step | Iterable[Step]) -> None:
+    def __init__(self, transforms: Steps) -> None:
         self.transforms = [transforms] if callable(transforms) else list(transforms)
         check_chain(as_steps(self.transforms), {})
 
-    def chosen(self, context: Context) -> Any:
+    def chosen(self, context: Context) -> Steps:
         """The steps to run this time."""
         return self.transforms
 
@@ -65,8 +66,8 @@ class Group(Transform):
     def parts(self) -> list[Transform]:
         return [self, *(part for step in as_steps(self.transforms) for part in step.parts)]
 
-    def shown(self, argument: str, default: Any) -> Any:
-        return as_steps(self.transforms) if argument == "transforms" else super().shown(argument, default)
+    def repr_value(self, argument: str, default: object) -> object:
+        return as_steps(self.transforms) if argument == "transforms" else super().repr_value(argument, default)
 
 
 def _run_all(steps: list[Transform], partners: Partners, sample: Any, context: Context) -> Any:
@@ -74,29 +75,38 @@ def _run_all(steps: list[Transform], partners: Partners, sample: Any, context: C
     before = context.partner
     try:
         for done, step in enumerate(steps):
-            context.partner = partial(_caught_up, steps[:done], partners, context) if done else partners
+            context.partner = partial(_partner_after, steps[:done], partners, context) if done else partners
             sample = step.run(sample, context)
     finally:
         context.partner = before
     return sample
 
 
-def _caught_up(steps: list[Transform], partners: Partners, context: Context, prepare: Step) -> Any:
-    def catch_up(partner: Any) -> Any:
+def _partner_after(steps: list[Transform], partners: Partners, context: Context, prepare: Step) -> Any:
+    def run_steps(partner: Any) -> Any:
         context.labels_checked = False
         return prepare(_run_all(steps, partners, partner, context))
 
-    return partners(catch_up)
+    return partners(run_steps)
 
 
 class Compose(Group):
-    """Several steps as one. Built-in transforms and users' functions mix."""
+    """Run several steps in order. An order that cannot work raises ChainError at once.
+
+    Args:
+        transforms: A step or a list of steps. Each is a built-in transform, or any function of a sample.
+    """
 
 
 class OnField(Transform):
-    """Apply a step to one field of a dict or one item of a tuple, and to nothing else."""
+    """Apply a step to one field of the sample alone, as in `OnField("caption", tokenize)`.
 
-    def __init__(self, key: Hashable, fn: Step | Iterable[Step]) -> None:
+    Args:
+        key: The key of a dict sample, or the position in a tuple.
+        fn: A step or a list of steps. It gets the field's value, and returns the new one.
+    """
+
+    def __init__(self, key: Hashable, fn: Steps) -> None:
         self.key = key
         self.fn = fn
         check_chain(as_steps(fn), {})
@@ -123,7 +133,7 @@ class OnField(Transform):
     def review(self, review: Review) -> None:
         if self.key == "image":
             if self._moves() and review.labels - {"label"}:
-                review.complain(self, _MOVES_ALONE)
+                review.report(self, _MOVES_ALONE)
             labels, review.labels = review.labels, set()
             rest = {name: review.known.pop(name) for name in _NOT_OF_THE_IMAGE if name in review.known}
             for step in as_steps(self.fn):
@@ -171,7 +181,7 @@ class UserStep(Transform):
 
     def review(self, review: Review) -> None:
         if self._wrapper and review.holds("container", "dict"):
-            review.complain(self, self._needs_wrapper())
+            review.report(self, self._needs_wrapper())
         review.forget()
 
     def _refuse_bare(self, sample: Any) -> None:

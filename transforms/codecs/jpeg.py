@@ -1,20 +1,20 @@
 """JPEG files, decoded late, strictly, and no further than needed."""
 
 import contextlib
+import mmap
 import struct
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image
 
-from runflat.transforms.codecs import formats, jpeg_scans
+from runflat.transforms.codecs import formats, jpeg_scans, pixels
 from runflat.transforms.codecs.block_sums import block_sums
+from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.errors import DecodeError
-from runflat.transforms.render import pixels
 
 START, END = b"\xff\xd8", b"\xff\xd9"
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -32,7 +32,7 @@ class CleanFiles:
 
     BYTES_PER_FILE = 16
 
-    def __init__(self, memory: Any) -> None:
+    def __init__(self, memory: mmap.mmap | bytearray | memoryview) -> None:
         self._table = memoryview(memory).cast("Q")
 
     def __contains__(self, fingerprint: int) -> bool:
@@ -74,16 +74,13 @@ class Jpeg:
         self.precision, self._height, self._width = struct.unpack_from(">BHH", data, self._frame_at + 4)
         if not self._height or not self._width:
             raise DecodeError(f"{name} is a damaged JPEG: its header gives a size of 0.")
+        self.stored_size = self._height, self._width
         self._channels = channels
         self.orient(orientation or 1)
 
-    @property
-    def stored_size(self) -> tuple[int, int]:
-        return self._height, self._width
-
     def orient(self, orientation: int) -> None:
         self.orientation = orientation
-        size = (self._width, self._height) if pixels.ORIENTATIONS[orientation][0] else (self._height, self._width)
+        size = self.stored_size[::-1] if pixels.ORIENTATIONS[orientation][0] else self.stored_size
         self.shape = (*size, self._channels)
 
     def reduction(self, spare: float) -> int:
@@ -156,13 +153,13 @@ class Jpeg:
             image = Image.fromarray(self._decode_leniently(formats.lenient_jpeg))
             return formats.convert(np.asarray(image.reduce(reduction)), self._channels, False)
         # Harmless flaws give the same messages as real damage. So never excuse a message: mend, and try again.
-        for data in self._mended():
+        for data in self._repaired():
             with contextlib.suppress(ValueError):
                 return self._run(data, self._height, reduction)
         problem = "a damaged JPEG" if self._has_end() else "cut short"
         raise DecodeError(f"{self._name} is {problem} ({error}).") from error
 
-    def _decode_leniently(self, decoder: Callable[[bytes, str], NDArray[Any]]) -> NDArray[Any]:
+    def _decode_leniently(self, decoder: Callable[[bytes, str], Array]) -> Array:
         """For files that the strict decoder does not take. Looking for damage takes two more decodes, so once."""
         if not self._has_end():
             raise DecodeError(f"{self._name} is cut short: it has no end marker.")
@@ -182,7 +179,7 @@ class Jpeg:
     def _has_end(self) -> bool:
         return self._data.find(END, self._body_at) >= 0
 
-    def _mended(self) -> Iterator[bytes]:
+    def _repaired(self) -> Iterator[bytes]:
         """The file with a tidy header, and without zero padding at the end of its data."""
         header = [START]
         for marker, start, end in self._parts:

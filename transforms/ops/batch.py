@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from runflat.transforms import geometry, objects
+import runflat.transforms.geometry as geometry
+import runflat.transforms.objects as objects
 from runflat.transforms.arguments import Fill, Size, colour, filter_name, positive_number, size_pair
 from runflat.transforms.base import ANY_IMAGE, NOTHING, Transform
 from runflat.transforms.check import Review
 from runflat.transforms.context import Context
 from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields
+from runflat.transforms.render.resample import Filter
 
 _NOT_FOR_ONE = "works on a whole batch. Move it to batch_transform."
 
@@ -36,15 +38,19 @@ class BatchStep(Transform):
 
     def review(self, review: Review) -> None:
         if review.on_batches is False:
-            review.complain(self, _NOT_FOR_ONE)
+            review.report(self, _NOT_FOR_ONE)
         super().review(review)
 
 
 class PadBatch(BatchStep):
-    """Pad images and masks at the bottom and right, to the batch's largest size rounded up to `stride`.
+    """Pad a batch's images and masks to one size, at the bottom and right. Use it in `batch_transform`.
 
-    Adds `image_size`, the height and width before padding. Padding and picture go straight into the batch.
-    With `relative_boxes`, boxes may be shares of that size before padding, as DETR takes them.
+    It adds the field `image_size`, which is each image's height and width before padding.
+
+    Args:
+        stride: The batch's largest height and width are rounded up to a multiple of this.
+        fill, mask_fill: The padding's value in the image (one number, or one for each channel), and in `mask`.
+        relative_boxes: Whether to accept boxes that are fractions of the size before padding, as DETR takes them.
     """
 
     def __init__(self, stride: int = 1, fill: Fill = 0, mask_fill: int = 0, relative_boxes: bool = False) -> None:
@@ -60,13 +66,13 @@ class PadBatch(BatchStep):
             # No coordinate changes, so boxes in any format can stay out of it.
             planes: Fields = {name: fields[name] for name in ("image", "mask", "masks") if name in fields}
             objects.check_masks(planes)
-            objects.make_room(planes, self.mask_fill)
+            objects.widen_mask(planes, self.mask_fill)
             geometry.pad(planes, context, (0, 0, columns, rows), self.fill, self.mask_fill)
             fields.update(planes, image_size=size)
 
     def review(self, review: Review) -> None:
         if (boxes := review.known.get("boxes")) and boxes.value.endswith("n") and not self.relative_boxes:
-            review.complain(
+            review.report(
                 self,
                 f"changes the image's size, but the boxes are {boxes.value}, shares of that size. "
                 "Move ConvertBoxes to batch_transform, after PadBatch; or if the model takes shares of the size "
@@ -78,9 +84,14 @@ class PadBatch(BatchStep):
 
 
 class RandomBatchResize(BatchStep, geometry.Geometric):
-    """Resize all images of a batch to one of `sizes`, each a side of a square or (height, width)."""
+    """Resize all images of a batch, and their labels, to one random size. Use it in `batch_transform`.
 
-    def __init__(self, sizes: Sequence[Size], interpolation: str = "bilinear") -> None:
+    Args:
+        sizes: The sizes to choose from. Each is (height, width), or one number for a square.
+        interpolation: The resampling filter.
+    """
+
+    def __init__(self, sizes: Sequence[Size], interpolation: Filter = "bilinear") -> None:
         if not isinstance(sizes, Sequence) or not sizes:
             raise ValueError(f"sizes must be a list of sizes, not {sizes!r}.")
         self.sizes = [size_pair(size) for size in sizes]
@@ -93,9 +104,12 @@ class RandomBatchResize(BatchStep, geometry.Geometric):
 
 
 class PadBoxes(BatchStep):
-    """Give the per-object fields one length, so that they are stacked: `max_boxes`, or the batch's largest.
+    """Pad a batch's per-object fields to one length, so that they are stacked. Use it in `batch_transform`.
 
-    Further rows have the label -1 and are 0 elsewhere. Adds `num_boxes`. A sample with too many boxes fails.
+    The added rows are -1 in `labels` and 0 elsewhere. The new field `num_boxes` counts the real ones.
+
+    Args:
+        max_boxes: The length. A sample with more boxes fails. The default is the batch's largest number of boxes.
     """
 
     needs = NOTHING

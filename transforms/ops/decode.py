@@ -1,38 +1,40 @@
 import os
-from typing import Any
+from typing import Literal, get_args
 
 import numpy as np
 from PIL import Image
 
-from runflat.transforms import objects
+import runflat.transforms.objects as objects
 from runflat.transforms.arguments import one_of, positive_number
-from runflat.transforms.base import Transform
-from runflat.transforms.codecs import formats, jpeg
+from runflat.transforms.base import PLAIN_IMAGE, Transform
+from runflat.transforms.codecs import formats, jpeg, pixels
 from runflat.transforms.context import Context
 from runflat.transforms.errors import AnnotationError
 from runflat.transforms.fields import Fields
-from runflat.transforms.render import pixels
 from runflat.transforms.render.pending import Pending
 
+Mode = Literal["RGB", "L"]
 _ENCODED = (str, bytes, os.PathLike)
 
 
 class Decode(Transform):
-    """Turn a path or bytes into an upright H x W x 3 RGB uint8 image. The content decides the format, not the name.
+    """Decode a path or bytes into an H x W x C uint8 image, upright according to its EXIF orientation.
 
-    `mode="L"` gives one grey channel. `keep_depth` leaves deeper files as uint16 or float32.
-    A `mask` that is a path or bytes is read too, as class ids.
-    Raises OSError for a file that cannot be read, and DecodeError for one that is not a whole image.
+    The content decides the format, not the name. A `mask` that is a path or bytes is read too, as class ids.
+    It raises OSError for a file that cannot be read, and DecodeError for one that is not a whole image.
+
+    Args:
+        mode: "RGB" gives three channels, and "L" gives one grey channel.
+        keep_depth: Whether files of more than 8 bits give uint16 or float32, instead of being scaled to uint8.
+        max_pixels: An image with more pixels than this is refused.
     """
 
-    def __init__(self, mode: str = "RGB", keep_depth: bool = False, max_pixels: int = formats.MAX_PIXELS) -> None:
-        self.mode = one_of("mode", mode, ("RGB", "L"))
+    def __init__(self, mode: Mode = "RGB", keep_depth: bool = False, max_pixels: int = formats.MAX_PIXELS) -> None:
+        self.mode: Mode = one_of("mode", mode, get_args(Mode))
         self.keep_depth = keep_depth
         self.max_pixels = positive_number("max_pixels", max_pixels)
         self.needs = {"stage": "encoded"}
-        self.gives = {"stage": "decoded", "layout": "HWC", "range": "plain"} | (
-            {} if keep_depth else {"depth": "uint8"}
-        )
+        self.gives = PLAIN_IMAGE if keep_depth else {**PLAIN_IMAGE, "depth": "uint8"}
 
     def take(self, fields: Fields, context: Context) -> None:
         annotated = fields.pop("annotated_size", None)
@@ -66,7 +68,7 @@ class Decode(Transform):
     def apply(self, fields: Fields, context: Context) -> None:
         """`take` has done it all."""
 
-    def _decode(self, image: Any, path: Any, labelled_size: tuple[int, ...] | None, context: Context) -> Pending:
+    def _decode(self, image: object, path: object, labelled_size: tuple[int, ...] | None, context: Context) -> Pending:
         if isinstance(image, Image.Image):  # opened by the dataset, as Hugging Face's are
             stored, orientation = formats.read_opened(image, self.max_pixels)
         elif not (file := _bytes_of(image, path))[0].startswith(jpeg.START):
@@ -75,14 +77,14 @@ class Decode(Transform):
             header = jpeg.Jpeg(*file, len(self.mode), context.clean_files)
             formats.check_size(file[1], *header.shape[:2], self.max_pixels)
             if header.precision == 8:
-                header.orient(_as_labelled(header.orientation, header.stored_size, labelled_size))
+                header.orient(_labelled_orientation(header.orientation, header.stored_size, labelled_size))
                 return Pending(header)
             stored, orientation = header.decode_deep(), header.orientation
-        orientation = _as_labelled(orientation, stored.shape[:2], labelled_size)
+        orientation = _labelled_orientation(orientation, stored.shape[:2], labelled_size)
         return Pending(pixels.upright(formats.convert(stored, len(self.mode), self.keep_depth), orientation))
 
 
-def _as_labelled(orientation: int, stored_size: tuple[int, ...], labelled_size: tuple[int, ...] | None) -> int:
+def _labelled_orientation(orientation: int, stored_size: tuple[int, ...], labelled_size: tuple[int, ...] | None) -> int:
     """Many labelling tools ignore EXIF. Where the sizes show that this one did, so must we."""
     ignored = labelled_size == stored_size != stored_size[::-1] and pixels.ORIENTATIONS[orientation][0]
     return 1 if ignored else orientation
@@ -96,7 +98,7 @@ def upright_size(path: str) -> tuple[int, int]:
     return formats.upright_size(data, name)
 
 
-def _bytes_of(image: Any, path: Any = None) -> tuple[bytes, str]:
+def _bytes_of(image: object, path: object = None) -> tuple[bytes, str]:
     """The file's content, and what to call it. Bytes go by their sample's `path`, if it has one."""
     if isinstance(image, (str, os.PathLike)):
         with open(image, "rb", buffering=0) as file:

@@ -1,4 +1,5 @@
-from runflat.transforms import geometry, objects
+import runflat.transforms.geometry as geometry
+import runflat.transforms.objects as objects
 from runflat.transforms.arguments import index_pairs, probability
 from runflat.transforms.check import Review
 from runflat.transforms.context import Context
@@ -21,17 +22,27 @@ class _RandomFlip(geometry.Geometric):
 
     def review(self, review: Review) -> None:
         if "keypoints" in review.labels and not review.knows_pairs and self.keypoint_pairs is None:
-            review.complain(self, geometry.UNKNOWN_PAIRS)
+            review.report(self, geometry.UNKNOWN_PAIRS)
         super().review(review)
 
 
 class RandomHorizontalFlip(_RandomFlip):
-    """Swap left and right, with probability `p`. `keypoint_pairs` defaults to the dataset's."""
+    """Randomly flip the image and its labels from left to right.
+
+    Args:
+        p: The probability of a flip.
+        keypoint_pairs: The (left, right) keypoint indices that swap in a mirror image. The default is the dataset's.
+    """
 
     horizontal = True
 
 
 class RandomVerticalFlip(_RandomFlip):
-    """Swap top and bottom, with probability `p`. That too is a mirroring, so `keypoint_pairs` are swapped."""
+    """Randomly flip the image and its labels from top to bottom.
+
+    Args:
+        p: The probability of a flip.
+        keypoint_pairs: The (left, right) keypoint indices that swap in a mirror image. The default is the dataset's.
+    """
 
     horizontal = False

@@ -10,17 +10,21 @@ from typing import Any
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from runflat.transforms import boxes, geometry, objects
+import runflat.transforms.boxes as boxes
+import runflat.transforms.geometry as geometry
+import runflat.transforms.objects as objects
 from runflat.transforms.arguments import Fill, Size, filter_name, positive_number, probability, size_pair
 from runflat.transforms.base import ANY_IMAGE
 from runflat.transforms.check import Review
+from runflat.transforms.codecs import pixels
+from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.context import Context, partners_from
 from runflat.transforms.errors import AnnotationError, ChainError
 from runflat.transforms.fields import Fields
 from runflat.transforms.ops.pad import Padding, fit
-from runflat.transforms.render import pixels
+from runflat.transforms.render.resample import Filter
 
 _LABELS = ("label", "mask", *objects.PER_OBJECT)
 _TRIES = 8
@@ -70,7 +74,7 @@ class _Mixer(geometry.Geometric):
                 return other
         raise ValueError(self._unlike(ours, theirs))
 
-    def form(self, fields: Fields, context: Context) -> tuple[Any, ...]:
+    def form(self, fields: Fields, context: Context) -> tuple[object, ...]:
         """What must be the same in samples that are mixed."""
         names = [name for name in (*_LABELS, *context.per_object) if fields.get(name) is not None]
         return fields["image"].depth, fields["image"].channels, *names
@@ -100,7 +104,7 @@ class _PairMixer(_Mixer):
         if objects.has(fields, "label"):  # mixed or not, so that all samples have labels of one form
             fields["label"] = self._soft(fields["label"], context)
 
-    def form(self, fields: Fields, context: Context) -> tuple[Any, ...]:
+    def form(self, fields: Fields, context: Context) -> tuple[object, ...]:
         size = () if objects.has(fields, "boxes") else _size(fields)
         return *super().form(fields, context), *np.shape(fields.get("label", 0)), *size
 
@@ -126,7 +130,7 @@ class _PairMixer(_Mixer):
         if "label" in review.labels:
             review.learn(self, {"label": "soft"})
 
-    def _soft(self, label: Any, context: Context) -> NDArray[np.float32]:
+    def _soft(self, label: ArrayLike, context: Context) -> NDArray[np.float32]:
         label = np.asarray(label)
         if label.ndim or label.dtype.kind == "f":  # soft already, or a number to predict
             return np.asarray(label, np.float32)
@@ -141,9 +145,15 @@ class _PairMixer(_Mixer):
 
 
 class MixUp(_PairMixer):
-    """Blend with a partner, by a share from Beta(alpha, alpha). `label` becomes a share for each class.
+    """Blend the image with another sample's. `label` becomes a vector with a weight for each class.
 
+    The other sample comes from the dataset in `transform`, and from the same batch in `batch_transform`.
     With boxes, the images may differ in size, and the objects of both are kept.
+
+    Args:
+        alpha: The blend's weight is drawn from Beta(alpha, alpha).
+        num_classes: The length of the new `label`. The default is `len(dataset.classes)`.
+        p: The probability of mixing a sample.
     """
 
     refuses = _Mixer.refuses | {"mask": "cannot blend the class ids of a mask. Use CutMix or Mosaic."}
@@ -151,7 +161,7 @@ class MixUp(_PairMixer):
     def mix(self, fields: Fields, other: Fields, context: Context, share: float) -> float:
         theirs = other["image"].hwc()
 
-        def blend(part: NDArray[Any], at: slice) -> NDArray[Any]:
+        def blend(part: Array, at: slice) -> Array:
             return cv2.addWeighted(part, share, theirs[:, :, at].astype(part.dtype, copy=False), 1 - share, 0)
 
         fields["image"] = fields["image"].replaced(pixels.through_opencv(fields["image"].hwc(), blend))
@@ -159,7 +169,15 @@ class MixUp(_PairMixer):
 
 
 class CutMix(_PairMixer):
-    """Paste in a rectangle of a partner, with what it holds. `label` becomes a share for each class, by area."""
+    """Paste in a rectangle of another sample, with its objects. `label` becomes a weight for each class, by area.
+
+    The other sample comes from the dataset in `transform`, and from the same batch in `batch_transform`.
+
+    Args:
+        alpha: The fraction of the area to keep is drawn from Beta(alpha, alpha).
+        num_classes: The length of the new `label`. The default is `len(dataset.classes)`.
+        p: The probability of mixing a sample.
+    """
 
     def mix(self, fields: Fields, other: Fields, context: Context, share: float) -> float:
         (rows, columns), reach = _size(fields), math.sqrt(1 - share) / 2
@@ -177,15 +195,24 @@ class CutMix(_PairMixer):
 
 
 class Mosaic(_Mixer, Padding):
-    """Four samples around a random point of a canvas of `size`, each first fitted into half of that size.
+    """Arrange the sample and three others, with their labels, around a random point of one image, as YOLO does.
 
-    `fill=None` is YOLO's grey.
+    Args:
+        size: The output's (height, width), or one number for a square. Each image is fitted into half of it.
+        p: The probability of making a mosaic. Otherwise the sample stays as it is, at its own size.
+        fill, mask_fill: The padding's value in the image, where None is YOLO's grey (114), and in `mask`.
+        interpolation: The resampling filter.
     """
 
     refuses = _Mixer.refuses | {"label": "is for boxes and masks, and has no one class label. Use MixUp or CutMix."}
 
     def __init__(
-        self, size: Size, p: float = 1.0, fill: Fill | None = None, interpolation: str = "bilinear", mask_fill: int = 0
+        self,
+        size: Size,
+        p: float = 1.0,
+        fill: Fill | None = None,
+        interpolation: Filter = "bilinear",
+        mask_fill: int = 0,
     ) -> None:
         super().__init__(fill, mask_fill)
         self.size = size_pair(size)
@@ -208,20 +235,13 @@ class Mosaic(_Mixer, Padding):
             fields, lambda mask, _: np.full((*mask.shape[:-2], *self.size), self.mask_fill, mask.dtype)
         )
         fields["image"] = image.replaced(canvas)
-        for tile, (above, before) in zip(
-            tiles, context.shuffled(list(itertools.product((1, 0), repeat=2))), strict=True
-        ):
+        corners = context.shuffled(list(itertools.product((1, 0), repeat=2)))
+        for tile, (above, before) in zip(tiles, corners, strict=True):
             fit(tile, context, (height // 2, width // 2), self.interpolation)
             rows, columns = _size(tile)
             shown_rows, shown_columns = min(rows, y if above else height - y), min(columns, x if before else width - x)
-            geometry.crop(
-                tile,
-                context,
-                (rows - shown_rows) * above,
-                (columns - shown_columns) * before,
-                shown_rows,
-                shown_columns,
-            )
+            top, left = (rows - shown_rows) * above, (columns - shown_columns) * before
+            geometry.crop(tile, context, top, left, shown_rows, shown_columns)
             _paste(fields, tile, context, canvas, y - shown_rows * above, x - shown_columns * before)
         fields.update(objects.joined(tiles, context))
 
@@ -236,7 +256,7 @@ def _pad_to(fields: Fields, context: Context, height: int, width: int) -> None:
         geometry.pad(fields, context, (0, 0, width - columns, height - rows), 0)
 
 
-def _paste(fields: Fields, tile: Fields, context: Context, canvas: NDArray[Any], top: int, left: int) -> None:
+def _paste(fields: Fields, tile: Fields, context: Context, canvas: Array, top: int, left: int) -> None:
     """Put the tile's pixels on the canvas and its mask on the sample's, and move its objects to where they now lie."""
     rows, columns = _size(tile)
     canvas[top : top + rows, left : left + columns] = tile["image"].hwc()

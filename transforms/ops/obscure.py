@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -9,13 +10,18 @@ import numpy as np
 from runflat.transforms.arguments import Fill, Size, colour, positive_range, probability, size_pair
 from runflat.transforms.base import ANY_IMAGE, Transform
 from runflat.transforms.check import Review
+from runflat.transforms.codecs import pixels
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
-from runflat.transforms.render import pixels
 
 
 class GaussianBlur(Transform):
-    """`kernel_size` is one odd number or (across, down). `sigma` is one number, or a range to draw from."""
+    """Blur the image with a Gaussian kernel.
+
+    Args:
+        kernel_size: The kernel's (width, height), or one number for both. They must be odd.
+        sigma: The standard deviation in pixels, or a (low, high) range to draw it from.
+    """
 
     makes_pixels = True
 
@@ -36,7 +42,14 @@ class GaussianBlur(Transform):
 
 
 class RandomErasing(Transform):
-    """With probability `p`, paint over a rectangle: with `value`, in the image's units, or with "random" noise."""
+    """Paint over a random rectangle of the image. The labels stay as they are.
+
+    Args:
+        p: The probability of erasing.
+        scale: The (low, high) range of the rectangle's area, as a fraction of the image's.
+        ratio: The (low, high) range of the rectangle's height divided by its width.
+        value: One number or one for each channel, on the scale that the image has at this step, or "random" for noise.
+    """
 
     needs = ANY_IMAGE
     makes_pixels = True
@@ -46,7 +59,7 @@ class RandomErasing(Transform):
         p: float = 0.5,
         scale: Sequence[float] = (0.02, 0.33),
         ratio: Sequence[float] = (0.3, 3.3),
-        value: Fill | str = 0,
+        value: Fill | Literal["random"] = 0,
     ) -> None:
         self.p = probability(p)
         self.scale = positive_range("scale", scale)

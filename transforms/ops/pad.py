@@ -1,4 +1,7 @@
-from runflat.transforms import geometry, objects
+from typing import get_args
+
+import runflat.transforms.geometry as geometry
+import runflat.transforms.objects as objects
 from runflat.transforms.arguments import (
     Fill,
     Size,
@@ -11,10 +14,11 @@ from runflat.transforms.arguments import (
     size_pair,
 )
 from runflat.transforms.check import Review
+from runflat.transforms.codecs.pixels import WHITE, PaddingMode
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
 from runflat.transforms.render.pending import Pending
-from runflat.transforms.render.pixels import WHITE
+from runflat.transforms.render.resample import Filter
 
 _GREY = 114
 
@@ -24,15 +28,15 @@ class Padding(geometry.Geometric):
 
     makes_pixels = True
 
-    def __init__(self, fill: Fill | None, mask_fill: int, padding_mode: str = "constant") -> None:
+    def __init__(self, fill: Fill | None, mask_fill: int, padding_mode: PaddingMode = "constant") -> None:
         self.fill = None if fill is None else colour(fill)
         self.mask_fill = mask_fill
-        self.padding_mode = one_of("padding_mode", padding_mode, geometry.PADDING_MODES)
+        self.padding_mode: PaddingMode = one_of("padding_mode", padding_mode, get_args(PaddingMode))
 
     def take(self, fields: Fields, context: Context) -> None:
         super().take(fields, context)
         if self.mask_fill:  # padded or not, so that all samples have masks of one dtype
-            objects.make_room(fields, self.mask_fill)
+            objects.widen_mask(fields, self.mask_fill)
 
     def pad(self, fields: Fields, context: Context, left: int, top: int, right: int, bottom: int) -> None:
         if left or top or right or bottom:
@@ -57,19 +61,25 @@ class Padding(geometry.Geometric):
 
     def review(self, review: Review) -> None:
         if self.padding_mode in ("reflect", "symmetric") and "boxes" in review.labels:
-            review.complain(self, geometry.MIRRORED_OBJECTS)
+            review.report(self, geometry.MIRRORED_OBJECTS)
         if self.fill is None and review.on_batches and review.holds("range", "normalized"):
-            review.complain(
-                self, "does not know what grey is in a normalised batch. Give fill=, or normalise after it."
-            )
+            review.report(self, "does not know what grey is in a normalised batch. Give fill=, or normalise after it.")
         review.check_fill(self, self.fill)
         super().review(review)
 
 
 class Pad(Padding):
-    """Add a border: one number, (left and right, top and bottom), or (left, top, right, bottom)."""
+    """Add a border around the image, and move its labels to match.
 
-    def __init__(self, padding: Size, fill: Fill = 0, padding_mode: str = "constant", mask_fill: int = 0) -> None:
+    Args:
+        padding: Its width in pixels: one number, (left and right, top and bottom), or (left, top, right, bottom).
+        fill, mask_fill: The padding's value in the image (one number, or one for each channel), and in `mask`.
+        padding_mode: "constant" pads with `fill`, "edge" repeats the edge, and the other two mirror the image.
+    """
+
+    def __init__(
+        self, padding: Size, fill: Fill = 0, padding_mode: PaddingMode = "constant", mask_fill: int = 0
+    ) -> None:
         super().__init__(fill, mask_fill, padding_mode)
         self.padding = margins(padding)
 
@@ -78,14 +88,21 @@ class Pad(Padding):
 
 
 class Letterbox(Padding):
-    """Resize to fit in `size`, keeping the shape, and pad evenly to it. `fill=None` is YOLO's grey."""
+    """Resize the image and its labels to fit in `size`, keeping the aspect ratio, and pad evenly to that size.
+
+    Args:
+        size: The output's (height, width), or one number for a square.
+        fill, mask_fill: The padding's value in the image, where None is YOLO's grey (114), and in `mask`.
+        scale_up: Whether a smaller image is enlarged. Otherwise it is only padded.
+        interpolation: The resampling filter.
+    """
 
     def __init__(
         self,
         size: Size,
         fill: Fill | None = None,
         scale_up: bool = True,
-        interpolation: str = "bilinear",
+        interpolation: Filter = "bilinear",
         mask_fill: int = 0,
     ) -> None:
         super().__init__(fill, mask_fill)
@@ -99,7 +116,13 @@ class Letterbox(Padding):
 
 
 class RandomZoomOut(Padding):
-    """With probability `p`, place the image anywhere on a canvas that is `side_range` times as wide and high."""
+    """Place the image and its labels at a random position on a larger canvas, as SSD does.
+
+    Args:
+        fill, mask_fill: The padding's value in the image (one number, or one for each channel), and in `mask`.
+        side_range: The (low, high) range of the canvas's sides, as multiples of the image's.
+        p: The probability of zooming out.
+    """
 
     def __init__(
         self, fill: Fill = 0, side_range: tuple[float, float] = (1.0, 4.0), p: float = 0.5, mask_fill: int = 0
@@ -118,7 +141,7 @@ class RandomZoomOut(Padding):
             self.pad(fields, context, left, top, columns - left, rows - top)
 
 
-def fit(fields: Fields, context: Context, size: tuple[int, int], interpolation: str, scale_up: bool = True) -> None:
+def fit(fields: Fields, context: Context, size: tuple[int, int], interpolation: Filter, scale_up: bool = True) -> None:
     """Resize to the largest that fits in `size`."""
     image = fields["image"]
     factor = min(size[0] / image.height, size[1] / image.width)

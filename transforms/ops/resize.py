@@ -2,17 +2,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from runflat.transforms import geometry
+import runflat.transforms.geometry as geometry
 from runflat.transforms.arguments import Size, filter_name, positive_number, size_pair
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
+from runflat.transforms.render.resample import Filter
 
 
 class Resize(geometry.Geometric):
-    """Resize to (height, width), or the short side to one number, with the long side at most `max_size`."""
+    """Resize the image and its labels.
+
+    Args:
+        size: The output's (height, width). One number sets the short side, and keeps the aspect ratio.
+        interpolation, antialias: The resampling filter. It always antialiases, so `antialias=False` is refused.
+        max_size: A limit on the long side, where `size` is one number. The short side shrinks to match.
+    """
 
     def __init__(
-        self, size: Size, interpolation: str = "bilinear", max_size: int | None = None, antialias: bool = True
+        self, size: Size, interpolation: Filter = "bilinear", max_size: int | None = None, antialias: bool = True
     ) -> None:
         pair = size_pair(size)
         self.size = pair if isinstance(size, Sequence) and len(size) == 2 else pair[0]
@@ -31,9 +38,15 @@ class Resize(geometry.Geometric):
 
 
 class RandomShortestSize(geometry.Geometric):
-    """Resize the short side to one of `min_size`, or less if the long side would pass `max_size`."""
+    """Resize the image and its labels so that the short side has a random length, keeping the aspect ratio.
 
-    def __init__(self, min_size: Size, max_size: int | None = None, interpolation: str = "bilinear") -> None:
+    Args:
+        min_size: The lengths to choose from, or one length.
+        max_size: A limit on the long side. The short side shrinks to match.
+        interpolation: The resampling filter.
+    """
+
+    def __init__(self, min_size: Size, max_size: int | None = None, interpolation: Filter = "bilinear") -> None:
         sizes = list(min_size) if isinstance(min_size, Sequence) else [min_size]
         self.min_size = [positive_number("min_size", size) for size in sizes or [0]]
         self.max_size = None if max_size is None else positive_number("max_size", max_size)

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from runflat.transforms import geometry, objects
+import runflat.transforms.geometry as geometry
+import runflat.transforms.objects as objects
 from runflat.transforms.arguments import index_pairs
 from runflat.transforms.check import Review
+from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.context import Context
 from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields
@@ -77,7 +79,7 @@ class _Wrapper(geometry.Geometric):
         for name in ("depth", "range", "layout"):
             review.known.pop(name, None)
 
-    def _take_keypoints(self, fields: Fields, context: Context, moved: Any) -> None:
+    def _take_keypoints(self, fields: Fields, context: Context, moved: Array) -> None:
         points = fields["keypoints"].copy()
         points[..., :2] = moved[:-3].reshape(points[..., :2].shape)
         fields["keypoints"] = objects.hidden(points, np.isnan(points[..., 0]))
@@ -91,7 +93,12 @@ class _Wrapper(geometry.Geometric):
 
 
 class Albumentations(_Wrapper):
-    """An albumentations transform, list or Compose. Of its `bbox_params`, the thresholds count; the format is ours."""
+    """Run an albumentations transform on a sample, and keep its boxes, masks and keypoints in step with the image.
+
+    Args:
+        transform: A transform, a list or a Compose. Only the thresholds of its `bbox_params` are used, not the format.
+        keypoint_pairs: The (left, right) keypoint indices that swap in a mirror image. The default is the dataset's.
+    """
 
     def __init__(self, transform: Any, keypoint_pairs: geometry.Pairs | None = None) -> None:
         import albumentations as A
@@ -145,9 +152,13 @@ class Albumentations(_Wrapper):
 
 
 class Torchvision(_Wrapper):
-    """A torchvision transform or list. Version 2 moves the labels; version 1 is for samples without any.
+    """Run a torchvision transform on a sample, and keep its boxes, masks and keypoints in step with the image.
 
-    The image comes back with its channels last, unless a step such as ToTensor asks for a tensor.
+    The image comes back as an array with its channels last, or first if a step such as ToTensor asks for a tensor.
+
+    Args:
+        transform: A transform or a list. Those of version 1 are refused on samples with boxes, masks or keypoints.
+        keypoint_pairs: The (left, right) keypoint indices that swap in a mirror image. The default is the dataset's.
     """
 
     def __init__(self, transform: Any, keypoint_pairs: geometry.Pairs | None = None) -> None:
@@ -203,7 +214,7 @@ class Torchvision(_Wrapper):
         return result | {"image": image.permute(1, 2, 0).numpy(), "layout": self._layout}
 
 
-def _portable(mask: NDArray[Any]) -> NDArray[Any]:
+def _portable(mask: Array) -> Array:
     """A copy, in a type that both OpenCV and torch can move."""
     return mask.astype(
         np.uint8 if mask.dtype in (np.uint8, bool) else np.float32 if mask.dtype.kind == "f" else np.int32
@@ -224,12 +235,12 @@ def _separate_copies(fields: Fields, rows: NDArray[np.intp]) -> None:
 
 
 @cache
-def _semantic_mask_type() -> Any:
+def _semantic_mask_type() -> type:
     """SanitizeBoundingBoxes takes any mask with as many rows as there are boxes for a stack of instance masks."""
     import torch
     from torchvision.tv_tensors import Mask
 
-    def unless_by_box(mask: Any, index: Any) -> Any:
+    def unless_by_box(mask: Any, index: object) -> Any:
         by_box = isinstance(index, torch.Tensor) and index.dtype == torch.bool and index.ndim == 1
         return mask if by_box else Mask.__getitem__(mask, index)
 
@@ -245,7 +256,7 @@ def _in_a_row(transform: Any) -> list[Any]:
     return [transform]
 
 
-def _nested(steps: Any) -> Iterator[Any]:
+def _nested(steps: Iterable[Any]) -> Iterator[Any]:
     for step in steps:
         yield step
         yield from _nested(step if type(step).__name__ == "Sequential" else getattr(step, "transforms", ()))

@@ -2,19 +2,20 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
+from runflat.transforms.codecs import pixels
 from runflat.transforms.codecs.jpeg import Jpeg
-from runflat.transforms.render import canvas, pixels, unloaded
+from runflat.transforms.codecs.pixels import Array
+from runflat.transforms.render import canvas, unloaded
 from runflat.transforms.render.channels import NUMBERS, Channels, Levels, fill_colour, per_channel
-from runflat.transforms.render.resample import OPENCV_FILTERS, Box, resample
-from runflat.transforms.render.unloaded import Shrunk
+from runflat.transforms.render.resample import OPENCV_FILTERS, AnyFilter, Box, resample
+from runflat.transforms.render.unloaded import Downscaled
 
-Change = tuple[Callable[[NDArray[Any], Any], NDArray[Any]], Any]  # a function of pixels, and its amount
+Change = tuple[Callable[[Array, Any], Array], Any]  # a function of pixels, and its amount
 _FLOAT32 = np.dtype(np.float32)
 _UNFLIPPED = False, False
 _NEAREST = ("nearest", "opencv-nearest")
@@ -29,7 +30,7 @@ class Pending:
     """
 
     __slots__ = (  # noqa: RUF023, in the order of the form
-        "source",  # an HWC array, a JPEG that is not decoded yet, or a shrunk image from a cache
+        "source",  # an HWC array, a JPEG that is not decoded yet, or a downscaled image from a cache
         "window",  # left, top, right and bottom of the source pixels that count
         "changes",  # of colour, pixel by pixel. They wait for the crop, which leaves fewer pixels
         "box",  # the part of the window to resize, in fractions of a pixel; None without a resize
@@ -47,13 +48,15 @@ class Pending:
     )
     stage = "decoded"
 
-    def __init__(self, source: NDArray[Any] | Jpeg | Shrunk, layout: str = "HWC", flat: bool = False) -> None:
+    def __init__(
+        self, source: Array | Jpeg | Downscaled, layout: Literal["HWC", "CHW"] = "HWC", flat: bool = False
+    ) -> None:
         self.source = source
         self.height, self.width = self.size = source.shape[:2]
         self.window = 0, 0, self.width, self.height
         self.changes: tuple[Change, ...] = ()
         self.box: Box | None = None
-        self.interpolation = "bilinear"
+        self.interpolation: AnyFilter = "bilinear"
         self.flips = _UNFLIPPED
         self.corner = 0, 0
         self.fill: Channels | None = None
@@ -132,7 +135,7 @@ class Pending:
             new.window = x + x0, y + y0, x + x1, y + y1
         return new
 
-    def resize(self, height: int, width: int, interpolation: str) -> "Pending":
+    def resize(self, height: int, width: int, interpolation: AnyFilter) -> "Pending":
         if (height, width) == (self.height, self.width):
             return self
         # Only averaging commutes with what follows a resize: nearest breaks ties one way, and the others clip.
@@ -178,7 +181,7 @@ class Pending:
         new.changes += (change,)
         return new
 
-    def thinned(self, stride: int) -> NDArray[Any]:
+    def subsampled(self, stride: int) -> Array:
         """Every so many pixels of the image, to take statistics from. It must not be resized, padded or scaled."""
         image = self.decoded()
         left, top, right, bottom = image.window
@@ -209,8 +212,8 @@ class Pending:
         if isinstance(source, np.ndarray):
             return self
         new = self._copy()
-        if isinstance(source, Shrunk):
-            loaded = unloaded.from_shrunk(source, self.window, self.box, self.interpolation)
+        if isinstance(source, Downscaled):
+            loaded = unloaded.from_downscaled(source, self.window, self.box, self.interpolation)
         else:
             loaded = unloaded.from_jpeg(source, self.window, self.box, self.size, self.interpolation)
         new.source, new.window, new.box = loaded
@@ -219,7 +222,7 @@ class Pending:
     def settled(self) -> "Pending":
         """The same image with the crop, resize and flip done: it is small now, and can no longer fail."""
         new = self._copy()
-        new.source = np.ascontiguousarray(self._picture())
+        new.source = np.ascontiguousarray(self.picture())
         new.window, new.box, new.flips = (0, 0, self.size[1], self.size[0]), None, _UNFLIPPED
         new.changes = ()
         return new
@@ -228,19 +231,19 @@ class Pending:
         """The same image with everything done."""
         return self.replaced(self.hwc())
 
-    def replaced(self, image: NDArray[Any]) -> "Pending":
+    def replaced(self, image: Array) -> "Pending":
         """Other pixels, as H x W x C, in this image's layout."""
         return Pending(image, self.layout, self.flat)
 
-    def hwc(self) -> NDArray[Any]:
+    def hwc(self) -> Array:
         """The pixels as H x W x C, to read only: they may be the source's."""
         if not self.fill and not self.levels:
-            return self._picture()
+            return self.picture()
         out = np.empty((self.height, self.width, self.channels), self.dtype)
-        canvas.write(self._picture(), out, self.corner, self._final_fill(), self.levels)
+        canvas.write(self.picture(), out, self.corner, self._final_fill(), self.levels)
         return out
 
-    def array(self) -> NDArray[Any]:
+    def array(self) -> Array:
         """The result, as an array that belongs to the caller."""
         if self.layout == "CHW":
             out = np.empty(self.shape, self.dtype)
@@ -250,20 +253,20 @@ class Pending:
         shared = isinstance(self.source, np.ndarray) and np.may_share_memory(out, self.source)
         return out.copy() if shared or not out.flags.carray else out
 
-    def write(self, out: NDArray[Any]) -> None:
+    def write(self, out: Array) -> None:
         """Render into an array of this image's shape and dtype."""
         hwc = out.transpose(1, 2, 0) if self.layout == "CHW" else out[:, :, None] if self.flat else out
-        canvas.write(self._picture(), hwc, self.corner, self._final_fill(), self.levels)
+        canvas.write(self.picture(), hwc, self.corner, self._final_fill(), self.levels)
 
     @staticmethod
-    def write_all(images: Sequence["Pending"], out: NDArray[Any]) -> None:
+    def write_all(images: Sequence["Pending"], out: Array) -> None:
         """Render images of one shape and dtype into the rows of an array."""
         first = images[0]
         forms = {(each.levels, each.source.dtype, each.layout) for each in images}
         fills = {(each.fill, each.fills_late) for each in images if each.fill}
         fill, late = fills.pop() if fills else (None, False)
         if canvas.are_tiny(out) and len(forms) == 1 and first.layout == "CHW" and not fills and not late:
-            pictures = [(each._picture(), each.corner) for each in images]
+            pictures = [(each.picture(), each.corner) for each in images]
             canvas.write_tiny(pictures, out, fill, first.levels)
         else:
             for image, row in zip(images, out, strict=True):
@@ -274,7 +277,8 @@ class Pending:
             return canvas.rescaled(self.fill, self.source.dtype, self.levels)
         return self.fill
 
-    def _picture(self) -> NDArray[Any]:
+    def picture(self) -> Array:
+        """The pixels after the crop, colour changes, resize and flip, but before padding and scaling."""
         image = self if type(self.source) is np.ndarray else self.decoded()
         box, window = image.box, image.window
         left, top, right, bottom = unloaded.reach(window, box, image.size, image.interpolation) if box else window
@@ -286,7 +290,7 @@ class Pending:
             picture = resample(picture, box, image.size, image.interpolation)
         return picture if image.flips == _UNFLIPPED else pixels.flip(picture, *image.flips)
 
-    def _changed(self, picture: NDArray[Any]) -> NDArray[Any]:
+    def _changed(self, picture: Array) -> Array:
         for change, amount in self.changes:
             picture = change(picture, amount)
         return picture

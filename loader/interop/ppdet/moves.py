@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +10,7 @@ from runflat.interop.ppdet.arguments import require
 from runflat.interop.ppdet.base import PER_BOX, RAW_BOXES, UINT8_IMAGE, Operator, set_image
 from runflat.transforms.boxes import overlaps
 from runflat.transforms.check import Review
+from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
 from runflat.transforms.render.pending import Pending
@@ -27,20 +27,20 @@ class RandomFlipImage(Operator):
     def prepare(self) -> None:
         require(self, "prob", 0 <= self.prob <= 1, "from 0 to 1")
         self.label_needs = {"units": "shares" if self.is_normalized else "pixels", "corners": "xyxy"}
-        self.harms = {"units": "Flipped boxes would land outside the image."}
-        self.mends = {"units": f"Set is_normalized: {str(not self.is_normalized).lower()}."}
+        self.effects = {"units": "Flipped boxes would land outside the image."}
+        self.fixes = {"units": f"Set is_normalized: {str(not self.is_normalized).lower()}."}
 
     def review_more(self, review: Review) -> None:
         masks = "gt_mask" in self.setting.fields
         if review.holds("box scale", "stale") and (masks or review.holds("units", "pixels")):
-            resize = str(review.known["box scale"].maker).rpartition(", ")[2]
-            review.complain(
+            resize = str(review.known["box scale"].set_by).rpartition(", ")[2]
+            review.report(
                 self,
                 f"would mirror boxes of the original scale about the resized width, since {resize} does not scale "
                 f"them. Move {resize} after {self.name}.",
             )
         if masks and not self.is_mask_flip:
-            review.complain(self, "would leave gt_mask unflipped. Set is_mask_flip: true.")
+            review.report(self, "would leave gt_mask unflipped. Set is_mask_flip: true.")
 
     def apply(self, fields: Fields, context: Context) -> None:
         if context.random() >= self.prob:
@@ -65,7 +65,7 @@ class _Expanding(Operator):
         self.needs = UINT8_IMAGE
         self.label_needs = {**RAW_BOXES, "units": units}
         self.gives = {"sizes": "varied"}
-        self.harms = {
+        self.effects = {
             "depth": "It would fail whenever it fires, and its fill colour is on the 0 to 255 scale.",
             "frame": f"A canvas made from the old h and w would cut the picture off, {_STALE_SIZE}",
         }
@@ -102,7 +102,7 @@ class RandomExpand(_Expanding):
     def review_more(self, review: Review) -> None:
         self.refuse_fields(review, "semantic")
         if "gt_mask" in self.setting.fields and not self.is_mask_expand:
-            review.complain(self, "would leave gt_mask behind. Set is_mask_expand: true.")
+            review.report(self, "would leave gt_mask behind. Set is_mask_expand: true.")
 
     def apply(self, fields: Fields, context: Context) -> None:
         if context.random() >= self.prob:
@@ -122,8 +122,8 @@ class ExpandImage(_Expanding):
         require(self, "prob", 0 <= self.prob <= 1, "from 0 to 1")
         self.check_fill("mean")
         self.declare("shares")
-        self.harms = {**self.harms, "units": "It would discard every box, and drop_empty the sample."}
-        self.mends = {
+        self.effects = {**self.effects, "units": "It would discard every box, and drop_empty the sample."}
+        self.fixes = {
             "units": f"Use !RandomExpand {{ratio: {self.max_ratio}, prob: {1 - self.prob:g}, "
             f"fill_value: {list(self.mean)}}}, which takes pixels; or if no later step needs pixels, "
             "put NormalizeBox before it."
@@ -136,9 +136,8 @@ class ExpandImage(_Expanding):
         if context.random() < self.prob and self.max_ratio >= 1.01:
             before = _extent(fields["image"])
             corner = self.expand(fields, context, self.max_ratio, self.mean)
-            fields["gt_bbox"] = (fields["gt_bbox"] * before + np.array(corner * 2, np.float32)) / _extent(
-                fields["image"]
-            )
+            in_pixels = fields["gt_bbox"] * before + np.array(corner * 2, np.float32)
+            fields["gt_bbox"] = in_pixels / _extent(fields["image"])
 
 
 @dataclass(repr=False, eq=False)
@@ -160,7 +159,7 @@ class RandomCrop(Operator):
         require(self, "num_attempts", self.num_attempts > 0, "above 0")
         self.label_needs = RAW_BOXES
         self.gives = {"sizes": "varied"}
-        self.harms = {"frame": f"Its window would be picked at one scale and cut at another, {_STALE_SIZE}"}
+        self.effects = {"frame": f"Its window would be picked at one scale and cut at another, {_STALE_SIZE}"}
 
     def review_more(self, review: Review) -> None:
         self.refuse_fields(review, "gt_mask", "semantic")
@@ -178,7 +177,7 @@ class RandomCrop(Operator):
                 if _cut(fields, window):
                     return
 
-    def _windows(self, image: Pending, context: Context) -> NDArray[Any]:
+    def _windows(self, image: Pending, context: Context) -> Array:
         """All attempts at once, as left, top, right and bottom."""
         size, rng = np.array([image.width, image.height]), context.rng
         scales = rng.uniform(self.scaling[0], self.scaling[1], (self.num_attempts, 2))
@@ -194,7 +193,7 @@ class RandomCrop(Operator):
         return np.hstack([starts, starts + sides])
 
 
-def _cut(fields: Fields, window: NDArray[Any]) -> bool:
+def _cut(fields: Fields, window: Array) -> bool:
     """Crop, unless no box would be left."""
     boxes, start, end = fields["gt_bbox"], np.tile(window[:2], 2), np.tile(window[2:], 2)
     centres, cut = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes.clip(start, end) - start).astype(np.float32)
@@ -212,7 +211,7 @@ def _extent(image: Pending) -> NDArray[np.float32]:
     return np.array([image.width, image.height] * 2, np.float32)
 
 
-def _move_polygons(fields: Fields, move: Callable[[NDArray[Any]], NDArray[Any]]) -> None:
+def _move_polygons(fields: Fields, move: Callable[[Array], Array]) -> None:
     if "gt_poly" in fields:
         fields["gt_poly"] = [
             [move(np.reshape(polygon, (-1, 2))).ravel() for polygon in polygons or ()] for polygons in fields["gt_poly"]

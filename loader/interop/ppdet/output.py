@@ -1,6 +1,5 @@
 """The steps that a reader adds to its config's: leaving out empty samples, and picking the fields."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,8 @@ import numpy as np
 from runflat.errors import Skip
 from runflat.interop.ppdet.base import Operator
 from runflat.interop.ppdet.config import suggestion
+from runflat.transforms.base import NOTHING
+from runflat.transforms.compose import Step
 from runflat.transforms.context import Context
 from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields
@@ -18,7 +19,7 @@ SOURCES = {"im_shape": "h", "im_size": "h", "is_difficult": "difficult", "gt_mas
 _DTYPES = {"im_id": np.int64, "gt_bbox": np.float32, "gt_score": np.float32, "im_info": np.float32} | dict.fromkeys(
     ("gt_class", "is_crowd", "is_difficult", "semantic"), np.int32
 )
-_GIVERS = {
+_PROVIDERS = {
     "target": "Gt2YoloTarget gives it, with use_fine_grained_loss: true.",
     "semantic": "COCODataSet gives it, with load_semantic: true.",
     "is_difficult": "VOCDataSet gives it.",
@@ -34,10 +35,8 @@ def is_empty(record: Fields, needs_polygons: bool) -> bool:
     return lacks_polygons or not np.any(record["gt_bbox"])
 
 
-@dataclass(repr=False, eq=False)
 class DropEmpty(Operator):
-    def prepare(self) -> None:
-        self.needs = {}
+    needs = NOTHING
 
     def run(self, sample: Any, context: Context) -> Any:
         if is_empty(sample, "gt_mask" in self.setting.fields and "gt_poly" in sample):
@@ -49,12 +48,12 @@ class PickFields(Operator):
     """The fields of inputs_def, in the dtypes that Paddle's feeder cast them to."""
 
     on_batches = True
-    for_preview: Any = None  # the step that takes its place there
+    for_preview: Step | None = None  # the step that takes its place there
 
     def __init__(self, fields: list[str]) -> None:
         self.fields = fields
         self.needs = {"stage": "decoded"} if "image" in fields else {}
-        self.mends = {"stage": "Put DecodeImage in sample_transforms."}
+        self.fixes = {"stage": "Put DecodeImage in sample_transforms."}
         self.reads = tuple(SOURCES.get(name, name) for name in fields)
 
     @property
@@ -63,8 +62,10 @@ class PickFields(Operator):
 
     def lacks(self, field: str) -> str:
         name = self.fields[self.reads.index(field)]
-        giver = _GIVERS.get(name.rstrip("0123456789"), "Correct or remove it.")
-        return f"names the field {name}, which nothing gives. {giver}{suggestion(name, {*SOURCES, *_DTYPES} - {name})}"
+        provider = _PROVIDERS.get(name.rstrip("0123456789"), "Correct or remove it.")
+        return (
+            f"names the field {name}, which nothing gives. {provider}{suggestion(name, {*SOURCES, *_DTYPES} - {name})}"
+        )
 
     def run(self, sample: Any, context: Context) -> Any:
         for source in self.reads:

@@ -8,7 +8,7 @@ import numpy as np
 
 from runflat.data_loader import DataLoader
 from runflat.interop.ppdet.arguments import check_type
-from runflat.interop.ppdet.base import RECORD, Operator, Setting
+from runflat.interop.ppdet.base import RECORD, Operator, Setting, facts_after
 from runflat.interop.ppdet.batches import Gt2YoloTarget
 from runflat.interop.ppdet.config import ConfigError, Section, Tagged, read_config, suggestion
 from runflat.interop.ppdet.labels import PadBox
@@ -18,10 +18,10 @@ from runflat.interop.ppdet.records import ClassAwareSampler, Records
 from runflat.interop.ppdet.tags import UserOperator, build
 from runflat.sources.files import PathLike
 from runflat.transforms.base import Transform
-from runflat.transforms.check import Review, check_chain
+from runflat.transforms.check import check_chain
 from runflat.transforms.compose import as_steps
 
-_KEYS: dict[str, Any] = {
+_KEYS: dict[str, object] = {
     "dataset": Any,
     "inputs_def": dict,
     **dict.fromkeys(("sample_transforms", "batch_transforms"), Sequence[Any]),
@@ -35,10 +35,14 @@ _OVERRIDE = "load_reader's arguments"
 
 
 def load_reader(path: PathLike, section: str = "TrainReader", **overrides: Any) -> DataLoader:
-    """A loader whose batches are dicts of the reader's `inputs_def.fields`.
+    """Build a DataLoader from a PaddleDetection 0.x config. Its batches are dicts of the reader's `inputs_def.fields`.
 
-    `overrides` are reader keys, such as `dataset` and `batch_size`, and DataLoader's own options.
-    Raises ConfigError for what cannot be built, and ChainError for operators that cannot work as they are arranged.
+    It raises ConfigError for what cannot be built, and ChainError for operators that cannot work in their order.
+
+    Args:
+        path: The YAML config file.
+        section: The name of the reader in it.
+        **overrides: Reader keys that replace the config's, such as `dataset` or `batch_size`, and DataLoader options.
     """
     options = {name: overrides.pop(name) for name in list(overrides) if name not in _KEYS}
     known = set(inspect.signature(DataLoader).parameters) - {"transform", "batch_transform"}
@@ -73,11 +77,16 @@ def load_reader(path: PathLike, section: str = "TrainReader", **overrides: Any) 
 
 
 def check_reader(path: PathLike, section: str = "TrainReader") -> None:
-    """Raise what `load_reader` would for the operators. It needs no data."""
+    """Check a reader's operators without any data. It raises ConfigError or ChainError as `load_reader` would.
+
+    Args:
+        path: The YAML config file.
+        section: The name of the reader in it.
+    """
     _chain(_reader(path, section, {"dataset": ()}))
 
 
-def _reader(path: PathLike, section: str, overrides: dict[str, Any]) -> Section:
+def _reader(path: PathLike, section: str, overrides: dict[str, object]) -> Section:
     """The section's keys, checked, without those that are null."""
     config = read_config(path)
     if not isinstance(config.get(section), Section):
@@ -106,7 +115,7 @@ def _reader(path: PathLike, section: str, overrides: dict[str, Any]) -> Section:
     return reader
 
 
-def _check(place: str, name: str, value: Any, hint: Any) -> None:
+def _check(place: str, name: str, value: object, hint: object) -> None:
     try:
         check_type(name, value, hint)
     except ValueError as error:
@@ -170,9 +179,6 @@ def _lists(steps: list[Transform], batch_size: int | None) -> list[str]:
     names = ["is_crowd", "gt_mask"]
     if not any(isinstance(step, PadBox) for step in steps):
         names += ["gt_bbox", "gt_class", "gt_score", "is_difficult"]
-    review = Review(RECORD, 0)
-    for step in steps:
-        step.review(review)
-    if review.holds("sizes", "varied") and batch_size != 1:
+    if facts_after(steps).get("sizes") == "varied" and batch_size != 1:
         names += ["image", "semantic"]
     return names

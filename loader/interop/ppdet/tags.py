@@ -4,28 +4,38 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from runflat.interop.ppdet import batches, colours, datasets, images, labels, moves
+from runflat.interop.ppdet.batches import Gt2YoloTarget, PadBatch, RandomShape
+from runflat.interop.ppdet.colours import ColorDistort, RandomDistort
 from runflat.interop.ppdet.config import ConfigError, Section, Tagged, suggestion
+from runflat.interop.ppdet.datasets import COCODataSet, ImageFolder, VOCDataSet
+from runflat.interop.ppdet.images import DecodeImage, NormalizeImage, Permute, RandomInterpImage, ResizeImage
+from runflat.interop.ppdet.labels import BboxXYXY2XYWH, MixupImage, NormalizeBox, PadBox
+from runflat.interop.ppdet.moves import ExpandImage, RandomCrop, RandomExpand, RandomFlipImage
 
-Maker = TypeVar("Maker", bound=Callable[..., Any])
-_BUILT_IN: list[Callable[..., Any]] = [
-    *(datasets.COCODataSet, datasets.VOCDataSet, datasets.ImageFolder),
-    *(images.DecodeImage, images.NormalizeImage, images.Permute, images.ResizeImage, images.RandomInterpImage),
-    *(colours.RandomDistort, colours.ColorDistort),
-    *(moves.RandomFlipImage, moves.RandomExpand, moves.ExpandImage, moves.RandomCrop),
-    *(labels.MixupImage, labels.NormalizeBox, labels.PadBox, labels.BboxXYXY2XYWH),
-    *(batches.PadBatch, batches.RandomShape, batches.Gt2YoloTarget),
+Factory = TypeVar("Factory", bound=Callable[..., object])
+_BUILT_IN: list[Callable[..., object]] = [
+    *(COCODataSet, VOCDataSet, ImageFolder),
+    *(DecodeImage, NormalizeImage, Permute, ResizeImage, RandomInterpImage),
+    *(RandomDistort, ColorDistort),
+    *(RandomFlipImage, RandomExpand, ExpandImage, RandomCrop),
+    *(MixupImage, NormalizeBox, PadBox, BboxXYXY2XYWH),
+    *(PadBatch, RandomShape, Gt2YoloTarget),
 ]
-TAGS = {maker.__name__: maker for maker in _BUILT_IN}
+TAGS = {factory.__name__: factory for factory in _BUILT_IN}
 
 
-def register(maker: Maker, name: str | None = None) -> Maker:
-    """Let configs use a dataset or operator class as `!Name`. It works as a decorator, and replaces a built-in one."""
+def register(maker: Factory, name: str | None = None) -> Factory:
+    """Let configs use your dataset or operator as `!Name`. It works as a decorator, and can replace a built-in one.
+
+    Args:
+        maker: The class or function, which is called with the tag's arguments.
+        name: The name of the tag. The default is `maker.__name__`.
+    """
     TAGS[name or maker.__name__] = maker
     return maker
 
 
-def build(value: Any) -> Any:
+def build(value: object) -> Any:
     """The value with an object for each tag in it, at any depth."""
     if isinstance(value, list):
         return [build(each) for each in value]
@@ -41,18 +51,18 @@ def build(value: Any) -> Any:
         )
     if isinstance(given, str) and given:
         raise ConfigError(f"{tag.place}: {tag!r} takes a mapping of arguments, not {given!r}. Write name: value.")
-    maker, arguments = TAGS[tag.name], build(given or [])
-    _check_names(tag, maker)
+    factory, arguments = TAGS[tag.name], build(given or [])
+    _check_names(tag, factory)
     try:
-        return maker(**arguments) if isinstance(arguments, dict) else maker(*arguments)
+        return factory(**arguments) if isinstance(arguments, dict) else factory(*arguments)
     except (TypeError, ValueError, OverflowError, OSError) as error:
         # A message about an argument starts with its name.
         place = getattr(given, "places", {}).get(str(error).partition(" ")[0], tag.place)
         raise ConfigError(f"{place}: {tag!r}: {error}") from error
 
 
-def _check_names(tag: Tagged, maker: Callable[..., Any]) -> None:
-    parameters = inspect.signature(maker).parameters
+def _check_names(tag: Tagged, factory: Callable[..., object]) -> None:
+    parameters = inspect.signature(factory).parameters
     if not isinstance(tag.value, Section) or any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         return
     for name, place in tag.value.places.items():
@@ -66,7 +76,7 @@ def _check_names(tag: Tagged, maker: Callable[..., Any]) -> None:
 class UserOperator:
     """Calls the user's operator as PaddleDetection does: with a context, if it takes one."""
 
-    def __init__(self, operator: Callable[..., Any], fields: Sequence[str]) -> None:
+    def __init__(self, operator: Callable[..., object], fields: Sequence[str]) -> None:
         self.operator = operator
         self.__name__ = getattr(operator, "__name__", type(operator).__name__)
         parameters = inspect.signature(operator).parameters
