@@ -7,9 +7,10 @@ import argparse
 import statistics
 import time
 import tracemalloc
+from functools import partial
 
 from runflat import DataLoader
-from runflat.sampling.plan import Plan
+from runflat.sampling.indexed import IndexedPlan
 from runflat.sampling.sharding import Shard
 
 
@@ -26,7 +27,8 @@ def first_batch_seconds(samples: int, batch_size: int, done: float) -> float:
 def whole_epoch(samples: int, batch_size: int, shard: Shard) -> tuple[float, int]:
     """The seconds and steps of one rank's plan. Ranks do not communicate, so one process can stand for any."""
     started = time.perf_counter()
-    steps = sum(1 for _ in Plan(range(samples), batch_size, True, None, None, False, shard, shard).batches(0, 0))
+    feed = IndexedPlan(batch_size, False, shard, range(samples), True, None, None, shard).feed(0, 0, 0, 0)
+    steps = sum(1 for _ in iter(partial(feed.take, wait=True), None))
     return time.perf_counter() - started, steps
 
 

@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from runflat.data_loader import DataLoader as DataLoader
     from runflat.errors import BatchError as BatchError
     from runflat.errors import EmptyEpoch as EmptyEpoch
-    from runflat.errors import SampleError as SampleError
     from runflat.errors import Skip as Skip
     from runflat.errors import TooManyFailures as TooManyFailures
     from runflat.failures.failure import Failure as Failure
+    from runflat.failures.failure import SampleError as SampleError
     from runflat.failures.jsonl import read_quarantine as read_quarantine
     from runflat.runtime.iterator import BatchInfo as BatchInfo
     from runflat.runtime.stats import Stats as Stats
@@ -32,7 +32,7 @@ _HOMES = {
     "DataLoader": "data_loader",
     "EmptyEpoch": "errors",
     "Failure": "failures.failure",
-    "SampleError": "errors",
+    "SampleError": "failures.failure",
     "Skip": "errors",
     "Stats": "runtime.stats",
     "TooManyFailures": "errors",

@@ -5,7 +5,6 @@ import shutil
 import weakref
 from collections.abc import Sized
 from dataclasses import dataclass
-from typing import Any
 
 from runflat import checks
 from runflat.sampling.sharding import local_ranks
@@ -23,9 +22,12 @@ _SLOTS_PER_SAMPLE = 8  # in a fuller table, some images find no slot near their 
 
 @dataclass(frozen=True)
 class Cache:
-    """Keep decoded images in memory, or in `folder`, up to `budget` bytes. The rest are decoded each time.
+    """Keep decoded images, so that only the first epoch decodes them. Give it to a loader as `cache=`.
 
-    The budget defaults to half of what is free. With `max_side`, larger images are kept scaled down to it.
+    Args:
+        folder: Where to keep them, for other loaders and later runs too. By default they are kept in memory.
+        budget: The most bytes to use, by default half of what is free. Other images are decoded each time.
+        max_side: Keep larger images scaled down to this many pixels.
     """
 
     folder: str | os.PathLike[str] | None = None
@@ -42,7 +44,7 @@ class Cache:
                 object.__setattr__(self, name, checks.integer(name, getattr(self, name), 1))
 
     @classmethod
-    def of(cls, value: Any) -> "Cache | None":
+    def of(cls, value: object) -> "Cache | None":
         if value is None or isinstance(value, Cache):
             return value
         if not isinstance(value, (str, os.PathLike)):
@@ -105,15 +107,24 @@ class DecodingMemory:
 
     def provide(self, cache: Cache | None, steps: list[Transform], dataset: Sized | None) -> None:
         """`dataset` is None for a stream."""
-        decodes = any(isinstance(part, Decode) for step in steps for part in step.parts)
-        if cache and not decodes:
-            raise ValueError("cache keeps what Decode decodes, but there is no Decode among the steps. Add it.")
+        decodes = _decodes(steps)
         samples = None if not decodes or dataset is None else len(dataset)
         if decodes and not self.clean_files:
             files = _STREAMS_CLEAN_FILES if samples is None else min(samples, _MAX_CLEAN_FILES)
             self.clean_files = Segment(CleanFiles.BYTES_PER_FILE * (files + 64))
         if cache != (self.storage and self.storage.cache):
             self.storage = Storage.make(cache, samples) if cache else None
+
+
+def check_cache(cache: Cache | None, steps: list[Transform]) -> None:
+    if cache and not _decodes(steps):
+        raise ValueError("cache keeps what Decode decodes, but there is no Decode among the steps. Add it.")
+    if cache and cache.folder and not os.path.isdir(folder := os.path.expanduser(cache.folder)):
+        checks.folder("a cache", folder)  # one that exists may be read-only
+
+
+def _decodes(steps: list[Transform]) -> bool:
+    return any(isinstance(part, Decode) for step in steps for part in step.parts)
 
 
 def _open(path: str) -> int:

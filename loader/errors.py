@@ -1,19 +1,8 @@
-from runflat.failures.failure import Failure
+"""Errors that blame no sample, and `Skip`."""
 
 
 class Skip(Exception):
     """Raise this in a step or in `__getitem__` to leave the sample out on purpose. It is no failure."""
-
-
-class SampleError(RuntimeError):
-    """One sample failed, under `on_error="raise"` or in `replay`."""
-
-    def __init__(self, failure: Failure) -> None:
-        super().__init__(failure)
-        self.failure = failure
-
-    def __str__(self) -> str:
-        return self.failure.in_full()
 
 
 class TooManyFailures(RuntimeError):

@@ -1,8 +1,10 @@
-"""The `runflat` logger. Its warnings show with no set-up."""
+"""The `runflat` logger, whose warnings show with no set-up, and progress bars."""
 
 import contextlib
 import logging
+import threading
 from collections.abc import Iterator
+from typing import Any
 
 logger = logging.getLogger("runflat")
 
@@ -22,3 +24,13 @@ def quiet() -> Iterator[list[str]]:
         yield messages
     finally:
         logger.removeFilter(collect)
+
+
+def progress_bar(items: Any = None, **options: Any) -> Any:
+    """tqdm's, without its lock between processes, which would fix the start method and may start a process."""
+    from tqdm import tqdm
+
+    class Bar(tqdm):  # type: ignore[type-arg]
+        _lock = threading.RLock()
+
+    return Bar(items, leave=False, **options)

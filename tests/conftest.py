@@ -41,7 +41,7 @@ def num_workers(request):
     return request.param
 
 
-@pytest.fixture(params=["forkserver", "spawn", "fork"])
+@pytest.fixture(params=["forkserver", pytest.param("spawn", marks=pytest.mark.slow), "fork"])
 def start_method(request):
     return request.param
 

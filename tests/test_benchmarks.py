@@ -3,7 +3,10 @@
 import json
 from pathlib import Path
 
+import pytest
 from trainers import finish, python
+
+pytestmark = pytest.mark.slow
 
 COMPARE = Path(__file__).parents[1] / "benchmarks" / "compare.py"
 

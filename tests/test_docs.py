@@ -11,7 +11,9 @@ from runflat.interop.ppdet import tags
 EXAMPLES = [example for example in manual.examples() if "torchvision" not in example.frameworks]
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
+@pytest.mark.parametrize(
+    "example", [pytest.param(each, id=each.name, marks=[pytest.mark.slow] * bool(each.frameworks)) for each in EXAMPLES]
+)
 def test_example_runs(example, tmp_path, monkeypatch):
     monkeypatch.setattr(tags, "TAGS", dict(tags.TAGS))  # an example registers one
     manual.run(example, tmp_path, monkeypatch)

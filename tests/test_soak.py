@@ -3,7 +3,10 @@
 import json
 from pathlib import Path
 
+import pytest
 from trainers import finish, python
+
+pytestmark = pytest.mark.slow
 
 SOAK = Path(__file__).parents[1] / "benchmarks" / "soak.py"
 SCENARIOS = [1, 22, 35, 44]  # small ones, which between them have a hang, streams, boxes, a cache and a fork

@@ -7,16 +7,15 @@ from runflat.workers.object_graph import Reach, reachable
 from runflat.workers.pickling import global_generators
 from runflat.workers.pool import Pool
 from runflat.workers.progress import Progress
-from runflat.workers.protocol import AnyPool, Death, Reply, Ticket
+from runflat.workers.protocol import AnyPool, Death, Ticket
 from runflat.workers.resources import available_memory, usable_cpus
 from runflat.workers.segment import Segment
-from runflat.workers.slabs import Outbox
+from runflat.workers.slabs import Outbox, Reply
 from runflat.workers.snapshot import Snapshot
-from runflat.workers.system import DEFAULT_START_METHOD, START_METHODS
+from runflat.workers.system import DEFAULT_START_METHOD, StartMethod
 
 __all__ = [
     "DEFAULT_START_METHOD",
-    "START_METHODS",
     "AnyPool",
     "Death",
     "InlinePool",
@@ -27,6 +26,7 @@ __all__ = [
     "Reply",
     "Segment",
     "Snapshot",
+    "StartMethod",
     "Ticket",
     "WorkerError",
     "available_memory",

@@ -13,7 +13,7 @@ import multiprocess.connection
 
 from runflat.workers import system, worker
 from runflat.workers.channel import Channel
-from runflat.workers.protocol import Job
+from runflat.workers.job import Job
 from runflat.workers.snapshot import Header
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from runflat.workers.job import Handler
 from runflat.workers.progress import Progress
-from runflat.workers.protocol import Handler, Reply, Ticket
-from runflat.workers.slabs import Outbox
+from runflat.workers.protocol import Ticket
+from runflat.workers.slabs import Outbox, Reply
 from runflat.workers.snapshot import Snapshot
 
 

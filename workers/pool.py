@@ -107,6 +107,9 @@ class Pool:
             self._backlog.clear()
             self._slabs.close()
 
+    def forfeit_lent_slabs(self) -> None:
+        self._slabs.forfeit_lent()
+
     def _work(self, action: Callable[..., Value], *arguments: Any) -> Value:
         """Not a context manager: Ctrl-C on the way into one would keep the lock, and close the pool much later."""
         # In a fork the lock may be held for ever; and another thread may close the pool while this one waits for it.
@@ -280,7 +283,7 @@ def _is_pinned(handle: WorkerHandle) -> bool:
 def _before_fork() -> None:
     """The child will share the batches that the trainer holds, and may keep them for longer."""
     for pool in list(_pools):
-        pool._slabs.forfeit_lent()
+        pool.forfeit_lent_slabs()
 
 
 os.register_at_fork(before=_before_fork)

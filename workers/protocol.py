@@ -1,41 +1,19 @@
 """What a pool takes and what it gives back."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from runflat.workers.progress import Progress, Status
-    from runflat.workers.slabs import Lease, Outbox
-    from runflat.workers.snapshot import Snapshot
-
-# Runs one request, and ends by packing its result into the outbox. An exception from it is fatal to the pool.
-Handler = Callable[[Any, "Outbox", "Progress"], None]
-
-
-class Job(Protocol):
-    """What all the tasks of a pass have in common."""
-
-    def start(self, worker: int | None) -> Handler:
-        """Get ready in the worker with this number, or with None in the caller's process."""
-
-    def parts(self) -> dict[str, Any]:
-        """The user's objects, by the names that a message should use."""
-
-
-@dataclass(frozen=True)
-class Reply:
-    """A finished task. Call `open` once, when the result is handed on: its arrays may hold a slab from then."""
-
-    open: Callable[[], Any]
-    size: int
+from runflat.workers.progress import Status
+from runflat.workers.slabs import Lease, Reply
+from runflat.workers.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
 class Death:
     """The worker was lost in the middle of the task."""
 
-    status: "Status"
+    status: Status
     timed_out: bool
     cause: str  # such as "SIGSEGV" or "exit code 0"
     stack: str
@@ -46,12 +24,12 @@ class Ticket:
     """A submitted task."""
 
     number: int
-    snapshot: "Snapshot"
+    snapshot: Snapshot
     request: Any
     worker: int | None = None  # the only one that may run it
     outcome: Reply | Death | None = None
     cancelled: bool = False
-    lease: "Lease | None" = None
+    lease: Lease | None = None
 
 
 class AnyPool(Protocol):
@@ -64,7 +42,7 @@ class AnyPool(Protocol):
     def closed(self) -> bool: ...
 
     def submit(
-        self, snapshot: "Snapshot", request: Any, *, urgent: bool = False, worker: int | None = None
+        self, snapshot: Snapshot, request: object, *, urgent: bool = False, worker: int | None = None
     ) -> Ticket: ...
 
     def wait(self, tickets: Collection[Ticket], *, block: bool = True) -> list[Ticket]: ...

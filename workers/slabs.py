@@ -6,20 +6,26 @@ import pickle
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from runflat.workers import pickling
 from runflat.workers.interrupts import when_dropped
-from runflat.workers.protocol import Reply
 from runflat.workers.segment import Segment, aligned
 
 _SMALL_ARRAY = 1 << 16  # smaller arrays are copied, so that keeping the labels does not pin a slab
 _MAX_LENT = 8  # with this many results kept by the caller, further ones are copied out
 _WORTH_SHRINKING, _SMALL_USES = 64 << 20, 3
 _numbers = itertools.count()
+
+
+class Reply(NamedTuple):
+    """A finished task. Call `open` once, when the result is handed on: its arrays may hold a slab from then."""
+
+    open: Callable[[], Any]
+    size: int
 
 
 class Slab(Segment):

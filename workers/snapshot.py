@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from runflat.workers import pickling
 from runflat.workers.errors import WorkerError
+from runflat.workers.job import Job
 from runflat.workers.object_graph import reachable
-from runflat.workers.protocol import Job
 from runflat.workers.segment import Segment, aligned
 from runflat.workers.settings import take_settings, undo_settings
 

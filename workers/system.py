@@ -8,13 +8,14 @@ import os
 import signal
 import sys
 import tempfile
+from typing import Literal
 
 # The variable lets the tests run the portable route on Linux.
 LINUX = sys.platform == "linux" and not os.environ.get("RUNFLAT_PORTABLE")
 
-START_METHODS = ("forkserver", "spawn", "fork")
+StartMethod = Literal["forkserver", "spawn", "fork"]
 # Apple's system libraries do not survive a fork.
-DEFAULT_START_METHOD = "spawn" if sys.platform == "darwin" else "forkserver"
+DEFAULT_START_METHOD: StartMethod = "spawn" if sys.platform == "darwin" else "forkserver"
 
 # Asks a stuck worker for its stack. Not SIGUSR1 or SIGUSR2, which schedulers send to whole jobs.
 DUMP_SIGNAL = signal.SIGVTALRM

@@ -13,7 +13,7 @@ from typing import Any
 from runflat.workers import fork_server, pickling
 from runflat.workers.channel import Channel
 from runflat.workers.errors import WorkerError
-from runflat.workers.protocol import Job
+from runflat.workers.job import Job
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _STOP_SECONDS = 1.0

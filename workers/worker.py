@@ -10,8 +10,8 @@ import traceback
 from runflat.workers import snapshot, system
 from runflat.workers.channel import MAX_MESSAGE, Channel
 from runflat.workers.errors import WorkerError
+from runflat.workers.job import Handler, Job
 from runflat.workers.progress import IDLE, STARTING, Progress
-from runflat.workers.protocol import Handler, Job
 from runflat.workers.segment import Segment
 from runflat.workers.slabs import SlabOutbox
 

@@ -1,1 +1,1 @@
-"""The `runflat` command. docs/command-line.md is the reference."""
+"""The `runflat` command."""

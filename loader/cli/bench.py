@@ -4,8 +4,8 @@ import argparse
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import asdict
+from collections.abc import Generator, Iterator
+from dataclasses import asdict, replace
 from time import monotonic
 from typing import Any
 
@@ -18,6 +18,7 @@ from runflat.cli.outcome import CLEAN, UsageError
 from runflat.cli.terminal import Terminal
 from runflat.data_loader import DataLoader
 from runflat.errors import EmptyEpoch
+from runflat.runtime.engine import Engine
 from runflat.runtime.stats import Stats
 from runflat.sampling.sharding import default_workers
 from runflat.sampling.stream import is_read_once
@@ -30,22 +31,22 @@ _CACHED_SAMPLES = 256
 
 def run(options: argparse.Namespace, terminal: Terminal) -> int:
     target = targets.open_target(options, _usual_recipe)
-    loader, cpus = target.loader, default_workers()
-    if is_read_once(loader.dataset):
+    engine, config, cpus = target.engine, target.engine.config, default_workers()
+    if is_read_once(config.dataset):
         raise UsageError("An iterator can be read only once. Give a function that returns one.")
     terminal.say(f"Timing {target.description}", "bold")
     if not target.has_own_chain:
-        terminal.say(f"with a usual chain: {', '.join(step.name for step in as_steps(loader.transform))}", "dim")
+        terminal.say(f"with a usual chain: {', '.join(step.name for step in as_steps(config.transform))}", "dim")
     doubling = [1 << power for power in range(cpus.bit_length())]
-    counts = sorted(set(options.workers or [*doubling, cpus, 2 * cpus, loader.num_workers]))
+    counts = sorted(set(options.workers or [*doubling, cpus, 2 * cpus, config.num_workers]))
     # Without the cache, which would be fuller for some counts than for others.
-    timings = [_measure(variants.trial(loader, num_workers=workers), options.seconds) for workers in counts]
+    timings = [_measure(variants.trial(engine, num_workers=workers), options.seconds) for workers in counts]
     # With more workers than CPUs, a step's time includes waiting for one.
     clearest = max(timings, key=lambda timing: (timing.workers <= cpus, timing.samples_per_s))
-    cached = _from_cache(loader, clearest.workers, options.seconds)
-    changes = advice(loader, timings, clearest, cached, cpus)
+    cached = _from_cache(engine, clearest.workers, options.seconds)
+    changes = advice(engine, timings, clearest, cached, cpus)
 
-    if loader.cache:
+    if config.cache:
         terminal.say("without its cache, as in the first epoch", "dim")
     terminal.say()
     terminal.table(
@@ -77,26 +78,27 @@ def _usual_recipe(source: Any) -> DataLoader:
     return DataLoader(source, 16 if has_places else 64, shuffle=True, transform=steps, seed=0, shard=False)
 
 
-def _from_cache(loader: DataLoader, workers: int, seconds: float) -> Timing | None:
-    """The same few batches again and again, once the cache has them."""
-    settings = variants.at_random(loader, 1)
-    if not loader.cache or not settings.get("shuffle"):
+def _from_cache(engine: Engine, workers: int, seconds: float) -> Timing | None:
+    """The same few batches again and again, once a cache in memory has them."""
+    config = engine.config
+    settings = variants.at_random(config, 1)
+    if not config.cache or not settings.get("shuffle"):
         return None
-    size = len(loader.dataset)
+    size = len(config.dataset)
     few = range(0, size, -(-size // _CACHED_SAMPLES))
     settings |= {"shuffle": False, "sampler": few, "drop_last": False}
-    trial = variants.trial(loader, num_workers=workers, cache=loader.cache, **settings)
+    trial = variants.trial(engine, num_workers=workers, cache=replace(config.cache, folder=None), **settings)
     for _ in trial:
         pass
-    trial.sampler = itertools.cycle(few)
+    trial.config = replace(trial.config, sampler=itertools.cycle(few))
     return _measure(trial, seconds)
 
 
-def _measure(loader: DataLoader, seconds: float) -> Timing:
+def _measure(engine: Engine, seconds: float) -> Timing:
     """The clock starts once every worker has had the time to deliver a batch."""
-    workers = loader.num_workers
-    with loader:
-        started, batches = monotonic(), _endless(loader)
+    workers = engine.config.num_workers
+    with contextlib.closing(engine):
+        started, batches = monotonic(), _endless(engine)
         before = next(batches)
         first_batch_s = monotonic() - started
         for _ in range(workers):
@@ -117,17 +119,17 @@ def _measure(loader: DataLoader, seconds: float) -> Timing:
         first_batch_s,
         cpu / elapsed,
         machine_load,
-        {name: 1e6 * (after[name] - before[name]) / samples for name in loader.stats().step_seconds},
+        {name: 1e6 * (after[name] - before[name]) / samples for name in engine.stats.step_seconds},
     )
 
 
-def _endless(loader: DataLoader) -> Any:
+def _endless(engine: Engine) -> Generator[Counter[str], None, None]:
     """For each batch, epoch after epoch, the totals so far."""
     earlier: Counter[str] = Counter()
     while True:
         totals = None
-        for _ in loader:
-            yield (totals := Counter({name: earlier[name] + value for name, value in _totals(loader.stats())}))
+        for _ in engine:
+            yield (totals := Counter({name: earlier[name] + value for name, value in _totals(engine.stats)}))
         if totals is None:
             raise EmptyEpoch("The loader gave no further batch, so there is nothing to time.")
         earlier = totals

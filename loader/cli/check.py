@@ -1,11 +1,10 @@
 """`runflat check`: every sample through the chain."""
 
 import argparse
+import contextlib
 import os
 from pathlib import Path
 from typing import Any
-
-from tqdm import tqdm
 
 from runflat.cli import targets
 from runflat.cli.outcome import CLEAN, FAILURES, INTERRUPTED, UsageError
@@ -14,8 +13,9 @@ from runflat.data_loader import DataLoader
 from runflat.errors import EmptyEpoch, TooManyFailures
 from runflat.failures import jsonl
 from runflat.failures.failure import Failure, by_cause, printable
-from runflat.log import quiet
+from runflat.log import progress_bar, quiet
 from runflat.reports.commands import command, remember_target
+from runflat.runtime.engine import Engine
 from runflat.runtime.quarantine import Quarantine
 from runflat.runtime.stats import Stats
 from runflat.transforms import Decode, Resize
@@ -46,14 +46,14 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
         return CLEAN
 
     terminal.say(f"Checking {target.description}", "bold")
-    loader = variants.every_sample(target.loader)
-    loader.num_workers = options.workers or loader.num_workers
-    loader.sample_timeout = options.timeout or loader.sample_timeout
+    changes = variants.every_sample(target.engine.config)
+    given = {"num_workers": options.workers, "sample_timeout": options.timeout}
+    engine = variants.trial(target.engine, **changes | {name: value for name, value in given.items() if value})
     if folder:
-        loader.quarantine = _start_records(folder, arguments)
-    with loader:
-        finished = _run_through(loader)
-    stats, causes = loader.stats(), by_cause(sorted(loader.quarantine, key=_place))
+        engine.quarantine = _start_records(folder, arguments)
+    with contextlib.closing(engine):
+        finished = _run_through(engine)
+    stats, causes = engine.stats, by_cause(sorted(engine.quarantine, key=_place))
     _print(terminal, stats, causes, folder, finished)
     terminal.json(
         {
@@ -96,18 +96,19 @@ def _folder_for_records(options: argparse.Namespace, layout: str) -> Path:
 def _start_records(folder: Path, arguments: list[str]) -> Quarantine:
     try:
         writer = jsonl.RecordWriter(folder, _RECORDS)
+        writer.open()
         remember_target(str(folder), arguments)
     except (OSError, ValueError) as error:
         raise UsageError(str(error).replace("quarantine_dir", "--quarantine")) from None
     return Quarantine(writer)
 
 
-def _run_through(loader: DataLoader) -> bool:
+def _run_through(engine: Engine) -> bool:
     """Returns whether it got to the end. After Ctrl-C, what was found so far is still worth printing."""
-    with quiet(), tqdm(desc="checking", unit=" samples", disable=None, leave=False) as bar:
+    with quiet(), progress_bar(desc="checking", unit=" samples", disable=None) as bar:
         try:
-            for _ in loader:
-                stats = loader.stats()
+            for _ in engine:
+                stats = engine.stats
                 bar.total = stats.planned
                 bar.set_postfix(failed=stats.quarantined, refresh=False)
                 bar.update(stats.delivered + stats.quarantined + stats.filtered - bar.n)
@@ -115,7 +116,7 @@ def _run_through(loader: DataLoader) -> bool:
             pass
         except KeyboardInterrupt:
             return False
-    if not loader.stats().planned:
+    if not engine.stats.planned:
         raise EmptyEpoch("There are no samples to check.")
     return True
 

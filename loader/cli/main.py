@@ -28,9 +28,10 @@ def main() -> NoReturn:
 
 
 def _run(options: argparse.Namespace) -> int:
-    from runflat import BatchError, ChainError, EmptyEpoch, TooManyFailures, WorkerError
     from runflat.cli.terminal import Terminal
-    from runflat.transforms import AnnotationError
+    from runflat.errors import BatchError, EmptyEpoch, TooManyFailures
+    from runflat.transforms import AnnotationError, ChainError
+    from runflat.workers import WorkerError
 
     terminal = Terminal(as_json=getattr(options, "json", False))
     try:

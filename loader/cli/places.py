@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from runflat.failures import diagnose
+from runflat.dataset import key_of, path_in
 from runflat.failures.failure import FATAL_KINDS, Failure
 
 
@@ -44,7 +44,7 @@ class Places:
         if path and failure.kind not in FATAL_KINDS:
             with contextlib.suppress(Exception):  # replay will meet it again
                 # A dataset that names no file cannot have read one that is not there.
-                path = diagnose.path_in(self._dataset[failure.index]) or (path if os.path.exists(path) else None)
+                path = path_in(self._dataset[failure.index]) or (path if os.path.exists(path) else None)
         if path != failure.key:
             raise Unsure("has lost its index to another sample. Run runflat check.")
         return failure
@@ -62,7 +62,7 @@ class Places:
 
     def _key(self, index: Any) -> str:
         listed = isinstance(self._dataset, (list, tuple)) and index in range(len(self._dataset))
-        return diagnose.key_of(self._dataset, index, self._dataset[index] if listed else None) or ""
+        return key_of(self._dataset, index, self._dataset[index] if listed else None) or ""
 
     @cached_property
     def _names(self) -> set[str]:

@@ -16,7 +16,7 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
     output = os.path.abspath(options.output)
     target = targets.open_target(options, masks=True)
     try:
-        sheet = preview(target.loader, options.count, seed=options.seed)
+        sheet = preview(target.engine, options.count, seed=options.seed)
     except NothingToShow as error:
         raise UsageError(str(error)) from None
     try:

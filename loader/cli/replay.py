@@ -14,10 +14,9 @@ from runflat.cli.outcome import CLEAN, FAILURES, WRONG_USE, UsageError
 from runflat.cli.places import Places, Unsure
 from runflat.cli.report import failures_in
 from runflat.cli.terminal import Terminal
-from runflat.data_loader import DataLoader
-from runflat.errors import SampleError
 from runflat.failures import diagnose
-from runflat.failures.failure import FATAL_KINDS, Failure, identity, printable
+from runflat.failures.failure import FATAL_KINDS, Failure, SampleError, identity, printable
+from runflat.runtime.engine import Engine
 from runflat.views import variants
 
 _INNERMOST_FRAME = re.compile(r'File "(.+)", line (\d+)')
@@ -28,11 +27,12 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
     recorded = failures_in(options.folder)
     failures = _chosen(recorded, options.index)
     target = targets.open_target(options)
-    if variants.reads_stream(target.loader):
+    if not target.engine.config.indexed:
         raise UsageError("A stream's items are gone with its run. Use runflat check, which reads it again.")
-    places, tally = Places(target.loader.dataset), Counter[str]()
-    with variants.trial(target.loader, sample_timeout=options.timeout or target.loader.sample_timeout) as loader:
-        loader.quarantine.bar(_bars(recorded, places))
+    places, tally = Places(target.engine.config.dataset), Counter[str]()
+    timeout = options.timeout or target.engine.config.sample_timeout
+    with contextlib.closing(variants.trial(target.engine, sample_timeout=timeout)) as engine:
+        engine.quarantine.bar(_bars(recorded, places))
         for failure in failures:
             name, verdict = f"sample {failure.sample}", _UNKNOWN
             try:
@@ -46,12 +46,12 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
             if now is None:
                 verdict = _GONE
                 terminal.say(f"{name} is {_GONE}.", "yellow")
-            elif error := _error_of(loader, now):
+            elif error := _error_of(engine, now):
                 verdict = _FAILS
                 terminal.say(f"{name} still fails:", "bold red")
                 terminal.say(_told(error, in_full=options.index is not None or len(failures) == 1), indent=2)
                 if options.pdb:
-                    _debug(loader, now, error, terminal)
+                    _debug(engine, now, error, terminal)
                     return FAILURES
             elif not target.has_own_chain and not _is_of_the_data(failure):
                 terminal.say(
@@ -98,9 +98,9 @@ def _is_of_the_data(failure: Failure) -> bool:
     )
 
 
-def _error_of(loader: DataLoader, failure: Failure) -> BaseException | None:
+def _error_of(engine: Engine, failure: Failure) -> BaseException | None:
     try:
-        loader.replay(failure)
+        engine.replay(failure)
     except KeyboardInterrupt:
         raise
     except BaseException as error:
@@ -115,7 +115,7 @@ def _told(error: BaseException, *, in_full: bool) -> str:
     return diagnose.traceback_of(error).rstrip() if in_full else printable(brief)
 
 
-def _debug(loader: DataLoader, failure: Failure, error: BaseException, terminal: Terminal) -> None:
+def _debug(engine: Engine, failure: Failure, error: BaseException, terminal: Terminal) -> None:
     if not isinstance(error, SampleError):
         return pdb.post_mortem(error.__traceback__)
     frame = _INNERMOST_FRAME.search(error.failure.traceback) if error.failure.kind in FATAL_KINDS else None
@@ -127,4 +127,4 @@ def _debug(loader: DataLoader, failure: Failure, error: BaseException, terminal:
     debugger.set_break(debugger.canonic(frame[1]), int(frame[2]))
     debugger.cmdqueue.append("continue")
     with contextlib.suppress(Exception):  # it has been shown
-        debugger.runcall(loader.replay, replace(failure, kind="error"))
+        debugger.runcall(engine.replay, replace(failure, kind="error"))

@@ -10,17 +10,15 @@ import runpy
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
-from runflat.cache import Cache
 from runflat.cli import layouts
 from runflat.cli.outcome import UsageError
-from runflat.data_loader import DataLoader
 from runflat.failures.failure import printable
+from runflat.runtime.engine import Engine
 from runflat.sources.text import read_text
 from runflat.transforms import AnnotationError, ChainError
-from runflat.views.variants import as_loader
+from runflat.views.variants import as_engine
 
 _SCRIPT = re.compile(r"(.+\.py)(?::(.*))?", re.DOTALL)
 _READER = re.compile(r"^(\w*Reader|_READER_)\s*:", re.MULTILINE)
@@ -35,7 +33,7 @@ _OPTIONS = {
 
 
 class Target(NamedTuple):
-    loader: DataLoader
+    engine: Engine
     layout: str
     description: str
 
@@ -46,7 +44,7 @@ class Target(NamedTuple):
 
 
 def open_target(
-    options: argparse.Namespace, for_source: Callable[[Any], DataLoader] = as_loader, *, masks: bool = False
+    options: argparse.Namespace, for_source: Callable[[Any], object] = lambda source: source, *, masks: bool = False
 ) -> Target:
     """`for_source` gives a dataset on disk its chain. A script may change the working directory."""
     layout, name = layout_of(options), printable(options.target)
@@ -56,9 +54,9 @@ def open_target(
         if layout == "ppdet":
             from runflat.interop import ppdet
 
-            return Target(ppdet.load_reader(*_reader(options)), layout, f"{name} (PaddleDetection config)")
+            return Target(as_engine(ppdet.load_reader(*_reader(options))), layout, f"{name} (PaddleDetection config)")
         request = layouts.Request(os.path.abspath(options.target), options.split, options.images, masks)
-        return Target(for_source(layouts.LAYOUTS[layout](request)), layout, f"{name} ({layout})")
+        return Target(as_engine(for_source(layouts.LAYOUTS[layout](request))), layout, f"{name} ({layout})")
 
 
 def check_config(options: argparse.Namespace) -> None:
@@ -132,7 +130,7 @@ def _reader(options: argparse.Namespace) -> tuple[str, str]:
     return options.target, split if split.endswith("Reader") else {"val": "Eval"}.get(split, split.title()) + "Reader"
 
 
-def _from_script(path: str, name: str | None) -> DataLoader:
+def _from_script(path: str, name: str | None) -> Engine:
     if not name:
         raise UsageError(f"Name a loader or dataset in the file, as in {path}:loader.")
     found = _run_script(path)
@@ -147,7 +145,7 @@ def _from_script(path: str, name: str | None) -> DataLoader:
         if inspect.isclass(value) or (inspect.isfunction(value) and not inspect.isgeneratorfunction(value)):
             value = value()
     try:
-        return as_loader(value)
+        return as_engine(value)
     except TypeError as error:
         raise UsageError(f"{path}:{name} is neither a loader nor a dataset: {error}") from None
 
@@ -166,27 +164,9 @@ def _run_script(path: str) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _loaders_off_disk() -> Iterator[None]:
-    """A loader makes its quarantine_dir and its cache folder when it is built, and no command uses either."""
-    build = DataLoader.__init__
-
-    @functools.wraps(build)
-    def build_off_disk(*arguments: Any, quarantine_dir: Any = None, cache: Any = None, **options: Any) -> None:
-        wanted = Cache.of(cache)
-        build(*arguments, cache=wanted and replace(wanted, folder=None), **options)
-
-    DataLoader.__init__ = build_off_disk  # type: ignore[method-assign]
-    try:
-        yield
-    finally:
-        DataLoader.__init__ = build  # type: ignore[method-assign]
-
-
-@contextlib.contextmanager
 def _users_code(name: str) -> Iterator[None]:
     try:
-        with _loaders_off_disk():
-            yield
+        yield
     except (BrokenPipeError, ChainError):
         raise
     except (Exception, SystemExit) as error:

@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -19,7 +19,7 @@ _TINY_BATCH = 3  # too few samples to say what most are like
 
 
 class Mismatch(Exception):
-    def __init__(self, path: Path, messages: dict[int, str], kind: str = "mismatch") -> None:
+    def __init__(self, path: Path, messages: dict[int, str], kind: Literal["mismatch", "none"] = "mismatch") -> None:
         self.path = path
         self.messages = messages  # by row
         self.kind = kind

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from runflat import seeds
 from runflat.collation.shape_check import Mismatch
 from runflat.errors import BatchError
 from runflat.execution.batch_runner import BatchRunner
 from runflat.execution.sample_runner import NOT_THE_SAMPLES_FAULT, Row, SampleRunner
-from runflat.execution.seeding import derive
 from runflat.failures.failure import Failure
+from runflat.seeds import derive
 from runflat.workers import Outbox
 
 _MAX_DEATHS = 4  # with none that passes, before the step itself is blamed
@@ -16,15 +17,17 @@ _MAX_DEATHS = 4  # with none that passes, before the step itself is blamed
 class Isolator:
     """Runs the batch steps, the collation and the pickling on each sample alone."""
 
-    def __init__(self, samples: SampleRunner, batcher: BatchRunner, outbox: Outbox) -> None:
+    def __init__(self, samples: SampleRunner, batches: BatchRunner, outbox: Outbox) -> None:
         self._samples = samples
-        self._batcher = batcher
+        self._batches = batches
         self._outbox = outbox
 
     def culprits(self, rows: list[Row]) -> dict[int, Failure]:
         """The failures by seed. There are none if every sample passes alone, or if no sample would."""
-        job, task = self._samples.job, self._samples.task
-        died = [each for each in task.lost.values() if len(job.steps) < each.step.position <= job.collate_position]
+        pipeline, task = self._samples.pipeline, self._samples.task
+        died = [
+            each for each in task.lost.values() if len(pipeline.steps) < each.step.position <= pipeline.collate_position
+        ]
         if len(died) >= _MAX_DEATHS and not any(row.seed < died[-1].seed for row in rows):
             raise self._always_dies(died[0])
         failures = {row.seed: failure for row in rows if (failure := self._afresh(row.reference, row.seed))}
@@ -36,13 +39,13 @@ class Isolator:
 
     def alone(self, row: Row) -> Failure | None:
         try:
-            self._outbox.check(self._batcher.batch([row], self._outbox, alone=True))
+            self._outbox.check(self._batches.batch([row], self._outbox, alone=True))
         except Mismatch as mismatch:
-            return self._batcher.mismatches([row], mismatch)[row.seed]
+            return self._batches.mismatches([row], mismatch)[row.seed]
         except NOT_THE_SAMPLES_FAULT:
             raise
         except BaseException as error:
-            position = self._batcher.position
+            position = self._batches.position
             return self._samples.failure(row, position, {position: row.sample}, error)
         return None
 
@@ -52,9 +55,9 @@ class Isolator:
 
     def _others_pass(self) -> bool:
         """With no batch-mate that passes, ask samples from elsewhere in the dataset."""
-        size, barred = len(self._samples.job.dataset), self._samples.task.barred
+        size, barred = len(self._samples.pipeline.dataset), self._samples.task.barred
         others = [index for index in dict.fromkeys((0, size // 2, size - 1)) if index not in barred]
-        outcomes = (self._samples.run(index, derive(1, index)) for index in others)
+        outcomes = (self._samples.run(index, derive(seeds.OTHER_SAMPLES, index)) for index in others)
         return any(isinstance(outcome, Row) and self.alone(outcome) is None for outcome in outcomes)
 
     def _always_dies(self, example: Failure) -> BatchError:

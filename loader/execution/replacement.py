@@ -3,11 +3,12 @@
 from collections.abc import Hashable, Sequence
 from itertools import cycle, islice
 
+from runflat import seeds
 from runflat.errors import BatchError
-from runflat.execution.job import Result
 from runflat.execution.sample_runner import MAX_DRAWS, Outcome, Row, SampleRunner
-from runflat.execution.seeding import derive
+from runflat.execution.task import Result
 from runflat.failures.failure import Failure, identity
+from runflat.seeds import derive
 
 
 class RowCollector:
@@ -20,7 +21,10 @@ class RowCollector:
 
     def gather(self) -> tuple[list[Row], Result]:
         """The rows, and the account of those that are missing."""
-        task, result = self._task, Result(seconds=self._samples.seconds)
+        task, result = (
+            self._task,
+            Result(seconds=self._samples.seconds, unread=self._task.unread, dropped=self._task.dropped),
+        )
         self._samples.result = result  # for the batch steps to add to
         places: list[Outcome] = []
         unfit = set(task.barred)
@@ -37,7 +41,7 @@ class RowCollector:
             places.append(outcome)
 
         rows = []
-        filling = self._samples.job.fill_gaps
+        filling = self._samples.pipeline.fill_gaps
         for seed, outcome in enumerate(places, task.seed):
             if filling and type(outcome) is not Row:
                 outcome = self._stand_in(seed, unfit, result, task.spares)
@@ -46,30 +50,32 @@ class RowCollector:
                 rows.append(outcome)
                 result.indices.append(outcome.reference)
                 result.stand_ins.append(outcome.seed != seed)
-        if not rows and self._samples.job.equal_steps:
+        if not rows and self._samples.pipeline.equal_steps:
             rows.append(self._filler(unfit, result))
-        if self._samples.job.fill_gaps:  # where good samples are too rare to draw, the batch is still to be full
+        if self._samples.pipeline.fill_gaps:  # where good samples are too rare to draw, the batch is still to be full
             for row in islice(cycle(list(rows)), max(len(places) - len(rows), 0)):
                 rows.append(row)
                 result.indices.append(row.reference)
                 result.stand_ins.append(True)
-        result.dropped_boxes = sum(row.dropped_boxes for row in rows) if self._samples.job.steps else 0
+        result.dropped_boxes = sum(row.dropped_boxes for row in rows) if self._samples.pipeline.steps else 0
         result.cache_hits = self._samples.cache.hits if self._samples.cache else 0
         result.other_failures += self._samples.bad_partners.values()
         return rows, result
 
     def exclude(self, failures: dict[int, Failure]) -> None:
-        if self._samples.job.batch_steps or self._samples.job.collate_fn:  # which may have changed rows in place
+        if (
+            self._samples.pipeline.batch_steps or self._samples.pipeline.collate_fn
+        ):  # which may have changed rows in place
             self._outcomes = {seed: each for seed, each in self._outcomes.items() if type(each) is not Row}
         self._outcomes |= failures
 
     def _filler(self, unfit: set[Hashable], result: Result) -> Row:
         """The other ranks will take this step, and would wait for ever for a rank that did not."""
-        gap = derive(self._task.seed, -4)
+        gap = derive(self._task.seed, seeds.FILLER)
         row = self._stand_in(gap, unfit, result, self._task.spares)
         if not row:  # the draws may have missed a few good ones among many that are known to be bad
             untried = list(islice((each for each in self._task.spares if identity(each) not in unfit), MAX_DRAWS))
-            row = self._stand_in(derive(gap, -1), unfit, result, untried) if untried else None
+            row = self._stand_in(derive(gap, seeds.SECOND_FILLER), unfit, result, untried) if untried else None
         if not row:
             failures = result.failures + result.other_failures
             cause = f" One of them:\n{failures[0].in_full()}" if failures else ""

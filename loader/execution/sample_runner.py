@@ -9,12 +9,16 @@ from typing import Any
 
 import cloudpickle
 
+from runflat import seeds
 from runflat.collation.tree import Path, may_hold_none
+from runflat.dataset import key_of, path_in
 from runflat.errors import FirstItemsNeeded, Skip
-from runflat.execution.job import Job, Result, Task
-from runflat.execution.seeding import Generators, derive
+from runflat.execution.pipeline import Pipeline
+from runflat.execution.seeding import Generators
+from runflat.execution.task import Result, Task
 from runflat.failures import diagnose
 from runflat.failures.failure import Failure, identity
+from runflat.seeds import derive
 from runflat.transforms import ChainError, Decode, DecodeError
 from runflat.transforms.codecs.jpeg import CleanFiles
 from runflat.transforms.compose import UserStep
@@ -46,23 +50,25 @@ Outcome = Row | Failure | None  # None if a step filtered it
 
 
 class SampleRunner:
-    def __init__(self, job: Job, *, in_caller: bool) -> None:
-        self.job = job
-        self.generators = Generators(job.parts(), restore=in_caller)
-        clean_files = CleanFiles(job.clean_files.mapping()) if job.clean_files else None
-        self.cache = job.cache.open() if job.cache else None
-        per_object = [name for step in job.steps + job.batch_steps for part in step.parts for name in part.per_object]
+    def __init__(self, pipeline: Pipeline, *, in_caller: bool, restore_generators: bool) -> None:
+        self.pipeline = pipeline
+        self.generators = Generators(pipeline.parts(), restore=restore_generators)
+        clean_files = CleanFiles(pipeline.clean_files.mapping()) if pipeline.clean_files else None
+        self.cache = pipeline.cache.open() if pipeline.cache else None
+        per_object = [
+            name for step in pipeline.steps + pipeline.batch_steps for part in step.parts for name in part.per_object
+        ]
         # Contexts and chains go by how many steps a sample gets. A partner gets those before the one that drew it.
         self._contexts = [
-            Context(job.dataset, per_object, clean_files, cache=self.cache) for _ in range(len(job.steps) + 1)
+            Context(pipeline.dataset, per_object, clean_files, cache=self.cache) for _ in range(len(pipeline.steps) + 1)
         ]
         self._in_caller = in_caller
-        self._mixes = job.mixes
-        self._has_user_steps = any(_runs_user_code(step) for step in job.steps)
-        decoders = (at for at, step in enumerate(job.steps, 1) if any(isinstance(p, Decode) for p in step.parts))
+        self._mixes = pipeline.mixes
+        self._has_user_steps = any(_runs_user_code(step) for step in pipeline.steps)
+        decoders = (at for at, step in enumerate(pipeline.steps, 1) if any(isinstance(p, Decode) for p in step.parts))
         self._decode_position = next(decoders, None)
-        self._chains = [self._with_pixel_work(count) for count in range(len(job.steps) + 1)]
-        self._all = len(job.steps)
+        self._chains = [self._with_pixel_work(count) for count in range(len(pipeline.steps) + 1)]
+        self._all = len(pipeline.steps)
         self.context = self._contexts[self._all]
 
     def begin(self, task: Task, progress: Progress) -> None:
@@ -70,14 +76,12 @@ class SampleRunner:
         self.progress = progress
         if self.cache:
             self.cache.hits = 0
-        if task.items is not None:
-            self.job.dataset.items, self.job.dataset.first_count = task.items, task.first_count
         for context in self._contexts:
             context.epoch = task.epoch
         self.bad_partners: dict[int, Failure] = {}  # by seed
         self._catching_up: dict[int, tuple[Row, Any] | None] = {}  # a partner and its sample, by the drawing row's seed
         self.result = Result()  # of the latest gathering
-        self.seconds = [0.0] * (self.job.resample_position + 1)
+        self.seconds = [0.0] * (self.pipeline.resample_position + 1)
 
     def run(self, reference: Any, seed: int, step_count: int | None = None) -> Outcome:
         if seed in self.task.lost:
@@ -94,16 +98,16 @@ class SampleRunner:
 
     def draft(self, row: Row, position: int, got: Any) -> Failure:
         """A record with all but the cause."""
-        key = diagnose.key_of(self.job.dataset, row.reference, row.path or row.sample)
+        key = key_of(self.pipeline.dataset, row.reference, row.path or row.sample)
         return Failure(
             row.reference,
             key,
             self.task.epoch,
             row.seed,
-            self.job.step(position),
-            len(self.job.steps),
+            self.pipeline.step(position),
+            len(self.pipeline.steps),
             diagnose.describe(got) if position else {},
-            boxes=diagnose.boxes_in(row.given, self.job.dataset) if row.given else [],
+            boxes=diagnose.boxes_in(row.given, self.pipeline.dataset) if row.given else [],
         )
 
     def leave_note(self, row: Row, position: int, got: Any) -> None:
@@ -115,7 +119,7 @@ class SampleRunner:
             raise error  # for the debugger
         if isinstance(error, DecodeError) and self._decode_position:  # it may surface long after its step
             position = min(position, self._decode_position)
-        return diagnose.with_error(self.draft(row, position, history.get(position)), error, self.job, history)
+        return diagnose.with_error(self.draft(row, position, history.get(position)), error, self.pipeline, history)
 
     def _attempt(self, reference: Any, seed: int, step_count: int) -> Outcome:
         progress, seconds = self.progress, self.seconds
@@ -127,9 +131,9 @@ class SampleRunner:
         try:
             if suspect:
                 self.leave_note(row, 0, None)
-            sample = self.job.dataset[reference]
+            sample = self.pipeline.dataset[reference]
             if self._all:
-                if path := diagnose.path_in(sample):
+                if path := path_in(sample):
                     row.path, row.given = path, sample
                 context.reset(seed)
                 if self._mixes:
@@ -160,7 +164,7 @@ class SampleRunner:
             return replace(draft, kind="none", message="it returned None", hint=hint)
         row.sample, row.dropped_boxes = sample, context.dropped_boxes
         if self._has_user_steps and may_hold_none(sample):
-            end = self.job.resample_position
+            end = self.pipeline.resample_position
             history[end] = sample
             row.none_makers = diagnose.none_makers(history, end)
         return row
@@ -172,7 +176,7 @@ class SampleRunner:
         # In a group of steps, a partner that is catching up may draw one of its own.
         drawer, got = self._catching_up.get(row.seed) or (row, history[position])
         for draw in itertools.islice(draws, MAX_DRAWS):
-            seed = derive(derive(row.seed, -10), draw)
+            seed = derive(derive(row.seed, seeds.PARTNERS), draw)
             reference = task.spares[seed % len(task.spares)]
             outcome = None if identity(reference) in task.barred else self.run(reference, seed, position - 1)
             if isinstance(outcome, Row):
@@ -199,7 +203,7 @@ class SampleRunner:
         if drawer.seed in task.suspects:
             self.leave_note(drawer, position, got)
         self.seconds[position] = booked - (self.progress.begin(drawer.seed, position) - began)
-        self.generators.seed(derive(seed, -1))
+        self.generators.seed(derive(seed, seeds.AFTER_PARTNER))
         return partner
 
     def _with_pixel_work(self, step_count: int) -> list[tuple[int, Callable[[Any, Context], Any]]]:
@@ -207,11 +211,11 @@ class SampleRunner:
 
         So that work has its own clock and blame, and a batch waits as small images that can no longer fail.
         """
-        pixel_work: list[tuple[int, Callable[[Any, Context], Any]]] = [(self.job.resample_position, _settle)]
+        pixel_work: list[tuple[int, Callable[[Any, Context], Any]]] = [(self.pipeline.resample_position, _settle)]
         if self._decode_position and self._decode_position <= step_count:
             pixel_work.insert(0, (self._decode_position, _decode))
         chain, pending = [], False
-        for position, step in enumerate(self.job.steps[:step_count], 1):
+        for position, step in enumerate(self.pipeline.steps[:step_count], 1):
             if pending and isinstance(step, UserStep):
                 chain += pixel_work
             chain.append((position, step.run))

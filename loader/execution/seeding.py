@@ -1,7 +1,6 @@
-"""Seeds, and the generators that users' code draws from."""
+"""Seeds the generators that users' code draws from."""
 
 import contextlib
-import hashlib
 import pickle
 import random
 import sys
@@ -11,23 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from runflat.seeds import derive
 from runflat.workers import Reach, global_generators
 
-_MASK = (1 << 64) - 1
 _TRIAL_SAMPLES = 32
-
-
-def epoch_seed(*parts: int) -> int:
-    """Below 2**51, so that with a slot added it is still exact as a float and in JSON."""
-    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "little") >> 13
-
-
-def derive(seed: int, number: int) -> int:
-    """An unrelated seed, by SplitMix64's mixing."""
-    value = (seed * 0x9E3779B97F4A7C15 + (number + 1) * 0xD1B54A32D192ED03) & _MASK
-    value = ((value ^ (value >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
-    value = ((value ^ (value >> 27)) * 0x94D049BB133111EB) & _MASK
-    return (value ^ (value >> 31)) >> 12
 
 
 class _Stream(NamedTuple):

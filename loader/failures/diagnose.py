@@ -3,17 +3,17 @@
 import contextlib
 import os
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from runflat.collation import shape_check
 from runflat.collation.tree import Path, field_at, field_name, leaves
-from runflat.execution.job import Job
-from runflat.failures.failure import Failure
+from runflat.dataset import class_names
+from runflat.failures.failure import Failure, Kind, Step
 from runflat.transforms import AnnotationError, DecodeError
 from runflat.transforms.render.pending import Pending
 
@@ -26,34 +26,18 @@ _NAMES_NONE = ("NoneType", "empty()")  # OpenCV takes None for an empty image
 _TRIPPED_ON_NONE = (*_NAMES_NONE, "dtype('O')", "'object'", "|O")
 
 
-def key_of(dataset: Any, index: Any, sample: Any) -> str | None:
-    """The file or record behind a sample: the dataset's word for it, or a path in the sample."""
-    with contextlib.suppress(Exception):
-        return str(dataset.key(index))
-    with contextlib.suppress(Exception):
-        if path := path_in(dataset.samples[index]):  # as in torchvision's folders
-            return path
-    with contextlib.suppress(Exception):  # as in PyTorch's Subset, which random_split gives
-        return key_of(dataset.dataset, dataset.indices[index], sample)
-    return path_in(sample)
+class Chain(Protocol):
+    """The steps by position: the dataset, the transforms, the batch steps, and then the collation."""
+
+    @property
+    def collate_position(self) -> int: ...
+
+    def step_names(self) -> list[str]: ...
+
+    def step(self, position: int) -> Step: ...
 
 
-def path_in(sample: Any) -> str | None:
-    found = sample.get("path", sample.get("image")) if type(sample) is dict else sample
-    if type(found) in (tuple, list) and found:  # as in (path, label)
-        found = found[0]
-    return os.fsdecode(found)[:_MAX_MESSAGE] if isinstance(found, (str, os.PathLike)) else None
-
-
-def class_names(dataset: Any) -> Mapping[Any, Any]:
-    """By label. `label_names` is for a dataset whose labels do not count from 0 in the order of its classes."""
-    while not hasattr(dataset, "classes") and hasattr(dataset, "dataset"):  # as in PyTorch's Subset
-        dataset = dataset.dataset
-    classes = getattr(dataset, "label_names", None) or getattr(dataset, "classes", ())
-    return classes if isinstance(classes, Mapping) else dict(enumerate(classes))
-
-
-def boxes_in(sample: Any, dataset: Any) -> list[list[Any]]:
+def boxes_in(sample: Any, dataset: object) -> list[list[Any]]:
     """The dataset's own boxes with their class names, for a report to draw on the file."""
     for boxes, labels in (("boxes", "labels"), ("gt_bbox", "gt_class")):
         with contextlib.suppress(Exception):
@@ -63,14 +47,14 @@ def boxes_in(sample: Any, dataset: Any) -> list[list[Any]]:
     return []
 
 
-def describe(sample: Any) -> dict[str, dict[str, Any]]:
+def describe(sample: object) -> dict[str, dict[str, Any]]:
     try:
         return {field_name(path): _facts(value) for path, value in islice(leaves(sample), _MAX_FIELDS)}
     except Exception:  # a record with less in it is better than none
         return {"sample": {"type": type(sample).__name__}}
 
 
-def with_error(failure: Failure, error: BaseException, job: Job, history: History) -> Failure:
+def with_error(failure: Failure, error: BaseException, chain: Chain, history: History) -> Failure:
     """Fill in what the exception says. The blame may move to an earlier step."""
     message = message_of(error)
     failure = replace(
@@ -91,14 +75,14 @@ def with_error(failure: Failure, error: BaseException, job: Job, history: Histor
         return replace(
             failure,
             kind="none",
-            step=job.step(maker),
+            step=chain.step(maker),
             inputs=describe(history[maker]) if maker else {},
-            hint=f"{_label(job, maker)} made {field_name(path)} None, and {_label(job, position)} tripped over it. "
+            hint=f"{_label(chain, maker)} made {field_name(path)} None, and {_label(chain, position)} tripped over it. "
             + NONE_HINT,
         )
     if any(sign in message for sign in _NAMES_NONE):  # made within this step, so there is no telling which value
         return replace(failure, hint=f"an earlier line may have given None. {NONE_HINT}")
-    return replace(failure, hint=_hint(error, message, job, history, position)) if position in history else failure
+    return replace(failure, hint=_hint(error, message, chain, history, position)) if position in history else failure
 
 
 def none_makers(history: History, position: int) -> dict[Path, int]:
@@ -121,7 +105,7 @@ def traceback_of(error: BaseException) -> str:
         return "".join(traceback.format_tb(error.__traceback__))[-_MAX_TRACEBACK:]
 
 
-def _kind(error: BaseException, message: str) -> str:
+def _kind(error: BaseException, message: str) -> Kind:
     if isinstance(error, DecodeError):
         return "decode"
     if isinstance(error, AnnotationError):
@@ -131,15 +115,15 @@ def _kind(error: BaseException, message: str) -> str:
     return "error"
 
 
-def _hint(error: BaseException, message: str, job: Job, history: History, position: int) -> str | None:
-    got, names = history[position], job.step_names()
+def _hint(error: BaseException, message: str, chain: Chain, history: History, position: int) -> str | None:
+    got, names = history[position], chain.step_names()
     floats = [path for path, value in leaves(got) if _is_float_image(value)]
     if floats and any(sign in message for sign in ("Cannot handle this data type", "uint8", "CV_8U")):
         maker = _maker(history, position, floats[0], lambda sample, path: _is_float_image(field_at(sample, path)))
         who = "Pillow" if "Cannot handle" in message else names[position]
         mend = f"Move {names[maker]} after {names[position]}." if maker else "Convert it first."
         dtype = field_at(got, floats[0]).dtype
-        return f"{_label(job, maker)} made the {field_name(floats[0])} {dtype}, and {who} needs uint8. {mend}"
+        return f"{_label(chain, maker)} made the {field_name(floats[0])} {dtype}, and {who} needs uint8. {mend}"
     if isinstance(error, (AttributeError, TypeError)) and isinstance(field_at(got, ("image",)), (str, bytes)):
         return (
             None
@@ -165,9 +149,9 @@ def _is_float_image(value: Any) -> bool:
     return len(value.shape) == 3 or (len(value.shape) == 2 and value.shape[1] != 4)  # but not boxes
 
 
-def _label(job: Job, position: int) -> str:
-    name = job.step_names()[position]
-    return f"step {position}, {name}," if 0 < position < job.collate_position else f"the {name}"
+def _label(chain: Chain, position: int) -> str:
+    name = chain.step_names()[position]
+    return f"step {position}, {name}," if 0 < position < chain.collate_position else f"the {name}"
 
 
 def _facts(value: Any) -> dict[str, Any]:

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+Kind = Literal["read", "decode", "annotation", "error", "none", "mismatch", "crash", "timeout"]
 FATAL_KINDS = ("crash", "timeout")  # those that cost a worker
 
 
@@ -19,18 +20,18 @@ class Step(NamedTuple):
 class Failure:
     """Why a sample was quarantined. It is plain data, and `str` of it reads well."""
 
-    index: Any
+    index: Any  # in the dataset, or the place in a stream
     key: str | None  # the file or record, where it is known
-    epoch: int
+    epoch: int  # the last in which it failed
     seed: int  # the sample's own
     step: Step
-    chain_length: int
+    chain_length: int  # the steps in `transform`
     inputs: dict[str, dict[str, Any]] = field(default_factory=dict)  # for each field: type, dtype, shape, range
-    kind: str = "error"  # read, decode, annotation, error, none, mismatch, crash or timeout
+    kind: Kind = "error"
     error_type: str | None = None
     message: str = ""
-    traceback: str = ""
-    hint: str | None = None
+    traceback: str = ""  # for a crash or hang, the signal and the worker's stack
+    hint: str | None = None  # the way out, for a known cause
     count: int = 1  # the epochs in which it failed
     boxes: list[list[Any]] = field(default_factory=list)  # as the dataset gave them: the corners, then the class
 
@@ -71,6 +72,17 @@ class Failure:
 
     def in_full(self) -> str:
         return "\n".join([str(self), *map(printable, self.traceback.splitlines())])
+
+
+class SampleError(RuntimeError):
+    """One sample failed, under `on_error="raise"` or in `replay`. The attribute `failure` is its record."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure)
+        self.failure = failure
+
+    def __str__(self) -> str:
+        return self.failure.in_full()
 
 
 def checked(failure: Failure) -> Failure:
@@ -114,6 +126,6 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def identity(index: Any) -> Hashable:
+def identity(index: object) -> Hashable:
     """A sampler may give any key, a list included."""
     return index if type(index) in (int, str) else repr(index)

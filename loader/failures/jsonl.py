@@ -1,5 +1,6 @@
 """Failures on disk, as JSON Lines. Each loader appends to a file of its own, so any number can share a folder."""
 
+import contextlib
 import dataclasses
 import json
 import operator
@@ -11,6 +12,7 @@ from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
+from runflat import checks
 from runflat.failures.failure import Failure, Step, checked, identity
 from runflat.log import logger
 from runflat.nesting import parse_json
@@ -21,16 +23,18 @@ FORMAT_VERSION = 1
 class RecordWriter:
     def __init__(self, folder: str | os.PathLike[str], replacing: str | None = None) -> None:
         """With `replacing`, the records go to the file of that name, in place of what it held."""
-        self._folder = Path(folder).absolute()
+        self._folder = checks.folder("quarantine_dir", folder)
         self._path = self._folder / replacing if replacing else None
-        try:
+        if self._path:
+            self._path.unlink(missing_ok=True)
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return RecordWriter, (self._folder,)  # a copy appends to a file of its own
+
+    def open(self) -> None:
+        """A run with no failures leaves an empty folder, which `read_quarantine` takes."""
+        with contextlib.suppress(OSError):  # `write` says so, if it comes to matter
             self._folder.mkdir(parents=True, exist_ok=True)
-            if not os.access(self._folder, os.W_OK):
-                raise PermissionError("it is not writable")
-            if self._path:
-                self._path.unlink(missing_ok=True)
-        except OSError as error:
-            raise ValueError(f"Cannot use {folder} as quarantine_dir: {error}. Name a folder to write in.") from error
 
     def write(self, failure: Failure) -> None:
         line = json.dumps(as_record(failure), default=repr, skipkeys=True) + "\n"  # in ASCII, which keeps any file name
@@ -38,7 +42,7 @@ class RecordWriter:
             self._path or self._folder / f"failures-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:12]}.jsonl"
         )
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            self.open()
             with self._path.open("a") as file:
                 file.write(line)
         except OSError as error:  # a full disk is no reason to stop training
@@ -51,7 +55,7 @@ def as_record(failure: Failure) -> dict[str, Any]:
 
 
 def read_quarantine(folder: str | os.PathLike[str]) -> list[Failure]:
-    """The failures that all loaders wrote to a `quarantine_dir`: one for each sample and cause, the latest."""
+    """The failures that all loaders wrote to `folder`, their `quarantine_dir`: the latest of each sample and cause."""
     if not Path(folder).is_dir():
         raise FileNotFoundError(f"{folder} is not a folder. Give the loader's quarantine_dir.")
     latest: dict[Hashable, Failure] = {}

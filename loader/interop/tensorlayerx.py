@@ -5,26 +5,29 @@ import operator
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-import runflat
-from runflat import checks
+from runflat import checks, data_loader
 from runflat.collation.tree import children, map_leaves, rebuilt
+from runflat.config import Config
 from runflat.interop.alone import Alone
 
 _ZERO_COPY = ("paddle", "torch")  # the backends that the loader has an output for
 
 
-class DataLoader(runflat.DataLoader):
+class DataLoader(data_loader.DataLoader):
     """TensorLayerX's arguments and batch types, and as further keywords runflat's own.
 
-    An omitted `num_workers` is automatic. Workers persist whatever `persistent_workers` says, since each pass
-    takes the dataset afresh.
+    Args:
+        dataset, batch_size, shuffle, drop_last, sampler, batch_sampler, collate_fn, worker_init_fn: As in TensorLayerX.
+        num_workers, prefetch_factor: As in TensorLayerX, but automatic if left out.
+        time_out: Seconds for one sample, after which it is quarantined.
+        persistent_workers: Has no effect. Workers persist, and each pass takes the dataset afresh.
+        **more: The options of `runflat.DataLoader`.
     """
-
-    _ragged_objects = False
 
     def __init__(
         self,
@@ -72,6 +75,9 @@ class DataLoader(runflat.DataLoader):
         if self.with_info:
             return ((self._as_theirs(batch), info) for batch, info in batches)
         return map(self._as_theirs, batches)
+
+    def _config(self) -> Config:
+        return replace(super()._config(), ragged_objects=False)
 
     def _as_theirs(self, batch: Any) -> Any:
         if not self._converts:

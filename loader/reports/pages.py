@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,7 +12,6 @@ from markupsafe import Markup
 from runflat.failures.failure import Failure, by_cause, printable
 from runflat.reports.commands import command, quoted
 from runflat.reports.thumbnails import SIDE, thumbnails
-from runflat.runtime.stats import Stats
 
 _IN_A_NOTEBOOK = 12
 # A sample's own message and key are cut out of its texts, so that samples can share what is left. These mark the gaps.
@@ -61,8 +60,8 @@ def quarantine_html(failures: Sequence[Failure]) -> str:
     return _render("quarantine.html", causes=causes, total=len(failures), shown=shown, pictures=thumbnails(shown))
 
 
-def stats_html(stats: Stats) -> str:
-    return _render("stats.html", stats=stats, total=sum(stats.step_seconds.values()) or 1)
+def stats_html(stats: Mapping[str, Any]) -> str:
+    return _render("stats.html", stats=stats, total=sum(stats["step_seconds"].values()) or 1)
 
 
 def _lines(text: str | None) -> str:

@@ -10,13 +10,14 @@ from functools import lru_cache
 
 from PIL import Image, ImageFile, ImageOps
 
-from runflat.data_loader import DataLoader
-from runflat.errors import EmptyEpoch, Skip, TooManyFailures
 from runflat.failures.failure import Failure
 from runflat.log import quiet
 from runflat.reports.drawing import Scene, draw
+from runflat.sampling.sharding import default_workers
 from runflat.sources import TarShards
 from runflat.transforms.codecs import formats
+from runflat.workers import DEFAULT_START_METHOD, Outbox, Pool, Progress, Reply, Snapshot
+from runflat.workers.job import Handler
 
 SIDE = 240
 _SECONDS = 5
@@ -25,17 +26,31 @@ _MAX_BYTES = 256 << 20
 
 def thumbnails(failures: Sequence[Failure]) -> dict[int, str]:
     """Data URLs by position, for those that have something to show."""
-    wanted = [(number, each.key, each.boxes) for number, each in enumerate(failures) if each.key and _file_of(each.key)]
-    found: dict[int, str] = {}
-    if not wanted:
-        return found
-    loader = DataLoader(
-        wanted, 4, transform=_thumbnail, collate_fn=dict, seed=0, shard=False, sample_timeout=_SECONDS, max_failures=1.0
-    )
-    with loader, quiet(), contextlib.suppress(EmptyEpoch, TooManyFailures):
-        for batch in loader:
-            found |= batch
+    wanted = {number: (each.key, each.boxes) for number, each in enumerate(failures) if each.key and _file_of(each.key)}
+    with contextlib.closing(Pool(default_workers(), _SECONDS, DEFAULT_START_METHOD)) as pool:
+        snapshot = Snapshot.take(_Thumbnails())
+        running = {pool.submit(snapshot, request): number for number, request in wanted.items()}
+        found = {}
+        while running:
+            for ticket in pool.wait(running):
+                number = running.pop(ticket)
+                if isinstance(ticket.outcome, Reply) and (url := ticket.outcome.open()):
+                    found[number] = url
     return found
+
+
+class _Thumbnails:
+    def start(self, worker: int | None) -> Handler:
+        return self._run
+
+    def parts(self) -> dict[str, object]:
+        return {}
+
+    def _run(self, request: tuple[str, list[list[float | str]]], outbox: Outbox, progress: Progress) -> None:
+        try:
+            outbox.pack(_thumbnail(*request))
+        except Exception:  # there is nothing to show
+            outbox.pack(None)
 
 
 def _file_of(key: str) -> str | None:
@@ -44,14 +59,10 @@ def _file_of(key: str) -> str | None:
     return next(filter(os.path.isfile, (key, shard + suffix[:-1])), None)
 
 
-def _thumbnail(wanted: tuple[int, str, list[list[float | str]]]) -> tuple[int, str]:
-    number, key, boxes = wanted
+def _thumbnail(key: str, boxes: list[list[float | str]]) -> str:
     ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = True, None  # what is left of a cut file is the point
     warnings.simplefilter("ignore")
-    try:
-        image = Image.open(io.BytesIO(_content(key)), formats=formats.FORMATS)
-    except OSError:
-        raise Skip from None
+    image = Image.open(io.BytesIO(_content(key)), formats=formats.FORMATS)
     formats.check_size(key, image.height, image.width, formats.MAX_PIXELS)
     longest = max(image.size)
     image.draft("RGB", (SIDE, SIDE))
@@ -60,7 +71,7 @@ def _thumbnail(wanted: tuple[int, str, list[list[float | str]]]) -> tuple[int, s
     corners = [[float(value) * scale for value in box[:4]] for box in boxes]
     picture = draw(Scene(Image.fromarray(pixels), boxes=corners, names=[str(box[4]) for box in boxes]), SIDE)
     picture.save(file := io.BytesIO(), "JPEG", quality=80)
-    return number, "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
 
 
 def _content(key: str) -> bytes:

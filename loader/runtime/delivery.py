@@ -3,16 +3,17 @@
 import importlib
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from runflat.collation.tree import map_leaves
+from runflat.config import Output
 
-OUTPUTS = ("numpy", "torch", "paddle", "jax")
 
-
-def converter(output: str) -> Callable[[Any], Any]:
+def converter(output: Output) -> Callable[[Any], Any]:
     if output == "numpy":
         return lambda batch: batch
     try:
@@ -33,7 +34,7 @@ def _convert(make: Callable[[Any], Any], value: Any) -> Any:
     return make(np.require(value, value.dtype.newbyteorder("="), ["C", "W"]))
 
 
-def _to_jax(jax: Any, array: Any) -> Any:
+def _to_jax(jax: ModuleType, array: NDArray[Any]) -> Any:
     kept = jax.dtypes.canonicalize_dtype(array.dtype)
     if array.dtype.kind in "iu" and kept != array.dtype and (array != array.astype(kept)).any():
         raise OverflowError(
@@ -43,7 +44,7 @@ def _to_jax(jax: Any, array: Any) -> Any:
     return jax.device_put(array, may_alias=True)
 
 
-def _to_paddle(paddle: Any, array: Any) -> Any:
+def _to_paddle(paddle: ModuleType, array: NDArray[Any]) -> Any:
     if array.dtype.kind == "u" and array.itemsize > 1:  # Paddle lacks these, and would read uint16 as bfloat16
         array = array.astype(np.int32 if array.itemsize == 2 else np.int64)
     return paddle.base.core.eager.Tensor(value=array, place=paddle.CPUPlace(), zero_copy=True)

@@ -1,28 +1,25 @@
-"""One pass over the data: keeps the workers supplied, and hands on their batches."""
+"""The epoch loop, for every kind of data: keeps the workers supplied, and hands on their batches."""
 
 import operator
 import os
 import weakref
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from runflat.execution.job import Task
-from runflat.execution.seeding import derive
-from runflat.runtime.checkpoint import COUNTS, Bookmark
+from runflat import seeds
+from runflat.config import Config
+from runflat.execution.task import Task
+from runflat.runtime.checkpoint import COUNTS, Checkpoint
 from runflat.runtime.delivery import converter
+from runflat.runtime.position import Pass, Position
+from runflat.runtime.quarantine import Quarantine
 from runflat.runtime.scheduler import Scheduler
-from runflat.runtime.stats import StatsRecorder
-from runflat.sampling.checksums import Checksums
-from runflat.sampling.items import Items, digest
+from runflat.runtime.stats import Stats, StatsRecorder
+from runflat.sampling.items import digest
 from runflat.sampling.plan import Plan, PlannedBatch
-from runflat.sampling.read_ahead import Feed, ReadAhead
-from runflat.sampling.stream import StreamPlan
 from runflat.workers import available_memory, uninterrupted
-
-if TYPE_CHECKING:
-    from runflat.data_loader import DataLoader
 
 _MAX_PREFETCH_BYTES = 4 << 30
 _AMPLE_PREFETCH_BYTES = 16 << 20
@@ -37,54 +34,44 @@ class BatchInfo(NamedTuple):
     stand_ins: list[bool]
 
 
-class _Place(NamedTuple):
-    """Where a pass was when its loop asked for a batch."""
+class EpochIterator(Iterator[Any]):
+    """Like a generator, it is over once it has raised. It keeps `owner` alive, and so the workers."""
 
-    step: int
-    ahead: dict[int, list[Any]]
-    last: list[Any] | Checksums
-    counts: tuple[Any, ...]
-    items: Items  # of a one-time iterator, that have been settled since
-
-
-class Epoch(Iterator[Any]):
-    """Like a generator, it is over once it has raised."""
-
-    def __init__(self, loader: "DataLoader", bookmark: Bookmark, plan: Plan | StreamPlan, flight: Scheduler) -> None:
-        self._loader = loader
-        self._plan = plan
-        self._flight = flight
-        self._bookmark = bookmark
-        self.stats = stats = bookmark.stats
-        stats.step_seconds = dict.fromkeys(flight.job.stat_names(), 0.0)
+    def __init__(
+        self,
+        config: Config,
+        plan: Plan,
+        seed: int,
+        scheduler: Scheduler,
+        position: Position,
+        current: Pass,
+        quarantine: Quarantine,
+        owner: object,
+    ) -> None:
+        self._config, self._plan, self._seed, self._scheduler = config, plan, seed, scheduler
+        self._position, self._pass, self._owner = position, current, owner
+        self._start = start = current.checkpoint
+        self.stats = stats = Stats(start.epoch, step_seconds=dict.fromkeys(scheduler.job.stat_names(), 0.0))
+        vars(stats).update(zip(COUNTS, start.counts, strict=True))
         self._planned = stats.delivered + stats.quarantined + stats.filtered  # so far; above 0 after a resume
-        passed = (bookmark.step + len(bookmark.ahead)) * plan.batch_size
-        stats.planned = self._planned + max((plan.sample_count() or 0) - passed, 0)
-        self._may_be_empty = passed > 0
-        self._books = StatsRecorder(stats, loader.quarantine, loader.on_error, loader.max_failures)
+        stats.planned = self._planned + max((plan.sample_count() or 0) - start.steps_taken * plan.batch_size, 0)
+        self._recorder = StatsRecorder(stats, quarantine, config.on_error, config.max_failures)
         # Those set during this epoch hold from the next, also across a stop.
-        bars = loader.quarantine.bars.items()
-        self._bars = {name: each for name, each in bars if not (bookmark.resuming and each.epoch == stats.epoch)}
-        bookmark.resuming, bookmark.live = False, True
-        self._convert = converter(loader.output)
-        self._restarts_before = flight.pool.restarts
-        self._memory = min(_MAX_PREFETCH_BYTES, available_memory() // 4)
-        self._seed = loader._pass_seed(stats.epoch, plan.draws_rank)
+        bars = quarantine.bars.items()
+        self._bars = {name: each for name, each in bars if not (current.resumed and each.epoch == stats.epoch)}
         self._barred = frozenset(self._bars)
-        self._draws_others = flight.job.draws_others
+        self._convert = converter(config.output)
+        self._restarts_before = scheduler.pool.restarts
+        self._memory = min(_MAX_PREFETCH_BYTES, available_memory() // 4)
+        self._draws_others = scheduler.job.draws_others
         self._dropped = 0
-        self._held: dict[int, Items] = {}  # a one-time iterator's items, by step
-        self._known_by: dict[int, list[Any]] = {}
+        self._open: dict[int, PlannedBatch] = {}  # by step: those with the workers, and those to be dropped
         # Ranks must have taken the same steps at any moment, for a break or for one rank's checkpoint to suit all.
-        self._ordered = loader.ordered or plan.equal_steps
-        self._agreement = loader._agreements.of(stats.epoch, plan.shard) if isinstance(plan, StreamPlan) else None
-        self._feed = Feed(batches := plan.batches(derive(self._seed, -3), bookmark.step))
+        self._ordered = config.ordered or plan.equal_steps
         with uninterrupted():  # or a reader might start that nothing would stop
-            if isinstance(plan, StreamPlan):
-                flight.first_items = plan.reading.first
-                if flight.pool.size:
-                    self._feed = ReadAhead(batches, 2 * flight.pool.size)
-            self._end = weakref.finalize(self, _end, flight, self._feed, self._books, bookmark, os.getpid())
+            self._feed = plan.feed(seeds.derive(seed, seeds.SHUFFLE), start.epoch, start.step, scheduler.pool.size)
+            endings = partial(position.leave, current), self._feed.stop, scheduler.cancel, self._recorder.summarize
+            self._end = weakref.finalize(self, _end, endings, os.getpid())
         self._fill(wait=False)
 
     def __len__(self) -> int:
@@ -93,81 +80,81 @@ class Epoch(Iterator[Any]):
     def __next__(self) -> Any:
         if not self._end.alive:
             raise StopIteration
-        bookmark, started = self._bookmark, monotonic()
-        before = _Place(bookmark.step, bookmark.ahead.copy(), bookmark.last, _counts(self.stats), {})
+        before, counts, started = self._pass.checkpoint, _counts(self.stats), monotonic()
+        settled: list[PlannedBatch] = []
         try:
-            batch = self._next_batch(before.items)
+            batch = self._next_batch(settled)
             self._note_wait(started)
         except BaseException as error:
             with uninterrupted():
-                if not bookmark.ended:
-                    self._go_back(before, error)
+                if self._pass.state != "ended":
+                    self._go_back(before, counts, settled, error)
                 self._note_wait(started)
                 self._end()
             raise
         return batch
 
-    def _next_batch(self, settled: Items) -> Any:
-        while self._flight or self._fill(wait=True):
-            task, result = self._flight.take(ordered=self._ordered)
+    def _next_batch(self, settled: list[PlannedBatch]) -> Any:
+        plan, stats = self._plan, self.stats
+        while self._scheduler or self._fill(wait=True):
+            task, result = self._scheduler.take(ordered=self._ordered)
+            plan.finished(planned := self._open.pop(task.step), result.unread)
             self._fill(wait=False)
             batch = self._convert(result.batch) if result.indices else None
-            if held := self._held.pop(task.step, None):
-                settled.update(held)
-                self._settle(held)
-            self._books.enter(task, result, self._bars)
-            self._bookmark.advance(task.step, self._known_by.pop(task.step))
+            settled.append(planned)
+            plan.settled(planned)
+            self._count(len(planned.references) - result.unread, result.dropped)
+            self._recorder.record(task, result, self._bars)
+            reached = self._pass.checkpoint.after(task.step, planned.known_by, _counts(stats))
+            self._position.move(self._pass, reached, plan)
             if result.indices:
-                return (batch, BatchInfo(result.indices, result.stand_ins)) if self._loader.with_info else batch
-        for held in self._held.values():  # those that were dropped
-            self._settle(held)
-        self.stats.planned, self.stats.dropped = self._planned, self._dropped
+                return (batch, BatchInfo(result.indices, result.stand_ins)) if self._config.with_info else batch
+        for planned in self._open.values():
+            plan.settled(planned)
+            self._count(len(planned.references), len(planned.references))
+        stats.planned, stats.dropped = self._planned, self._dropped
         if self._feed.error:
             raise self._feed.error
         with uninterrupted():
-            self._loader._passes.finish(self._bookmark, self._plan)
-        self._books.close(self._plan.has_samples() and not self._may_be_empty)
+            self._position.finish(self._pass, plan)
+        self._recorder.close(plan.has_samples() and not self._start.steps_taken)
         raise StopIteration
 
-    def _go_back(self, place: _Place, error: BaseException) -> None:
+    def _count(self, planned: int, dropped: int) -> None:
+        self._planned += planned
+        self._dropped += dropped
+        self.stats.planned = max(self.stats.planned, self._planned)
+
+    def _go_back(self, before: Checkpoint, counts: Any, settled: list[PlannedBatch], error: BaseException) -> None:
         """The loop never got this batch, so a resume must take it again, and not count it twice."""
-        bookmark, counts = self._bookmark, dict(zip(COUNTS, place.counts, strict=True))
-        bookmark.step, bookmark.ahead, bookmark.last = place.step, place.ahead, place.last
-        bookmark.stats = replace(self.stats, **counts)
+        self._position.move(self._pass, before, self._plan)
         if not isinstance(error, Exception):  # after an error, the stats show it, and an iterator goes on past it
-            vars(self.stats).update(counts)
-            if isinstance(self._plan, StreamPlan):
-                self._plan.reading.unsettle(place.items)
+            vars(self.stats).update(zip(COUNTS, counts, strict=True))
+            for planned in settled:
+                self._plan.unsettled(planned)
 
     def _note_wait(self, started: float) -> None:
-        self.stats.restarts = self._flight.pool.restarts - self._restarts_before
+        self.stats.restarts = self._scheduler.pool.restarts - self._restarts_before
         self.stats.wait_seconds += monotonic() - started
 
     def _fill(self, *, wait: bool) -> bool:
         """Returns whether the workers have a task. With `wait`, they have none only at the end."""
         depth = self._depth()
-        while len(self._flight) < depth and (planned := self._feed.take(wait=wait and not self._flight)):
-            if self._agreement:
-                self._agreement.confirm(planned.step, planned.known_by)
-            if self._bookmark.has(planned.step):
-                self._bookmark.confirm(planned.step, planned.known_by)
-                self._settle(planned.held)
+        while len(self._scheduler) < depth and (planned := self._feed.take(wait=wait and not self._scheduler)):
+            self._plan.taken(planned)
+            if self._start.has(planned.step):
+                self._start.confirm(planned.step, planned.known_by)
+                self._plan.settled(planned)
                 continue
-            if planned.held:
-                self._held[planned.step] = planned.held
-            if planned.dropped:
-                self._dropped += len(planned.references)
-            else:
-                self._known_by[planned.step] = planned.known_by
-                self._flight.add(self._task(planned))
-            self._planned += len(planned.references)
-            self.stats.planned = max(self.stats.planned, self._planned)
-        return bool(self._flight)
+            self._open[planned.step] = planned
+            if not planned.dropped:
+                self._scheduler.add(self._task(planned))
+        return bool(self._scheduler)
 
     def _task(self, planned: PlannedBatch) -> Task:
         spares = planned.spares if self._draws_others else ()
         task = Task(self.stats.epoch, self._seed + planned.slot, planned.references, spares, self._barred)
-        task.step = planned.step
+        task.step, task.turn = planned.step, planned.turn
         if planned.items:
             task.items = {number: planned.items[number] for number in spares or planned.references}
             # An item is barred by its content, and the task knows it by its number.
@@ -177,15 +164,11 @@ class Epoch(Iterator[Any]):
             task.barred = frozenset(bars)
         return task
 
-    def _settle(self, items: Items | None) -> None:
-        if items and isinstance(self._plan, StreamPlan):
-            self._plan.reading.settle(items)
-
     def _depth(self) -> int:
         """Two batches for each worker; more if they are small, and fewer if they are large or memory is short."""
-        workers, size = self._flight.pool.size, self._flight.largest_reply
-        if not workers or self._loader.prefetch:
-            return self._loader.prefetch or 1
+        workers, size = self._scheduler.pool.size, self._scheduler.largest_reply
+        if not workers or self._config.prefetch:
+            return self._config.prefetch or 1
         if not size:
             return workers
         wanted = min(max(2 * workers, _AMPLE_PREFETCH_BYTES // size), 6 * workers)
@@ -195,9 +178,7 @@ class Epoch(Iterator[Any]):
 
 
 @uninterrupted()
-def _end(flight: Scheduler, feed: Feed[PlannedBatch], books: StatsRecorder, bookmark: Bookmark, pid: int) -> None:
-    bookmark.live = False
-    if os.getpid() == pid:
-        feed.stop()
-        flight.cancel()
-        books.summarize()
+def _end(endings: tuple[Callable[[], None], ...], pid: int) -> None:
+    if os.getpid() == pid:  # a fork leaves its parent's pass alone
+        for ending in endings:
+            ending()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from runflat.execution.job import Job
 from runflat.runtime.scheduler import Scheduler
+from runflat.sampling.items import Items
 from runflat.workers import AnyPool, InlinePool, Pool, Snapshot, uninterrupted
 
 
@@ -15,12 +16,13 @@ class PoolManager:
         self._pool: AnyPool | None = None
         self._settings: tuple[int, float, str] | None = None
         self._snapshot: Snapshot | None = None
-        self._flights: weakref.WeakSet[Scheduler] = weakref.WeakSet()
+        self._schedulers: weakref.WeakSet[Scheduler] = weakref.WeakSet()
         self._forked: list[Pool] = []  # each ends with its pass, unless Ctrl-C gets in the way
 
-    def flight(
+    def scheduler(
         self,
         job: Job,
+        first_items: Items,
         workers: int,
         timeout: float,
         start_method: str,
@@ -30,11 +32,11 @@ class PoolManager:
     ) -> Scheduler:
         """With `reload`, the workers load the job afresh even if it has not changed."""
         if not workers:
-            return Scheduler(InlinePool(), Snapshot(job), job)
+            return Scheduler(InlinePool(), Snapshot(job), job, first_items)
         settings = workers, timeout, start_method
         if start_method == "fork":  # the fork is the snapshot, so each pass needs its own
             self._forked = [*(each for each in self._forked if not each.closed), pool := Pool(*settings)]
-            return self._keep(Scheduler(pool, Snapshot(job), job, owns_pool=True))
+            return self._keep(Scheduler(pool, Snapshot(job), job, first_items, owns_pool=True))
         self._snapshot = Snapshot.take(job, self._snapshot)
         if reload:
             self._snapshot = self._snapshot.renewed()
@@ -42,16 +44,16 @@ class PoolManager:
             if self._pool:
                 self._pool.close()
             self._pool, self._settings = make_pool(*settings), settings
-        return self._keep(Scheduler(self._pool, self._snapshot, job))
+        return self._keep(Scheduler(self._pool, self._snapshot, job, first_items))
 
     @uninterrupted()
     def close(self) -> None:
         for pool in filter(None, (self._pool, *self._forked)):
             pool.close()
-        for flight in list(self._flights):
-            flight.release()
+        for scheduler in list(self._schedulers):
+            scheduler.release()
         self._pool = self._snapshot = None
 
-    def _keep(self, flight: Scheduler) -> Scheduler:
-        self._flights.add(flight)
-        return flight
+    def _keep(self, scheduler: Scheduler) -> Scheduler:
+        self._schedulers.add(scheduler)
+        return scheduler

@@ -1,105 +1,120 @@
-"""Where a loader is in its run."""
+"""Where a loader is in its run. Nothing outside this module changes that."""
 
 import contextlib
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from runflat.runtime.checkpoint import Bookmark
-from runflat.runtime.stats import Stats
+from runflat.runtime.checkpoint import Checkpoint
 from runflat.sampling.plan import Plan
-from runflat.sampling.stream import StreamPlan
 
 
-class Passes:
-    """Numbers the passes, holds the bookmark of the latest, and keeps in step with a sampler that has `set_epoch`."""
+@dataclass
+class Pass:
+    checkpoint: Checkpoint
+    state: Literal["loaded", "running", "left", "ended"]  # ended: it has told its loop that there is no more
+    resumed: bool = False
+
+
+class Position:
+    """Numbers the passes, follows the latest, and keeps in step with a sampler that has `set_epoch`."""
 
     def __init__(self) -> None:
-        self.bookmark: Bookmark | None = None  # of the latest pass, or from a checkpoint
+        self._latest: Pass | None = None
         self._next = 0
         self._samplers_epoch: int | None = None  # as last seen or set
         self._was_set = False  # since the last pass started
 
-    def set_epoch(self, epoch: int, plan: Plan | StreamPlan) -> None:
-        if not self._resumes(epoch):
+    @property
+    def loaded(self) -> Checkpoint | None:
+        """One that no pass has taken up yet."""
+        return self._latest.checkpoint if self._latest and self._latest.state == "loaded" else None
+
+    def set_epoch(self, epoch: int, plan: Plan) -> None:
+        if not self.loaded or self.loaded.epoch != epoch:
             self._set(epoch, epoch, plan)
-            self.bookmark = self.bookmark if self.bookmark and self.bookmark.live else None
+            self._latest = self._latest if self._latest and self._latest.state == "running" else None
 
-    def restore(self, bookmark: Bookmark, plan: Plan | StreamPlan) -> None:
-        epoch, samplers_epoch = bookmark.stats.epoch, bookmark.sampler_epoch
+    def restore(self, checkpoint: Checkpoint, plan: Plan) -> None:
+        epoch, samplers_epoch = checkpoint.epoch, checkpoint.sampler_epoch
         self._set(epoch, epoch if samplers_epoch is None else samplers_epoch, plan)
-        self.bookmark = bookmark
+        self._latest = Pass(checkpoint, "loaded")
 
-    def upcoming(self, plan: Plan | StreamPlan) -> Bookmark:
+    def upcoming(self, plan: Plan) -> Checkpoint:
         """Where the next pass starts."""
         theirs = self._set_on_sampler(plan)
         epoch, samplers_epoch = (self._next, self._samplers_epoch) if theirs is None else (theirs, theirs)
         if theirs is None and self._was_a_peek(plan):
             epoch -= 1
-        return self.bookmark if self.bookmark and self._resumes(epoch) else Bookmark(Stats(epoch), samplers_epoch)
+        return self.loaded if self.loaded and self.loaded.epoch == epoch else Checkpoint(epoch, samplers_epoch)
 
-    def reached(self, plan: Plan | StreamPlan) -> Bookmark:
-        """Where a checkpoint that is taken now would resume."""
-        last = self.bookmark
-        return last if last and not last.ended and not last.resuming else self.upcoming(plan)
+    def reached(self, plan: Plan) -> Checkpoint:
+        """Where a state that is taken now would resume."""
+        last = self._latest
+        return last.checkpoint if last and last.state in ("running", "left") else self.upcoming(plan)
 
-    def check_in_step(self, plan: Plan | StreamPlan) -> None:
-        last = self.bookmark
-        if plan.shard.world_size == 1 or not last or last.ended or self._was_set:
-            return
-        if _took_every_step(last, plan):
-            return
-        raise RuntimeError(
-            f"The pass of epoch {last.stats.epoch} was not finished. If only some ranks left it, they would now take "
-            "different epochs. Call set_epoch(n) on every rank before the next pass."
-        )
+    def check_in_step(self, plan: Plan) -> None:
+        if plan.shard.world_size > 1 and (last := self._unfinished(plan)):
+            raise RuntimeError(
+                f"The pass of epoch {last.epoch} was not finished. If only some ranks left it, they would now take "
+                "different epochs. Call set_epoch(n) on every rank before the next pass."
+            )
 
-    def start(self, plan: Plan | StreamPlan) -> Bookmark:
-        self.bookmark = bookmark = self.upcoming(plan)
+    def start(self, plan: Plan) -> Pass:
+        checkpoint = self.upcoming(plan)
+        self._latest = current = Pass(checkpoint, "running", resumed=checkpoint is self.loaded)
         if (theirs := self._set_on_sampler(plan)) is not None:
             self._samplers_epoch = theirs
-        self._next, self._was_set = bookmark.stats.epoch + 1, False
-        return bookmark
+        self._next, self._was_set = checkpoint.epoch + 1, False
+        return current
 
-    def finish(self, bookmark: Bookmark, plan: Plan | StreamPlan) -> None:
+    def move(self, current: Pass, checkpoint: Checkpoint, plan: Plan) -> None:
+        """The training loop has received a batch; or with an earlier checkpoint, it has not after all."""
+        if plan.resumes_midway:
+            current.checkpoint = checkpoint
+
+    def finish(self, current: Pass, plan: Plan) -> None:
         """Move the sampler on, in case the user does not. Not after a peek, which only one rank may have taken."""
         if not self._was_set and self._set_on_sampler(plan) is None:
             self._tell(plan, self._next if self._samplers_epoch is None else self._samplers_epoch + 1)
-        bookmark.ended = True
+        current.state = "ended"
 
-    def _was_a_peek(self, plan: Plan | StreamPlan) -> bool:
+    def leave(self, current: Pass) -> None:
+        if current.state == "running":
+            current.state = "left"
+
+    def _unfinished(self, plan: Plan) -> Checkpoint | None:
+        """That of a pass which stopped short, if nobody has set the epoch since."""
+        last = self._latest
+        if not last or last.state == "ended" or self._was_set:
+            return None
+        with contextlib.suppress(TypeError):  # a stream or sampler with no length
+            if last.checkpoint.step >= len(plan):  # a loop that counts its steps never asks for the end
+                return None
+        return last.checkpoint
+
+    def _was_a_peek(self, plan: Plan) -> bool:
         """Setting a sampler to the epoch that it has shows no change, so a peek must leave that epoch to come."""
-        last = self.bookmark
-        if not last or last.ended or self._was_set or _epoch_of(plan) is None:
-            return False
-        return last.step + len(last.ahead) <= 1 and not _took_every_step(last, plan)
+        last = None if _epoch_of(plan) is None else self._unfinished(plan)
+        return last is not None and last.steps_taken <= 1
 
-    def _resumes(self, epoch: int) -> bool:
-        return bool(self.bookmark and self.bookmark.resuming and self.bookmark.stats.epoch == epoch)
-
-    def _set(self, epoch: int, samplers_epoch: int, plan: Plan | StreamPlan) -> None:
+    def _set(self, epoch: int, samplers_epoch: int, plan: Plan) -> None:
         self._next, self._was_set = epoch, True
         self._tell(plan, samplers_epoch)
 
-    def _set_on_sampler(self, plan: Plan | StreamPlan) -> int | None:
+    def _set_on_sampler(self, plan: Plan) -> int | None:
         """The sampler's epoch, if someone else has changed it."""
         theirs = _epoch_of(plan)
         return None if theirs == self._samplers_epoch else theirs
 
-    def _tell(self, plan: Plan | StreamPlan, epoch: int) -> None:
+    def _tell(self, plan: Plan, epoch: int) -> None:
         for sampler in _with_epochs(plan):
             sampler.set_epoch(epoch)
             self._samplers_epoch = epoch
 
 
-def _took_every_step(bookmark: Bookmark, plan: Plan | StreamPlan) -> bool:
-    """A loop that counts its steps never asks for the end."""
-    with contextlib.suppress(TypeError):  # a stream or sampler with no length
-        return bookmark.step >= len(plan)
-    return False
-
-
-def _epoch_of(plan: Plan | StreamPlan) -> int | None:
+def _epoch_of(plan: Plan) -> int | None:
     return next((each.epoch for each in _with_epochs(plan) if isinstance(getattr(each, "epoch", 0.0), int)), None)
 
 
-def _with_epochs(plan: Plan | StreamPlan) -> list[Any]:
+def _with_epochs(plan: Plan) -> list[Any]:
     return [sampler for sampler in plan.samplers() if hasattr(sampler, "set_epoch")]

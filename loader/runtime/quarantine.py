@@ -1,8 +1,10 @@
+"""The failures of one loader, and the samples that it does not try again."""
+
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from runflat.execution.job import Task
+from runflat.execution.task import Task
 from runflat.failures.failure import FATAL_KINDS, Failure, identity
 from runflat.failures.jsonl import RecordWriter
 from runflat.sampling.items import Items, digest
@@ -29,6 +31,10 @@ class Quarantine(Sequence[Failure]):
         self._kept: dict[int, Circumstances] = {}  # by place
         self._kept_bytes = 0
         self._writer = writer
+
+    def open(self) -> None:
+        if self._writer:
+            self._writer.open()
 
     def add(self, failure: Failure, task: Task) -> bool:
         """Returns whether this is news. A sample may be drawn, and fail, many times in one epoch."""
@@ -84,7 +90,7 @@ class Quarantine(Sequence[Failure]):
         return iter(list(self._failures))
 
     def _repr_html_(self) -> str:
-        from runflat.reports.pages import quarantine_html  # which uses a loader, for the thumbnails
+        from runflat.reports.pages import quarantine_html  # here, since Jinja is slow to import
 
         return quarantine_html(self)
 

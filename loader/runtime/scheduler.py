@@ -4,7 +4,8 @@ from collections import defaultdict
 from typing import Any
 
 from runflat.errors import BatchError, FirstItemsNeeded
-from runflat.execution.job import Job, Result, Task
+from runflat.execution.job import Job
+from runflat.execution.task import Result, Task
 from runflat.runtime.retry import note_death
 from runflat.sampling.items import Items
 from runflat.workers import AnyPool, Death, Reply, Snapshot, Ticket
@@ -13,11 +14,13 @@ from runflat.workers import AnyPool, Death, Reply, Snapshot, Ticket
 class Scheduler:
     """Sees each task through to a result, by running it again as often as its worker dies."""
 
-    def __init__(self, pool: AnyPool, snapshot: Snapshot, job: Job, *, owns_pool: bool = False) -> None:
+    def __init__(
+        self, pool: AnyPool, snapshot: Snapshot, job: Job, first_items: Items, *, owns_pool: bool = False
+    ) -> None:
         self.pool = pool
         self.job = job
         self.largest_reply = 0
-        self.first_items: Items = {}  # of a stream
+        self._first_items = first_items  # of a stream
         self._snapshot: Snapshot | None = snapshot
         self._owns_pool = owns_pool
         self._tasks: list[Task] = []  # oldest first
@@ -54,7 +57,7 @@ class Scheduler:
             self.pool.close()
 
     def release(self) -> None:
-        """Free the memory of a flight whose pool is closed. The tasks stay, so that `take` raises."""
+        """Free the memory of a scheduler whose pool is closed. The tasks stay, so that `take` raises."""
         self._tickets, self._snapshot = [], None
 
     def _ready(self, ordered: bool) -> int | None:
@@ -68,13 +71,13 @@ class Scheduler:
         try:
             result: Result = reply.open()
         except Exception as error:  # something in it could be pickled, but not unpickled
-            if task.probe:
+            if task.isolate:
                 raise BatchError(f"The batch of samples {task.references} cannot be unpickled: {error!r}") from error
-            task.probe = True
+            task.isolate = True
             self._again(place)
             return None
         if isinstance(result.error, FirstItemsNeeded):
-            task.items, task.first_count = self.first_items | (task.items or {}), len(self.first_items)
+            task.items, task.first_count = self._first_items | (task.items or {}), len(self._first_items)
             self._again(place)
             return None
         return result
@@ -91,4 +94,4 @@ class Scheduler:
 
     def _submit(self, task: Task, *, urgent: bool) -> Ticket:
         assert self._snapshot
-        return self.pool.submit(self._snapshot, task, urgent=urgent, worker=task.worker)
+        return self.pool.submit(self._snapshot, task, urgent=urgent, worker=task.turn.worker if task.turn else None)

@@ -1,13 +1,14 @@
-"""The account of one epoch: every planned sample ends up in exactly one column."""
+"""The counts of one epoch, its log, and its budget of failures."""
 
 import logging
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from runflat.errors import EmptyEpoch, SampleError, TooManyFailures
-from runflat.execution.job import Result, Task
-from runflat.failures.failure import Failure, printable
+from runflat.config import OnError
+from runflat.errors import EmptyEpoch, TooManyFailures
+from runflat.execution.task import Result, Task
+from runflat.failures.failure import Failure, SampleError, printable
 from runflat.log import logger
 from runflat.runtime.quarantine import Quarantine
 from runflat.workers import uninterrupted
@@ -18,31 +19,31 @@ _WARNINGS_PER_CAUSE = 10
 
 @dataclass
 class Stats:
-    """At the end of an epoch, planned = delivered + quarantined + filtered + dropped."""
+    """The counts and timings of one epoch. At its end, planned = delivered + quarantined + filtered + dropped."""
 
     epoch: int = 0
     planned: int = 0
     delivered: int = 0
     quarantined: int = 0
-    filtered: int = 0
-    dropped: int = 0
-    stand_ins: int = 0
+    filtered: int = 0  # by raising Skip
+    dropped: int = 0  # by drop_last
+    stand_ins: int = 0  # delivered in place of others, and not counted in `delivered`
     dropped_boxes: int = 0  # that steps cropped away, or found to have no area
-    cache_hits: int = 0
-    restarts: int = 0
+    cache_hits: int = 0  # images that were not decoded
+    restarts: int = 0  # of workers
     step_seconds: dict[str, float] = field(default_factory=dict)  # summed over the workers
     wait_seconds: float = 0.0  # that the training loop spent waiting for batches
 
     def _repr_html_(self) -> str:
-        from runflat.reports.pages import stats_html  # which imports this module
+        from runflat.reports.pages import stats_html  # here, since Jinja is slow to import
 
-        return stats_html(self)
+        return stats_html(vars(self))
 
 
 class StatsRecorder:
     """Advances only when a batch is handed to the training loop, never when it is prefetched."""
 
-    def __init__(self, stats: Stats, quarantine: Quarantine, on_error: str, max_failures: float) -> None:
+    def __init__(self, stats: Stats, quarantine: Quarantine, on_error: OnError, max_failures: float) -> None:
         self.stats = stats
         self._quarantine = quarantine
         self._on_error = on_error
@@ -50,7 +51,7 @@ class StatsRecorder:
         self._by_cause: defaultdict[object, list[Failure]] = defaultdict(list)
         self._logged: defaultdict[object, int] = defaultdict(int)
 
-    def enter(self, task: Task, result: Result, bars: dict[Hashable, Failure]) -> None:
+    def record(self, task: Task, result: Result, bars: dict[Hashable, Failure]) -> None:
         """Raises if the batch is not to be delivered."""
         stats = self.stats
         for name, seconds in zip(list(stats.step_seconds), result.seconds, strict=True):

@@ -2,8 +2,6 @@
 
 import json
 import os
-import traceback
-import zlib
 from collections import Counter
 from typing import Any
 
@@ -11,7 +9,7 @@ from runflat.sampling import sharding
 from runflat.sampling.checksums import checksums_of, differ
 from runflat.sampling.sharding import Shard
 
-_loaders_built: Counter[int] = Counter()
+_loaders_built: Counter[str] = Counter()
 
 
 class Agreement:
@@ -35,7 +33,7 @@ class Agreement:
             raise ValueError(
                 f"The stream gives this rank other items than another rank at step {step}, and ranks split it by "
                 "position. Give it a fixed order, shuffle with shuffle_buffer=, and make random changes in transform=. "
-                "If each rank is meant to have a stream of its own, pass shard=False."
+                "For a stream that is a rank's own, or a loader that only some ranks build, pass shard=False."
             )
 
 
@@ -43,12 +41,14 @@ class Agreements:
     """Names one loader's passes alike on all ranks."""
 
     def __init__(self) -> None:
-        # Known by the calls that built it, since a count of all loaders is off once one rank builds an extra one.
-        calls = [(frame.f_code.co_name, line) for frame, line in traceback.walk_stack(None)]
-        place = zlib.crc32(ascii(calls).encode())
-        _loaders_built[place] += 1
-        self._name = f"runflat/{place}/{_loaders_built[place]}"
+        self._name = ""
         self._passes: Counter[int] = Counter()
+
+    def register(self, description: str) -> None:
+        """A loader is known by its description, and among those with the same one, by the order of building."""
+        if not self._name:
+            _loaders_built[description] += 1
+            self._name = f"runflat/{description}/{_loaders_built[description]}"
 
     def of(self, epoch: int, shard: Shard) -> Agreement | None:
         """None unless the whole job splits the stream: groups of ranks may each have their own. MPI has no store."""

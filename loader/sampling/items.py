@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from runflat.errors import FirstItemsNeeded
 from runflat.workers import pickling
 
 Items = dict[int, bytes]  # pickles, by their number in the stream
@@ -14,32 +13,15 @@ FIRST_ITEMS = 5
 _class_pickles: dict[type, bytes] = {}
 
 
-class ItemDataset:
-    """What a task has in place of a dataset: the items that came with it."""
-
-    def __init__(self) -> None:
-        self.items: Items = {}
-        self.first_count: int | None = None
-
-    def __getitem__(self, number: int) -> Any:
-        return pickle.loads(self.items[number])
-
-    def __len__(self) -> int:
-        """Asked only in order to judge by the first samples, which are sent only then."""
-        if self.first_count is None:
-            raise FirstItemsNeeded
-        return self.first_count
-
-
 def digest(item: bytes) -> bytes:
     """What an item is known by from epoch to epoch, since its place may change."""
     return hashlib.blake2b(item, digest_size=16).digest()
 
 
-class Freezer(pickling.Pickler):
+class ItemPickler(pickling.Pickler):
     """Pickles a class from a script or notebook once, and not for each item, and keeps it the trainer's class."""
 
-    def freeze(self, item: Any) -> bytes:
+    def pickle(self, item: Any) -> bytes:
         """Call it as soon as the item is read, since a reader may fill the same buffer again."""
         self.globals_ref.clear()  # or a function in this item would share its globals with one in the last
         try:

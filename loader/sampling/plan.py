@@ -1,82 +1,85 @@
-"""Which samples an epoch takes, in what order and batches."""
+"""What the epoch loop needs to know of any kind of data: `indexed`, `stream` or `worker_iterators`."""
 
-import operator
-from collections.abc import Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from runflat.sampling.items import Items
+from runflat.sampling.read_ahead import Feed
 from runflat.sampling.sharding import Shard
-from runflat.sampling.shuffle import Slots, shuffled, shuffled_in_blocks
 
-# What the samplers of torch and of Paddle call their rank, and the number of ranks.
-_RANK_NAMES = (("rank", "num_replicas"), ("local_rank", "nranks"))
-_BLOCK = 1024  # how far ahead a sampler is read
-_CHUNK = 4096  # how many places of a shuffle are worked out at once
+
+class Turn(NamedTuple):
+    """A request to one worker for the next batch of its own iterator."""
+
+    worker: int
+    pass_number: int
+    number: int  # how many turns this worker has had in the pass
 
 
 class PlannedBatch(NamedTuple):
-    """One rank's part of one step."""
+    """One rank's part of one step. A step is one global batch."""
 
     step: int
     slot: int  # of its first sample, in the order that all ranks share
     references: list[Any]
-    spares: Sequence[Any]
+    spares: Sequence[Any]  # what stand-ins and partners are drawn from
     dropped: bool = False
-    items: dict[int, bytes] | None = None  # for a stream, what the references and spares refer to
-    held: dict[int, bytes] | None = None  # and the items that a one-time iterator keeps until this step is delivered
+    items: Items | None = None  # for a stream, what the references and spares refer to
+    held: Items | None = None  # and the items that a one-time iterator keeps until this step is delivered
     recent: list[Any] | None = None  # and a few of the latest, the same on all ranks
+    turn: Turn | None = None
 
     @property
     def known_by(self) -> list[Any]:
         return self.recent or self.references
 
 
-@dataclass(frozen=True)
-class Plan:
-    dataset: Any
+@dataclass
+class Plan(ABC):
+    """Which samples one pass takes, in what order and batches."""
+
     batch_size: int
-    shuffle: bool
-    sampler: Iterable[Any] | None
-    batch_sampler: Iterable[Iterable[Any]] | None
     drop_last: bool
     shard: Shard  # the part of each step that the loader takes for itself
-    launch: Shard  # for a sampler that does not say which rank it serves
 
+    resumes_midway = True
+    ranks_read_alike = False  # whether a step is known by the same samples on every rank
+
+    @abstractmethod
     def __len__(self) -> int:
-        """Raises TypeError if the sampler has no length."""
-        if self.batch_sampler is not None:
-            return len(self.batch_sampler)  # type: ignore[arg-type]
-        samples = len(self.dataset if self.sampler is None else self.sampler)  # type: ignore[arg-type]
-        return step_count(samples, self.batch_size * self.shard.world_size, self.drop_last)
+        """The steps. Raises TypeError if only running the pass can tell."""
+
+    @abstractmethod
+    def feed(self, seed: int, epoch: int, first_step: int, workers: int) -> Feed[PlannedBatch]:
+        """Start the pass. Steps before `first_step` may be left out."""
+
+    @abstractmethod
+    def has_samples(self) -> bool:
+        """Asked at the end of the pass."""
+
+    @abstractmethod
+    def order(self) -> tuple[str, int | None, list[str] | None]:
+        """What a checkpoint must agree with: the order in words, the dataset's length, and some of its keys."""
 
     def sample_count(self) -> int | None:
-        """This rank's. None if only running the sampler can tell."""
-        source: Any = self.dataset if self.sampler is None else self.sampler
-        if self.batch_sampler is not None or not hasattr(source, "__len__"):
-            return None
-        steps, rest = divmod(len(source), self.batch_size * self.shard.world_size)
-        return steps * self.batch_size + len(self.shard.share(rest))
+        """This rank's, if it is known beforehand."""
+        return None
 
-    def has_samples(self) -> bool:
-        return len(self.dataset) > 0
+    def samplers(self) -> list[Any]:
+        """The user's objects that decide the order, and so may have a `set_epoch`. The outermost comes first."""
+        return []
 
     @property
     def place(self) -> Shard:
         """Among the ranks, whoever does the sharding."""
-        for sampler in self.samplers():
-            for names in _RANK_NAMES:
-                rank, count = getattr(sampler, names[0], None), getattr(sampler, names[1], None)
-                if isinstance(rank, int) or isinstance(count, int):
-                    return Shard(rank or 0, count or self.launch.world_size)
-        return self.launch if self.samplers() else self.shard
+        return self.shard
 
     @property
     def draws_rank(self) -> int:
-        """A sampler that shards gives every rank the same slots, so the rank must tell their draws apart."""
-        return self.place.rank if self.samplers() else 0
+        """What tells this rank's random draws from the others', where its slots do not."""
+        return 0
 
     @property
     def equal_steps(self) -> bool:
@@ -85,82 +88,27 @@ class Plan:
 
     @property
     def global_batch_size(self) -> int:
-        size = self.batch_size if self.batch_sampler is None else getattr(self.batch_sampler, "batch_size", None)
-        return int(size or 0) * self.place.world_size
+        return self.batch_size * self.place.world_size
 
     @property
-    def order(self) -> str:
-        if self.samplers():
-            return type(self.samplers()[-1]).__name__
-        block = getattr(self.dataset, "shuffle_block", None)
-        return "in turn" if not self.shuffle else f"shuffled in blocks of {block}" if block else "shuffled"
+    def first_items(self) -> Items:
+        """Samples to compare a batch with, if workers cannot fetch them."""
+        return {}
 
-    def samplers(self) -> list[Any]:
-        """The user's samplers, outermost first."""
-        found = (self.batch_sampler, getattr(self.batch_sampler, "sampler", None), self.sampler)
-        return [sampler for sampler in found if sampler is not None]
+    # The epoch loop reports what becomes of each batch.
 
-    def batches(self, seed: int, first_step: int) -> Iterator[PlannedBatch]:
-        """Steps before `first_step` are left out where that saves work."""
-        return self._from_samplers() if self.samplers() else self._from_dataset(seed, first_step)
+    def taken(self, batch: PlannedBatch) -> None:  # noqa: B027
+        """It has left the feed."""
 
-    def _from_dataset(self, seed: int, first_step: int) -> Iterator[PlannedBatch]:
-        everything, stride = range(len(self.dataset)), self.batch_size * self.shard.world_size
-        steps = range(first_step, -(-len(everything) // stride))
-        at_once = max(1, _CHUNK // self.batch_size)
-        for chunk in (steps[start : start + at_once] for start in range(0, len(steps), at_once)):
-            counts = [min(stride, len(everything) - step * stride) for step in chunk]
-            shares = [self.shard.share(count) for count in counts]
-            starts = [step * stride + share.start for step, share in zip(chunk, shares, strict=True)]
-            # Only the epoch's last share can be short.
-            slots = np.add.outer(starts, np.arange(self.batch_size)).ravel()[: sum(map(len, shares))]
-            indices = iter(self._in_order(slots, seed).tolist())
-            for step, start, share, count in zip(chunk, starts, shares, counts, strict=True):
-                references = list(islice(indices, len(share)))
-                yield PlannedBatch(step, start, references, everything, self.drop_last and count < stride)
+    def finished(self, batch: PlannedBatch, unread: int) -> None:  # noqa: B027
+        """A worker has made it, and found no sample for `unread` of its references."""
 
-    def _in_order(self, slots: Slots, seed: int) -> Slots:
-        if not self.shuffle:
-            return slots
-        size, block = len(self.dataset), getattr(self.dataset, "shuffle_block", None)
-        return shuffled_in_blocks(slots, size, seed, block) if block else shuffled(slots, size, seed)
+    def settled(self, batch: PlannedBatch) -> None:  # noqa: B027
+        """It is accounted for."""
 
-    def _from_samplers(self) -> Iterator[PlannedBatch]:
-        """Stand-ins come from what the sampler gives nearby: the rest of the dataset may be for validation."""
-        batches = self.batch_sampler
-        if batches is None:
-            indices = iter(self.sampler)  # type: ignore[arg-type]
-            batches = iter(lambda: list(islice(indices, self.batch_size)), [])
-        earlier: list[Any] = []
-        step = slot = 0
-        for block in _blocks([_reference(index) for index in batch] for batch in batches):
-            nearby = [reference for batch in block for reference in batch]
-            spares = earlier = (earlier + nearby)[-max(len(nearby), _BLOCK) :]
-            for batch in block if spares and self.equal_steps else filter(None, block):  # an empty one is a step too
-                yield PlannedBatch(step, slot, batch, spares, self.drop_last and len(batch) < self.batch_size)
-                step, slot = step + 1, slot + len(batch)
+    def unsettled(self, batch: PlannedBatch) -> None:  # noqa: B027
+        """Ctrl-C kept it from the training loop after all."""
 
 
 def step_count(samples: int, step_size: int, drop_last: bool) -> int:
     return samples // step_size if drop_last else -(-samples // step_size)
-
-
-def _blocks(batches: Iterable[list[Any]]) -> Iterator[list[list[Any]]]:
-    block, size = [], 0
-    for batch in batches:
-        block.append(batch)
-        size += len(batch) or 1
-        if size >= _BLOCK:
-            yield block
-            block, size = [], 0
-    yield block
-
-
-def _reference(index: Any) -> Any:
-    """A plain int for numpy's and torch's; any other key as it is."""
-    if type(index) is int or getattr(index, "ndim", 0) > 0:
-        return index
-    try:
-        return operator.index(index)
-    except TypeError:
-        return index

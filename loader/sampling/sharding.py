@@ -3,7 +3,7 @@
 import numbers
 import os
 import sys
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from runflat.workers import usable_cpus
 
@@ -29,7 +29,7 @@ class Shard(NamedTuple):
         return range(start, start + each + (self.rank < extra))
 
 
-def resolved(shard: Shard | str | bool | None, has_sampler: bool, *, insist: bool) -> tuple[Shard, Shard]:
+def resolved(shard: Shard | Literal["auto", False] | None, has_sampler: bool, *, insist: bool) -> tuple[Shard, Shard]:
     """From the `shard` argument: the part that the loader takes for itself, and its place in the job."""
     if shard is False:
         return Shard(), Shard()

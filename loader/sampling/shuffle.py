@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from runflat.execution.seeding import derive
+from runflat.seeds import derive
 
 Slots = NDArray[np.int64]
 _ROUNDS = 4  # each changes both halves

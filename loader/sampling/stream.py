@@ -1,32 +1,48 @@
 """The plan for a stream: an iterable, or a function that returns one. It is read once, in the caller's process."""
 
+import contextlib
+import functools
+import inspect
 import itertools
 import threading
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from runflat.dataset import Stream
+from runflat.sampling.agreement import Agreement, Agreements
 from runflat.sampling.checksums import TELLING_ITEMS, SomeItems
-from runflat.sampling.items import FIRST_ITEMS, Freezer, Items
-from runflat.sampling.plan import PlannedBatch, step_count
-from runflat.sampling.sharding import Shard
+from runflat.sampling.items import FIRST_ITEMS, ItemPickler, Items
+from runflat.sampling.plan import Plan, PlannedBatch, step_count
+from runflat.sampling.read_ahead import Feed, ReadAhead
 
 _MIN_SPARES = 8
 _BORROWED = 4  # spares from other ranks' parts of a step
 
 
-def is_stream(dataset: Any) -> bool:
-    indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
-    # The IterableDataset of torch and of others inherits a __getitem__ that only raises.
-    return not indexed or any(kind.__name__ == "IterableDataset" for kind in type(dataset).__mro__)
-
-
-def is_read_once(source: Any) -> bool:
+def is_read_once(source: object) -> bool:
     """True for an iterator, unless its __iter__ does more than return it, which is how a class rewinds."""
-    code = getattr(getattr(type(source), "__iter__", None), "__code__", None)
-    return isinstance(source, Iterator) and not (code and code.co_names)
+    return isinstance(source, Iterator) and _only_returns_self(type(source).__iter__)
+
+
+@functools.cache
+def _only_returns_self(method: Callable[[Any], object]) -> bool:
+    """Tried on an object that has nothing to rewind, so that no iterator is disturbed."""
+    if not inspect.isfunction(method):  # of a generator, a file or the like
+        return True
+    with contextlib.suppress(Exception):
+        return method(blank := object()) is blank
+    return False
+
+
+@dataclass
+class _Runs:
+    """Shared by the readings of one iterator that rewinds."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)  # an abandoned pass's thread may still be reading
+    latest: int = 0  # that has started
 
 
 class Reading:
@@ -35,31 +51,26 @@ class Reading:
     An iterator has only one run, so after a `break` the next pass takes up the items that were read ahead.
     """
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Stream, runs: _Runs | None = None, run: int = 0) -> None:
         self.source = source
         self.first: Items = {}
         self.count = 0
         self._iterator: Iterator[Any] | None = None
-        self._freezer = Freezer()
+        self._pickler = ItemPickler()
         self._unsettled: Items = {}
         self._error: Exception | None = None
-        self._lock = threading.Lock()  # an abandoned pass's thread may still be reading
-        self._run = 0
-        self._latest_run = [0]  # that has started, of those that share one iterator
+        self._runs = runs or _Runs()
+        self._run = run
 
     def again(self) -> "Reading":
         """For another pass over an iterator. If it rewinds, an earlier pass's thread must take no more from it."""
-        if is_read_once(self.source):
-            return self
-        reading = Reading(self.source)
-        reading._lock, reading._latest_run, reading._run = self._lock, self._latest_run, self._run + 1
-        return reading
+        return self if is_read_once(self.source) else Reading(self.source, self._runs, self._run + 1)
 
     def items(self) -> Iterator[tuple[int, bytes]]:
-        with self._lock:
+        with self._runs.lock:
             start = min(self._unsettled.copy(), default=self.count)
         for number in itertools.count(start):
-            with self._lock:
+            with self._runs.lock:
                 while self.count <= max(number, FIRST_ITEMS - 1) and self._read():
                     pass
                 if number >= self.count:
@@ -80,12 +91,12 @@ class Reading:
         if self._error:
             return False
         try:
-            if self._latest_run[0] > self._run:
+            if self._runs.latest > self._run:
                 raise RuntimeError("A later pass has rewound the stream. For two passes at once, give a function.")
             if self._iterator is None:
-                self._latest_run[0] = self._run
+                self._runs.latest = self._run
                 self._iterator = iter(self.source if isinstance(self.source, Iterable) else self.source())
-            self._unsettled[self.count] = item = self._freezer.freeze(next(self._iterator))
+            self._unsettled[self.count] = item = self._pickler.pickle(next(self._iterator))
         except StopIteration:
             self._iterator = iter(())
             return False
@@ -98,45 +109,69 @@ class Reading:
         return True
 
 
-@dataclass(frozen=True)
-class StreamPlan:
-    reading: Reading
-    batch_size: int
+class StreamHistory:
+    """What one loader's passes over a stream have in common."""
+
+    def __init__(self) -> None:
+        self.agreements = Agreements()
+        self._reading: Reading | None = None
+
+    def reading(self, source: Stream) -> Reading:
+        last = self._reading
+        reading = last.again() if last and last.source is source else Reading(source)
+        self._reading = reading if isinstance(source, Iterator) else None
+        return reading
+
+
+@dataclass
+class StreamPlan(Plan):
+    """Every rank reads the whole stream, and keeps its part of each step."""
+
+    source: Stream
     shuffle_buffer: int | None
-    drop_last: bool
-    shard: Shard  # every rank reads the whole stream, and keeps its part of each step
-    draws_rank = 0
+    history: StreamHistory
+    is_sharded: bool  # or will be, once torch.distributed has started
+
+    ranks_read_alike = True
+
+    def __post_init__(self) -> None:
+        self.reading = self.history.reading(self.source)
+        self._agreement: Agreement | None = None
+        if self.is_sharded:
+            name = getattr(self.source, "__qualname__", type(self.source).__qualname__)
+            self.history.agreements.register(f"{name}/{self.batch_size}/{self.shuffle_buffer}")
 
     def __len__(self) -> int:
-        """Raises TypeError if the stream has no length."""
-        return step_count(len(self.reading.source), self.global_batch_size, self.drop_last)
+        return step_count(len(self.source), self.global_batch_size, self.drop_last)  # type: ignore[arg-type]
 
-    @property
-    def place(self) -> Shard:
-        return self.shard
-
-    @property
-    def equal_steps(self) -> bool:
-        return self.shard.world_size > 1
-
-    @property
-    def global_batch_size(self) -> int:
-        return self.batch_size * self.shard.world_size
-
-    @property
-    def order(self) -> str:
-        return f"a stream, through a buffer of {self.shuffle_buffer}" if self.shuffle_buffer else "a stream"
-
-    def sample_count(self) -> int | None:
-        return None
+    def order(self) -> tuple[str, None, None]:
+        return f"a stream, through a buffer of {self.shuffle_buffer}" if self.shuffle_buffer else "a stream", None, None
 
     def has_samples(self) -> bool:
         return self.reading.count > 0
 
     def samplers(self) -> list[Any]:
-        return [self.reading.source]  # which may have a set_epoch
+        return [self.source]
 
-    def batches(self, seed: int, first_step: int) -> Iterator[PlannedBatch]:
+    @property
+    def first_items(self) -> Items:
+        return self.reading.first
+
+    def feed(self, seed: int, epoch: int, first_step: int, workers: int) -> Feed[PlannedBatch]:
+        self._agreement = self.history.agreements.of(epoch, self.shard)
+        return ReadAhead(self._batches(seed), 2 * workers) if workers else Feed(self._batches(seed))
+
+    def taken(self, batch: PlannedBatch) -> None:
+        if self._agreement:
+            self._agreement.confirm(batch.step, batch.known_by)
+
+    def settled(self, batch: PlannedBatch) -> None:
+        self.reading.settle(batch.held or ())
+
+    def unsettled(self, batch: PlannedBatch) -> None:
+        self.reading.unsettle(batch.held or {})
+
+    def _batches(self, seed: int) -> Iterator[PlannedBatch]:
         """If the stream raises, the items before that arrive first."""
         errors: list[Exception] = []
         items = _until_error(self.reading.items(), errors)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from runflat.sources.draft import Draft as Draft
+from runflat.sources.draft import Draft
 from runflat.sources.objects import Objects
 from runflat.sources.packed import PackedStrings, PackedValues
 from runflat.transforms.errors import AnnotationError

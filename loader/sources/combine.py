@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from runflat.failures.diagnose import key_of
+from runflat.dataset import Dataset, key_of
 from runflat.log import logger
 
 _FLAGS = ("iscrowd", "difficult")  # false where a source does not have them
@@ -18,9 +18,9 @@ _TARGETS = ("label", "boxes", "mask", "masks", "keypoints")
 
 
 class Subset:
-    """The samples at these indices, in their order. A boolean mask will do too."""
+    """The samples of `dataset` at these `indices`, in their order. A boolean mask will do too."""
 
-    def __init__(self, dataset: Any, indices: ArrayLike) -> None:
+    def __init__(self, dataset: Dataset, indices: ArrayLike) -> None:
         chosen, size = np.asarray(indices), len(dataset)
         if chosen.dtype == bool and chosen.shape == (size,):
             chosen = np.flatnonzero(chosen)
@@ -50,7 +50,7 @@ class Subset:
 
 
 class Concat:
-    """One dataset after another. Their class numbers must agree.
+    """The `datasets`, one after another. Their class numbers must agree.
 
     Of built-in sources, samples keep the fields that all have, and `iscrowd` and `difficult`.
     """
@@ -96,8 +96,11 @@ class Concat:
         return f"Concat({self.datasets!r}): {len(self)} samples"
 
 
-def split(dataset: Any, sizes: Sequence[float], seed: int) -> list[Subset]:
-    """Random parts that share no sample. `sizes` are counts that add up to the length, or shares that add up to 1."""
+def split(dataset: Dataset, sizes: Sequence[float], seed: int) -> list[Subset]:
+    """Random parts of `dataset` that share no sample, and are the same for the same `seed`.
+
+    `sizes` are counts that add up to the length, or shares that add up to 1: `train, val = split(data, [0.9, 0.1], 0)`.
+    """
     total = len(dataset)
     if not isinstance(seed, Integral):
         raise ValueError(f"seed must be an integer, so that every run and rank gets the same parts, not {seed!r}.")
@@ -110,7 +113,7 @@ def split(dataset: Any, sizes: Sequence[float], seed: int) -> list[Subset]:
     return [Subset(dataset, np.sort(part)) for part in np.split(order, ends[:-1])]
 
 
-def _key(dataset: Any, index: int) -> str:
+def _key(dataset: Dataset, index: int) -> str:
     if (key := key_of(dataset, index, None)) is None:  # the loader then looks for a path in the sample
         raise LookupError(f"{type(dataset).__name__} has no key for sample {index}.")
     return key

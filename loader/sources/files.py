@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from runflat.log import logger
+from runflat.log import logger, progress_bar
 from runflat.nesting import MAX_NESTING
 
 PathLike = str | os.PathLike[str]
@@ -93,9 +93,8 @@ def progress(items: Iterable[Item], unit: str) -> Iterable[Item]:
     """The items, with a bar if there is a terminal and they take long."""
     if not (sys.stderr and sys.stderr.isatty()):
         return items
-    from tqdm import tqdm
-
-    return tqdm(items, "runflat: indexing", unit=f" {unit}", delay=_BAR_DELAY, leave=False)
+    bar: Iterable[Item] = progress_bar(items, desc="runflat: indexing", unit=f" {unit}", delay=_BAR_DELAY)
+    return bar
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

@@ -9,10 +9,12 @@ from PIL import Image
 
 from runflat.collation import shape_check
 from runflat.collation.tree import leaves
+from runflat.dataset import class_names
 from runflat.execution.job import Job
 from runflat.failures import diagnose
 from runflat.reports.drawing import Scene
 from runflat.transforms import ConvertBoxes, PadBatch
+from runflat.transforms.ops.labels import BoxFormat
 from runflat.transforms.render.pending import Pending
 from runflat.workers import reachable
 
@@ -28,7 +30,7 @@ class Scenery:
     """What is known of a chain, to make scenes of its samples."""
 
     def __init__(self, job: Job) -> None:
-        self._names = diagnose.class_names(job.dataset)
+        self._names = class_names(job.dataset)
         parts = [part for step in job.steps + job.batch_steps for part in step.parts]
         formats = [part.format for part in parts if isinstance(part, ConvertBoxes)]
         self._box_format = formats[-1] if formats else "xyxy"
@@ -91,7 +93,7 @@ def _fields(sample: Any) -> dict[str, Any]:
     return fields | {"image": shape_check.as_numpy(image)}
 
 
-def _corners(boxes: Any, box_format: str, height: int, width: int) -> NDArray[Any]:
+def _corners(boxes: Any, box_format: BoxFormat, height: int, width: int) -> NDArray[Any]:
     if box_format == "xyxy":
         return np.asarray(boxes)
     blank = np.broadcast_to(np.uint8(0), (height, width))

@@ -1,5 +1,6 @@
 """A sheet of samples, as the model gets them."""
 
+import contextlib
 import math
 import os
 from collections.abc import Iterator
@@ -9,9 +10,9 @@ from typing import Any
 from PIL import Image, ImageDraw
 
 from runflat import checks
-from runflat.data_loader import DataLoader
-from runflat.failures import diagnose
+from runflat.dataset import key_of, path_in
 from runflat.reports.drawing import Scene, draw, font, shortened
+from runflat.runtime.engine import Engine
 from runflat.sampling.stream import is_read_once
 from runflat.transforms.compose import as_steps
 from runflat.views import variants
@@ -22,14 +23,15 @@ _MAX_COUNT = 1024
 _PAPER, _INK, _FAINT = (32, 33, 36), (240, 240, 240), (154, 160, 166)
 
 
-def preview(loader: Any, count: int = 16, *, seed: int = 0) -> Image.Image:
+def preview(loader: object, count: int = 16, *, seed: int = 0) -> Image.Image:
     """Random samples after all steps, un-normalised, with their boxes, masks, keypoints and class names.
 
-    It takes a loader, which it leaves as it was, or a dataset. A notebook shows the picture inline.
+    `loader` is runflat's or PyTorch's, which stays as it was, or a dataset. `seed` picks the `count` samples and
+    their draws. A notebook shows the picture inline.
     """
     if checks.integer("count", count, 1) > _MAX_COUNT:
         raise NothingToShow(f"A sheet holds at most {_MAX_COUNT} samples, not {count}. Draw several, with other seeds.")
-    tiles = list(islice(_tiles(variants.as_loader(loader), count, checks.integer("seed", seed, 0)), count))
+    tiles = list(islice(_tiles(variants.as_engine(loader), count, checks.integer("seed", seed, 0)), count))
     if not tiles:
         raise NothingToShow("There are no samples to show.")
     columns = math.ceil(math.sqrt(len(tiles)))
@@ -41,25 +43,24 @@ def preview(loader: Any, count: int = 16, *, seed: int = 0) -> Image.Image:
     return sheet
 
 
-def _tiles(loader: DataLoader, count: int, seed: int) -> Iterator[Image.Image]:
-    if is_read_once(loader.dataset):
+def _tiles(engine: Engine, count: int, seed: int) -> Iterator[Image.Image]:
+    config = engine.config
+    if is_read_once(config.dataset):
         raise NothingToShow("A preview would use up items of this iterator. Give a function that returns one.")
     # A last step that only repacks samples for the model has a twin that repacks them to be looked at.
-    batch_steps = [getattr(step, "for_preview", step) for step in as_steps(loader.batch_transform)]
+    batch_steps = [getattr(step, "for_preview", step) for step in as_steps(config.batch_transform)]
     changes: dict[str, Any] = {"seed": seed, "with_info": True, "drop_last": False, "ordered": True, "ragged": ()}
     changes |= {"max_failures": 0.9}  # or a chain that always fails would be tried on the whole dataset
-    changes |= variants.at_random(loader, count)
-    with variants.trial(loader, batch_transform=batch_steps, collate_fn=list, **changes) as trial:
-        trial.num_workers = max(trial.num_workers, 1)  # a crash must not take the notebook with it
-        trial.set_epoch(loader.epoch)
-        scenery = Scenery(trial._job(trial._plan()))
+    changes |= variants.at_random(config, count)
+    changes |= {"num_workers": max(config.num_workers, 1)}  # a crash must not take the notebook with it
+    with contextlib.closing(variants.trial(engine, batch_transform=batch_steps, collate_fn=list, **changes)) as trial:
+        trial.set_epoch(engine.epoch)
+        scenery = Scenery(trial.job(trial.plan()))
         for samples, info in trial:
             in_order = len(samples) == len(info.indices)
             for number, sample in enumerate(samples):
                 scene = scenery.scene(sample)
-                key = diagnose.path_in(sample) or (
-                    in_order and diagnose.key_of(trial.dataset, info.indices[number], None)
-                )
+                key = path_in(sample) or (in_order and key_of(config.dataset, info.indices[number], None))
                 yield _tile(scene, os.path.basename(key or ""))
 
 

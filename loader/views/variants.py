@@ -9,24 +9,28 @@ from itertools import chain, islice
 from numbers import Integral
 from typing import Any
 
-from runflat.data_loader import DataLoader
+from runflat.config import Config
+from runflat.data_loader import BaseLoader, DataLoader
+from runflat.dataset import facts_of
 from runflat.execution.seeding import Generators
+from runflat.runtime.engine import Engine
 from runflat.sampling.sharding import default_workers
-from runflat.sampling.stream import is_stream
 from runflat.sources.files import IMAGE_SUFFIXES
 from runflat.transforms import Decode
 
 
-def as_loader(value: Any) -> DataLoader:
+def as_engine(value: Any) -> Engine:
     """From a loader, ours or PyTorch's, or from a dataset, whose samples then go alone and are decoded if need be."""
-    if isinstance(value, DataLoader):
+    if isinstance(value, Engine):
         return value
+    if isinstance(value, BaseLoader):
+        return value.current_engine()
     if "torch" in sys.modules and isinstance(value, sys.modules["torch"].utils.data.DataLoader):
-        from runflat.interop.torch.engine import Engine
+        from runflat.interop.torch.engine import TorchEngine
 
-        return Engine.behind(value)
-    encoded = getattr(value, "sample_facts", {}).get("stage") == "encoded"
-    return DataLoader(value, transform=Decode() if encoded else decode, seed=0, shard=False)
+        return TorchEngine.of(value, {})
+    encoded = facts_of(value).get("stage") == "encoded"
+    return DataLoader(value, transform=Decode() if encoded else decode, seed=0, shard=False).current_engine()
 
 
 def decode(sample: Any) -> Any:
@@ -39,47 +43,42 @@ def decode(sample: Any) -> Any:
     return Decode()(sample) if _names_image(sample) else sample
 
 
-def _names_image(value: Any) -> bool:
+def _names_image(value: object) -> bool:
     return isinstance(value, (str, os.PathLike)) and os.fsdecode(value).lower().endswith(IMAGE_SUFFIXES)
 
 
-def trial(loader: DataLoader, **changes: Any) -> DataLoader:
-    """As one rank, with no cache, and with no end to its patience."""
+def trial(engine: Engine, **changes: Any) -> Engine:
+    """As one rank, with no cache, and with no limit on failures."""
     defaults = {"shard": False, "cache": None, "on_error": "skip", "max_failures": 1.0, "output": "numpy"}
-    return loader._with(**defaults | {"with_info": False} | changes)
+    return engine.variant(**defaults | {"with_info": False} | changes)
 
 
-def every_sample(loader: DataLoader) -> DataLoader:
-    """Each sample once, in workers. The order is the loader's, since it decides which shapes meet in a batch."""
-    checker = trial(loader, drop_last=False, ordered=True)
+def every_sample(config: Config) -> dict[str, Any]:
+    """The settings for each sample once, in workers. The order stays, since it decides which shapes meet in a batch."""
     # An IterableDataset that was written for no workers may not split itself among several.
-    checker.num_workers = loader.num_workers or (1 if reads_stream(loader) else default_workers())
-    if reads_stream(loader):
-        return checker
-    size = len(loader.dataset)
-    if loader.batch_sampler is not None:
-        checker.batch_sampler = _covering([list(batch) for batch in _one_pass(loader.batch_sampler, size)], size)
-    elif loader.sampler is not None:
-        checker.sampler = list(chain.from_iterable(_covering([list(_one_pass(loader.sampler, size))], size)))
-    return checker
+    workers = config.num_workers or (default_workers() if config.indexed else 1)
+    changes: dict[str, Any] = {"drop_last": False, "ordered": True, "num_workers": workers}
+    if config.batch_sampler is not None:
+        size = len(config.dataset)
+        changes["batch_sampler"] = _covering([list(batch) for batch in _one_pass(config.batch_sampler, size)], size)
+    elif config.sampler is not None:
+        size = len(config.dataset)
+        changes["sampler"] = list(chain.from_iterable(_covering([list(_one_pass(config.sampler, size))], size)))
+    return changes
 
 
-def at_random(loader: DataLoader, count: int) -> dict[str, Any]:
+def at_random(config: Config, count: int) -> dict[str, Any]:
     """The settings for random samples, with no sampler of the user's among them."""
-    if reads_stream(loader):
+    if not config.indexed:
         return {}
-    batched = loader.batch_sampler is not None
-    sampler = loader.batch_sampler if batched else loader.sampler
+    batched = config.batch_sampler is not None
+    sampler = config.batch_sampler if batched else config.sampler
     drawn = _peek(sampler, count)
     batches = [list(batch) for batch in drawn] if batched else [[key] for key in drawn]
     if not _are_indices(batches):  # only the sampler knows the keys
         return {"batch_sampler": batches} if batched else {"sampler": drawn}
-    size = max(map(len, batches), default=1) if batched else loader.batch_size
+    size = max(map(len, batches), default=1) if batched else config.batch_size
     return {"shuffle": True, "sampler": None, "batch_sampler": None, "batch_size": size}
-
-
-def reads_stream(loader: DataLoader) -> bool:
-    return is_stream(getattr(loader, "source", loader.dataset))  # the drop-in keeps an IterableDataset there
 
 
 def _peek(sampler: Iterable[Any] | None, count: int) -> list[Any]:

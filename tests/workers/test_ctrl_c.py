@@ -61,6 +61,7 @@ class Sweep:
                 signal.raise_signal(signal.SIGINT)
 
 
+@pytest.mark.slow
 def test_resume_after_ctrl_c_gives_and_counts_each_sample_once(make_loader):
     sweep, was_struck = Sweep(LOADER), True
     while was_struck:
@@ -90,6 +91,7 @@ def test_ctrl_c_loses_nothing_of_an_iterator(make_loader):
     assert len(sweep.places) > 20
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_process_or_descriptor():
     def use(loader):
         list(loader)
@@ -125,7 +127,7 @@ def test_ctrl_c_leaves_the_callers_generators_alone(make_loader):
     def states():
         return random.getstate(), np.random.get_state()[1].tolist()
 
-    sweep, before = Sweep(os.path.join(LOADER, "execution", "seeding")), states()
+    sweep, before = Sweep(os.path.join(LOADER, "execution", "seeding"), os.path.join(LOADER, "seeds")), states()
     while sweep.run(lambda: list(make_loader(Numbered(2), transform=add_noise))):
         assert states() == before
     assert len(sweep.places) > 20

@@ -93,6 +93,7 @@ def test_crash_is_noticed_when_the_trainer_blocks_signals(make_loader):
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
+@pytest.mark.slow
 def test_stack_of_a_crash_survives_a_library_with_its_own_handlers():
     pytest.importorskip("paddle")
     run_trainer("""
@@ -154,6 +155,7 @@ def test_kill_mid_write_loses_nothing(make_loader, check_unharmed, start_method,
 
 
 @pytest.mark.parametrize("template_too", [False, True], ids=["workers", "template"])
+@pytest.mark.slow
 def test_kill_of_all_at_once_loses_nothing(make_loader, check_unharmed, start_method, tmp_path, template_too):
     gate = Gate(tmp_path / "gate")
     dataset = Numbered(16, {1: gate, 3: gate}, LARGE)
@@ -166,6 +168,7 @@ def test_kill_of_all_at_once_loses_nothing(make_loader, check_unharmed, start_me
     assert loader.stats().restarts == 2
 
 
+@pytest.mark.slow
 def test_worker_that_is_stopped_while_idle_is_replaced(make_loader):
     loader = make_loader(Numbered(4), 2, num_workers=1, sample_timeout=SHORT_TIMEOUT)
     run_epoch(loader)

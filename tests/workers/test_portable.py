@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from trainers import finish, python
 
+pytestmark = pytest.mark.slow
+
 
 def test_variable_selects_the_portable_route():
     with python("-c", "from runflat.workers import system; print(system.LINUX)", RUNFLAT_PORTABLE="1") as process:

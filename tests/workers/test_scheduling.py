@@ -38,6 +38,7 @@ def test_pause_of_the_training_loop_is_no_timeout(make_loader):
     assert not loader.quarantine
 
 
+@pytest.mark.slow
 def test_pause_after_a_break_restarts_no_worker(make_loader, tmp_path):
     gate = Gate(tmp_path / "gate")
     loader = make_loader(Numbered(2, {1: gate}), num_workers=1, prefetch=2, sample_timeout=2)

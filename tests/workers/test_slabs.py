@@ -40,6 +40,7 @@ def test_memory_is_reused_though_the_labels_are_kept(make_loader):
     assert len(addresses) <= 5
 
 
+@pytest.mark.slow
 def test_keeping_5000_batches_needs_few_descriptors():
     run_trainer("""
         import resource

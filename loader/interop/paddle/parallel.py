@@ -5,19 +5,21 @@ import itertools
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from runflat import checks
+from runflat.config import Config
 from runflat.data_loader import DataLoader
-from runflat.errors import SampleError
+from runflat.execution.seeding import Generators
 from runflat.failures import diagnose
 from runflat.interop.paddle.readers import Reader
+from runflat.runtime.engine import Engine
 from runflat.workers import WorkerError, pickling
 
 _MAX_CHUNK = 16  # items that travel together
-_ENDLESS = 1 << 40
 
 
 class MappedReader:
@@ -33,16 +35,15 @@ class MappedReader:
         return itertools.chain.from_iterable(self.loader)
 
     def __reduce__(self) -> Any:
-        loader = self.loader._with()  # without its workers
-        loader.quarantine = self.loader.quarantine
-        return MappedReader, (loader, True)
+        return MappedReader, (self.loader, True)
 
 
 def xmap_readers(
     mapper: Callable[[Any], Any], reader: Reader, process_num: int, buffer_size: int, order: bool = False, **more: Any
 ) -> MappedReader:
-    """Map in `process_num` processes. An item on which the mapper fails is quarantined, and the pass goes on.
+    """Apply `mapper` to the items of `reader` in `process_num` processes, about `buffer_size` items ahead.
 
+    An item on which the mapper fails is quarantined, and the pass goes on. With `order`, items keep their order.
     Further arguments, such as `quarantine_dir` or `seed`, are DataLoader's.
     """
     workers = checks.integer("process_num", process_num, 0)
@@ -54,8 +55,9 @@ def xmap_readers(
 
 
 def multiprocess_reader(readers: Sequence[Reader], use_pipe: bool = True, queue_size: int = 1000) -> Reader:
-    """Run each reader in a process of its own. They take turns item by item, or without `use_pipe` in runs.
+    """Run each of the `readers` in a process of its own, about `queue_size` items ahead in all.
 
+    They take turns item by item, or without `use_pipe` in runs.
     If a reader raises or its process dies, so does the pass: nobody can say what it had yet to give.
     """
     if not readers:
@@ -64,11 +66,7 @@ def multiprocess_reader(readers: Sequence[Reader], use_pipe: bool = True, queue_
 
     def merged() -> Iterator[Any]:
         with contextlib.ExitStack() as stack:
-            settings: Any = {"collate_fn": list, "num_workers": 1, "on_error": "raise", "sample_timeout": None}
-            loaders = [
-                stack.enter_context(DataLoader(_Chunks(reader, chunk), shard=False, **settings)) for reader in readers
-            ]
-            turns = deque(_items(number, iter(loader)) for number, loader in enumerate(loaders))
+            turns = deque(stack.enter_context(_in_a_worker(*each, chunk)) for each in enumerate(readers))
             while turns:
                 items = turns.popleft()
                 for count, item in enumerate(items, 1):
@@ -80,43 +78,44 @@ def multiprocess_reader(readers: Sequence[Reader], use_pipe: bool = True, queue_
     return merged
 
 
+@contextlib.contextmanager
+def _in_a_worker(number: int, reader: Reader, chunk: int) -> Iterator[Iterator[Any]]:
+    chunks = _Chunks(reader, chunk, np.random.randint(1 << 31))
+    config = Config(chunks, collate_fn=list, num_workers=1, sample_timeout=None, prefetch=6, read_in_workers=True)
+    with contextlib.closing(Engine(config, seed=0)) as engine:
+        yield _items(number, iter(engine))
+
+
+@dataclass
 class _Chunks:
-    """A reader as a dataset, which one worker reads in order. A chunk is pickled items, and how the reader ended."""
+    """Each is pickled items, and the traceback if the reader then raised."""
 
-    def __init__(self, reader: Reader, size: int) -> None:
-        self._reader = reader
-        self._size = size
-        self._items: Iterator[Any] | None = None
-        self._number = -1
-        self._chunk: tuple[list[Any], str | None] = [], None
+    reader: Reader
+    size: int
+    seed: int
 
-    def __len__(self) -> int:
-        return _ENDLESS
-
-    def __getitem__(self, number: int) -> tuple[list[Any], str | None]:
-        if number > self._number + 1:  # this worker replaces one that had the reader
-            return [], "its process died."
-        if number > self._number:
-            items: list[Any] = []
-            try:
-                if self._items is None:
-                    self._items = iter(self._reader())
-                # Each at once, since a reader may fill the same buffer again.
-                items.extend(map(pickling.dumps, itertools.islice(self._items, self._size)))
-                self._chunk = items, None if len(items) == self._size else ""
-            except Exception as error:
-                self._chunk = items, f"it raised:\n{diagnose.traceback_of(error)}"
-            self._number = number
-        return self._chunk
+    def __iter__(self) -> Iterator[tuple[list[bytes], str]]:
+        Generators({"reader": self.reader}, restore=False).seed(self.seed)
+        items: list[bytes] = []
+        try:
+            for item in self.reader():
+                items.append(pickling.dumps(item))  # at once, since a reader may fill the same buffer again
+                if len(items) == self.size:
+                    yield items, ""
+                    items = []
+        except Exception as error:
+            yield items, diagnose.traceback_of(error)
+        else:
+            yield items, ""
 
 
 def _items(number: int, batches: Iterator[Any]) -> Iterator[Any]:
     try:
-        for [(items, ending)] in batches:
+        for [(items, raised)] in batches:
             yield from map(pickle.loads, items)
-            if ending == "":
-                return
-            if ending:
-                raise WorkerError(f"Reader {number} did not finish, since {ending}")
-    except SampleError as error:
+            if raised:
+                break
+    except WorkerError as error:
         raise WorkerError(f"Reader {number} did not finish, since its process died:\n{error}") from None
+    if raised:
+        raise WorkerError(f"Reader {number} did not finish, since it raised:\n{raised}")

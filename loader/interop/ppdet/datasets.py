@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from runflat.interop.ppdet.arguments import check_types
-from runflat.sources.base import Draft, FileSource
+from runflat.sources.base import FileSource
 from runflat.sources.coco import COCO
+from runflat.sources.draft import Draft
 from runflat.sources.files import absolute, existing_file, existing_folder, find_images, progress, without_suffix
 from runflat.sources.text import as_path, class_name, read_lines
 from runflat.sources.voc_file import VocFile, read_voc_file, voc_objects

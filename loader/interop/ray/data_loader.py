@@ -1,31 +1,56 @@
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from runflat import checks, data_loader
+from runflat.config import Config
+from runflat.dataset import Dataset, Stream
 from runflat.execution.job import Job
 from runflat.interop.ray.pool import Placement, RayPool
-from runflat.runtime.pool_manager import PoolManager
+from runflat.runtime.engine import Engine
 from runflat.runtime.scheduler import Scheduler
+from runflat.sampling.items import Items
+
+
+@dataclass(frozen=True, kw_only=True)
+class _RayConfig(Config):
+    placement: Placement
+
+
+class _RayEngine(Engine):
+    config: _RayConfig
+
+    def _schedule(self, job: Job, first_items: Items) -> Scheduler:
+        settings = self.config.num_workers, *self._pool_settings()
+        return self._pools.scheduler(job, first_items, *settings, make_pool=partial(RayPool, self.config.placement))
 
 
 class DataLoader(data_loader.DataLoader):
     """`runflat.DataLoader` with its `num_workers` workers on a Ray cluster, and the same bytes in each batch.
 
-    A lost node loses no sample and blames none. Ray is first used by the first pass, and `close` gives back the
-    actors, and the connection or local Ray if a loader made it. docs/ray.md describes the further arguments.
+    A lost node loses no sample and blames none. Ray is first used by the first pass, and `close` gives it back.
+
+    Args:
+        dataset, batch_size, **arguments: As for `runflat.DataLoader`.
+        address: The cluster, as for `ray.init`. A connection that you have made is used, and left open.
+        workers_per_actor: By default 4, or the smallest node's CPUs.
+        actor_options: Ray's options for each actor, such as `resources` or `runtime_env`.
+        node_timeout: Seconds to wait with no actor up, before WorkerError. None waits for ever.
     """
+
+    _engine_type = _RayEngine
 
     def __init__(
         self,
-        dataset: Any,
+        dataset: Dataset | Stream,
         batch_size: int = 1,
         *,
         address: str | None = None,
         workers_per_actor: int | None = None,
         actor_options: Mapping[str, Any] | None = None,
-        node_timeout: float = 300,
+        node_timeout: float | None = 300,
         **arguments: Any,
     ) -> None:
         if not isinstance(address, str | None):
@@ -42,8 +67,5 @@ class DataLoader(data_loader.DataLoader):
         )
         super().__init__(dataset, batch_size, **arguments)
 
-    def _flight(self, staff: PoolManager, job: Job, workers: int) -> Scheduler:
-        if staff is not self._staff:  # a replay is for debugging here, and the cluster may have no CPU to spare
-            return super()._flight(staff, job, workers)
-        timeout = self.sample_timeout or math.inf
-        return staff.flight(job, workers, timeout, self.start_method, make_pool=partial(RayPool, self._placement))
+    def _config(self) -> Config:
+        return _RayConfig(**vars(super()._config()), placement=self._placement)

@@ -1,4 +1,4 @@
-"""PyTorch's DataLoader, on runflat. docs/pytorch.md says what differs.
+"""PyTorch's DataLoader, on runflat.
 
 For the Hugging Face Trainer, see `runflat.interop.torch.huggingface`.
 """

@@ -2,19 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sized
-from dataclasses import replace
 from time import monotonic
 from typing import Any
 
 from torch.utils.data import StackDataset, Subset
 
+from runflat import seeds
 from runflat.errors import BatchError
-from runflat.execution.job import WHOLE_BATCH, Job, Task
-from runflat.execution.sample_runner import NOT_THE_SAMPLES_FAULT
-from runflat.execution.seeding import derive
-from runflat.execution.task_runner import TaskRunner
+from runflat.execution.fetchers import Fetcher
+from runflat.execution.sample_runner import NOT_THE_SAMPLES_FAULT, SampleRunner
+from runflat.execution.task import WHOLE_BATCH
 from runflat.failures.failure import identity
-from runflat.workers import Outbox
 
 
 def fetches_batches(dataset: Any) -> bool:
@@ -28,12 +26,12 @@ def fetches_batches(dataset: Any) -> bool:
     return callable(getattr(dataset, "__getitems__", None))
 
 
-class _Fetched:
+class _Prefetched:
     """The dataset, with the samples of one batch at hand. Each is given once, since steps may change it."""
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, at_hand: dict[Hashable, list[Any]]) -> None:
         self._dataset = dataset
-        self._at_hand: defaultdict[Hashable, list[Any]] = defaultdict(list)
+        self._at_hand = at_hand
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._dataset, name)
@@ -41,39 +39,40 @@ class _Fetched:
     def __len__(self) -> int:
         return len(self._dataset)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: object) -> Any:
         at_hand = self._at_hand.get(identity(index))
         return at_hand.pop(0) if at_hand else self._dataset.__getitems__([index])[0]
 
 
-class BatchedRunner(TaskRunner):
-    def __init__(self, job: Job, *, in_caller: bool) -> None:
-        self._fetched = _Fetched(job.dataset)
-        super().__init__(replace(job, dataset=self._fetched), in_caller=in_caller)
+class BatchFetcher(Fetcher):
+    def __init__(self, dataset: Any) -> None:
+        self._fetch = dataset.__getitems__
+        self._at_hand: defaultdict[Hashable, list[Any]] = defaultdict(list)
+        super().__init__(_Prefetched(dataset, self._at_hand))
 
-    def _assemble(self, task: Task, outbox: Outbox) -> None:
-        try:
-            if not task.batch_deaths:  # or this call may be what ended the last worker
-                self._fetch(task)
-            super()._assemble(task, outbox)
-        finally:
-            self._fetched._at_hand.clear()
+    def clear(self) -> None:
+        self._at_hand.clear()
 
-    def _fetch(self, task: Task) -> None:
-        if not (indices := [index for index in task.references if identity(index) not in task.barred]):
+    def prefetch(self, runner: SampleRunner) -> None:
+        self.clear()
+        task = runner.task
+        indices = [index for index in task.references if identity(index) not in task.barred]
+        if task.batch_deaths or not indices:  # this call may be what ended the last worker
             return
-        started = self._samples.progress.begin(WHOLE_BATCH, 0)
-        self._samples.seed(derive(task.seed, -5))
+        started = runner.progress.begin(WHOLE_BATCH, 0)
+        runner.seed(seeds.derive(task.seed, seeds.BATCH_FETCH))
         try:
-            samples = self._fetched._dataset.__getitems__(list(indices))
+            samples = self._fetch(list(indices))
         except NOT_THE_SAMPLES_FAULT:
             raise
         except BaseException:  # the sample at fault will raise it again, alone
             return
         finally:
-            self._samples.seconds[0] += monotonic() - started
+            runner.seconds[0] += monotonic() - started
         # A collate_fn may expect a ready-made batch, and would silently get its rows.
-        has_rows = isinstance(samples, list if self._job.collate_fn else Sized) and not isinstance(samples, Mapping)
+        has_rows = isinstance(samples, list if runner.pipeline.collate_fn else Sized) and not isinstance(
+            samples, Mapping
+        )
         if not has_rows or len(samples) != len(indices):
             raise BatchError(
                 f"__getitems__ must return a list with a sample for each of its {len(indices)} indices, and this "
@@ -81,4 +80,4 @@ class BatchedRunner(TaskRunner):
                 "batch_size=None with sampler=BatchSampler(...)."
             )
         for index, sample in zip(indices, samples, strict=True):
-            self._fetched._at_hand[identity(index)].append(sample)
+            self._at_hand[identity(index)].append(sample)

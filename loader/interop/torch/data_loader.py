@@ -2,26 +2,30 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.context import BaseContext
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch.utils.data._utils.pin_memory import pin_memory as pinned
 
-from runflat.failures.failure import Failure
-from runflat.interop.torch import rebuilding
-from runflat.interop.torch.engine import Engine
-from runflat.interop.torch.rebuilding import Carrier
-from runflat.runtime.quarantine import Quarantine
-from runflat.runtime.stats import Stats
+from runflat.data_loader import BaseLoader
+from runflat.interop.torch.engine import TorchEngine
+from runflat.interop.torch.rebuilding import Carrier, hook_accelerate
 from runflat.sampling.sharding import default_workers
-from runflat.workers import START_METHODS
+from runflat.workers import StartMethod
 
 
-class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
+class DataLoader(BaseLoader, torch.utils.data.DataLoader):  # type: ignore[misc]
     """Takes PyTorch's arguments and gives its batches, but a sample that raises, crashes or hangs costs only itself.
 
-    An omitted `num_workers` is automatic. `options` are runflat's own, such as `on_error` and `quarantine_dir`.
+    Args:
+        dataset, batch_size, shuffle, sampler, batch_sampler, collate_fn, pin_memory, drop_last, worker_init_fn,
+            multiprocessing_context, generator, persistent_workers, pin_memory_device, in_order: As in PyTorch.
+        num_workers, prefetch_factor: As in PyTorch, but automatic if left out.
+        timeout: Seconds for one sample, after which it is quarantined. 0 means 60.
+        **options: Those of `runflat.DataLoader`, such as `on_error`, `quarantine_dir` and `transform`.
     """
+
+    _engine: TorchEngine
 
     def __init__(
         self,
@@ -45,11 +49,6 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
         in_order: bool = True,
         **options: Any,
     ) -> None:
-        carrier = multiprocessing_context if isinstance(multiprocessing_context, Carrier) else None
-        if carrier and carrier.engine.source is dataset and not options:  # a framework is rebuilding this loader
-            self._engine = carrier.engine
-        else:
-            self._engine = Engine(dataset, options)
         super().__init__(
             dataset,
             batch_size,
@@ -70,14 +69,18 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
         )
         self.in_order = in_order
         self.prefetch_factor = prefetch_factor  # None stays, and means automatic
-        self._engine.follow(self)  # to refuse what does not go together now
+        carrier = multiprocessing_context
+        if isinstance(carrier, Carrier) and carrier.dataset is dataset and not options:  # a framework's rebuild
+            self._engine = carrier.engine.follow(self)
+        else:
+            self._engine = TorchEngine.of(self, options)
 
     @property
     def multiprocessing_context(self) -> Carrier:
-        """Frameworks read this when they rebuild a loader, and pass it on. So it carries the runflat loader."""
+        """Frameworks read this when they rebuild a loader, and pass it on. So it carries the engine."""
         if "accelerate" in sys.modules:
-            rebuilding.hook_accelerate()
-        return Carrier(self._engine, self._start_method)
+            hook_accelerate(DataLoader)
+        return Carrier(vars(self).get("_engine"), self._start_method, self.dataset)
 
     @multiprocessing_context.setter
     def multiprocessing_context(self, context: Any) -> None:
@@ -85,56 +88,22 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
             context = context.method
         elif isinstance(context, BaseContext):
             context = context.get_start_method()
-        if context is not None and context not in START_METHODS:
-            raise ValueError(f"multiprocessing_context must be a context or one of {START_METHODS}, not {context!r}.")
+        if context is not None and context not in get_args(StartMethod):
+            raise ValueError(
+                f"multiprocessing_context must be a context or one of {get_args(StartMethod)}, not {context!r}."
+            )
         self._start_method: str | None = context
 
     def __iter__(self) -> Iterator[Any]:
         return _Pass(self, self._engine.draw_seed(self), _can_pin(self))
 
     @property
-    def quarantine(self) -> Quarantine:
-        return self._engine.quarantine
-
-    @property
     def seed(self) -> int:
         """That of the current or last pass."""
         return self._engine.seed
 
-    def stats(self) -> Stats:
-        """The account of the current or last epoch, as of now."""
-        return self._engine.stats()
-
-    def set_epoch(self, epoch: int) -> None:
-        """Number the next pass, and tell the sampler if it has a `set_epoch` too."""
-        self._engine.follow(self).set_epoch(epoch)
-
-    @property
-    def epoch(self) -> int:
-        """The number of the next pass."""
-        return self._engine.follow(self).epoch
-
-    def state_dict(self) -> dict[str, Any]:
-        """What the training loop has received. An IterableDataset resumes from its epoch's start."""
-        return self._engine.follow(self).state_dict()
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Make the next pass the rest of the epoch that was stopped, or the next epoch if none of it was left."""
-        self._engine.follow(self).load_state_dict(state_dict)
-
-    def replay(self, failure: Failure) -> Any:
-        """Run a failed sample again with the same random draws, as `runflat.DataLoader.replay` does."""
-        return self._engine.follow(self).replay(failure)
-
-    def close(self) -> None:
-        """Stop the workers. Batches stay intact, and a new pass starts new workers."""
-        self._engine.close()
-
-    def __enter__(self) -> "DataLoader":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def current_engine(self) -> TorchEngine:
+        return self._engine.follow(self)
 
 
 class _Pass(Iterator[Any]):
@@ -150,14 +119,13 @@ class _Pass(Iterator[Any]):
         return len(self._loader)
 
     def __next__(self) -> Any:
-        engine = self._loader._engine
         if self._batches is None:
-            engine.follow(self._loader).seed = self._seed
-            self._batches = iter(engine)
+            engine = self._loader.current_engine()
+            self._batches, self._with_info = engine.start(self._seed), engine.config.with_info
         batch = next(self._batches)
         if not self._pin:
             return batch
-        return (pinned(batch[0]), batch[1]) if engine.with_info else pinned(batch)
+        return (pinned(batch[0]), batch[1]) if self._with_info else pinned(batch)
 
 
 def _automatic_workers(dataset: Any) -> int:

@@ -4,14 +4,16 @@ from typing import Any
 
 import transformers
 
-from runflat.interop.torch.engine import Engine
+from runflat.interop.torch.data_loader import DataLoader
+from runflat.interop.torch.engine import TorchEngine
 from runflat.interop.torch.rebuilding import Carrier, rebuilt
 
 
 class TrainerMixin:
-    """Put it before any subclass of Trainer. `loader_options` are runflat's, and `num_workers`.
+    """Gives a Trainer loaders that one bad sample cannot stop: `class Mine(TrainerMixin, Seq2SeqTrainer)`.
 
-    `dataloader_num_workers=0`, being the default, is taken as automatic.
+    It takes the Trainer's arguments, and `loader_options`: a dict of `runflat.DataLoader`'s, such as `quarantine_dir`
+    or `num_workers`. `dataloader_num_workers=0`, being the default, is taken as automatic.
     """
 
     def __init__(self, *arguments: Any, loader_options: dict[str, Any] | None = None, **keywords: Any) -> None:
@@ -41,23 +43,16 @@ class TrainerMixin:
         workers = options.pop("num_workers", stock.num_workers or None)
         if role == "test":  # predictions go by position, so a gap or a stand-in would misplace them
             options["on_error"] = "raise"
-        engine = self._engine_for(role, stock.dataset, options)
+        # Each evaluation makes a loader that the accelerator keeps for ever, so they share one set of workers.
+        engine = self.loaders[role].current_engine() if role in self.loaders else TorchEngine.of(stock, options)
+        if engine.config.dataset is not stock.dataset:
+            engine.quarantine.bars.clear()  # they go by index
         method = stock.multiprocessing_context and stock.multiprocessing_context.get_start_method()
         changes = {} if workers != 0 else {"prefetch_factor": None, "persistent_workers": False}
-        prepared.base_dataloader = rebuilt(stock, Carrier(engine, method), num_workers=workers, **changes)
+        prepared.base_dataloader = rebuilt(DataLoader, stock, engine, method, num_workers=workers, **changes)
         self.loaders[role] = prepared.base_dataloader
         return prepared
 
-    def _engine_for(self, role: str, dataset: Any, options: dict[str, Any]) -> Engine:
-        """Each evaluation makes a loader that the accelerator keeps for ever, so they share one set of workers."""
-        if role not in self.loaders:
-            return Engine(dataset, options)
-        engine: Engine = self.loaders[role]._engine
-        if engine.source is not dataset:
-            engine.source = dataset
-            engine.quarantine.bars.clear()  # they go by index
-        return engine
-
 
 class Trainer(TrainerMixin, transformers.Trainer):  # type: ignore[misc]
-    """`transformers.Trainer`, with loaders that one bad sample cannot stop."""
+    """`transformers.Trainer`, with loaders that one bad sample cannot stop. `TrainerMixin` has the arguments."""

@@ -7,18 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from PIL import Image, ImageFile
-from torch.utils.data import IterableDataset
 from torch.utils.data._utils import collate, worker
 
 from runflat.execution.job import Job
-from runflat.execution.seeding import derive
-from runflat.execution.task_runner import TaskRunner
-from runflat.interop.torch.batched import BatchedRunner, fetches_batches
 from runflat.interop.torch.collate import registered, stack_privately
-from runflat.interop.torch.copies import CopyRunner
 from runflat.interop.torch.fusing import fuse_in
+from runflat.seeds import derive
 from runflat.workers import Segment
-from runflat.workers.protocol import Handler
 
 
 class Globals(NamedTuple):
@@ -45,24 +40,13 @@ class TorchJob(Job):
     workers: int
     base_seed: Segment
     script: Globals
-    batched: bool
-    drop_last: bool
 
-    def start(self, worker: int | None) -> Handler:
-        if worker is not None:
-            self._become(worker)
-        if isinstance(self.dataset, IterableDataset):
-            return CopyRunner(self, self.drop_last)
-        runner = BatchedRunner if self.batched and fetches_batches(self.dataset) else TaskRunner
-        return runner(self, in_caller=worker is None)
-
-    def _become(self, number: int) -> None:
+    def _prepare_worker(self, number: int) -> None:
         self.script.apply()
         seed = int.from_bytes(self.base_seed.mapping()[:8], "little") + number
         random.seed(seed)
         np.random.seed(derive(seed, 0) & 0xFFFFFFFF)
         torch.default_generator.manual_seed(seed)
         worker._worker_info = worker.WorkerInfo(id=number, num_workers=self.workers, seed=seed, dataset=self.dataset)
-        if self.worker_init_fn:
-            self.worker_init_fn(number)
+        super()._prepare_worker(number)
         fuse_in(self.dataset)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from torch.utils.data import IterableDataset
 
-from runflat.interop.torch.engine import Engine
+from runflat.interop.torch.engine import TorchEngine
 from runflat.workers import DEFAULT_START_METHOD
 
 _KEPT = (
@@ -30,9 +30,10 @@ _KEPT = (
 class Carrier(BaseContext):
     """Stands as a loader's `multiprocessing_context`."""
 
-    def __init__(self, engine: Engine, method: str | None) -> None:
+    def __init__(self, engine: Any, method: str | None, dataset: object) -> None:
         self.engine = engine
         self.method = method
+        self.dataset = dataset  # a loader for any other is a new one, and no rebuild
 
     def get_start_method(self, allow_none: bool = False) -> str:
         return self.method or DEFAULT_START_METHOD
@@ -45,10 +46,8 @@ class Carrier(BaseContext):
         )
 
 
-def rebuilt(stock: Any, carrier: Carrier, **changes: Any) -> Any:
-    """A loader on the carrier's engine, with the dataset, samplers and settings of one of PyTorch's."""
-    from runflat.interop.torch.data_loader import DataLoader  # which imports this module
-
+def rebuilt(kind: type, stock: Any, engine: TorchEngine, method: str | None, **changes: object) -> Any:
+    """A loader of this kind on this engine, with the dataset, samplers and settings of one of PyTorch's."""
     arguments = {name: getattr(stock, name) for name in _KEPT if hasattr(stock, name)}
     if stock.batch_size is None and stock.batch_sampler is not None:
         arguments["batch_sampler"] = stock.batch_sampler
@@ -56,13 +55,12 @@ def rebuilt(stock: Any, carrier: Carrier, **changes: Any) -> Any:
         arguments |= {"batch_size": stock.batch_size, "drop_last": stock.drop_last}
         if not isinstance(stock.dataset, IterableDataset):
             arguments["sampler"] = stock.sampler
-    loader = DataLoader(stock.dataset, multiprocessing_context=carrier, **arguments | changes)
-    loader._engine = carrier.engine  # also where the framework has wrapped the dataset
-    return loader
+    carrier = Carrier(engine, method, stock.dataset)  # the framework may have wrapped the dataset
+    return kind(stock.dataset, multiprocessing_context=carrier, **arguments | changes)
 
 
 @functools.cache
-def hook_accelerate() -> None:
+def hook_accelerate(kind: type) -> None:
     """Each of Accelerate's loaders wraps a stock one. Replace those that are made from a runflat loader, only."""
     from accelerate.data_loader import DataLoaderAdapter
 
@@ -77,6 +75,8 @@ def hook_accelerate() -> None:
         if keywords.get("use_stateful_dataloader"):
             raise ValueError("use_stateful_dataloader would replace the runflat loader with torchdata's. Turn it off.")
         original(self, *arguments, **keywords | {"multiprocessing_context": None})
-        self.base_dataloader = rebuilt(self.base_dataloader, carrier, prefetch_factor=keywords.get("prefetch_factor"))
+        self.base_dataloader = rebuilt(
+            kind, self.base_dataloader, carrier.engine, carrier.method, prefetch_factor=keywords.get("prefetch_factor")
+        )
 
     DataLoaderAdapter.__init__ = init

@@ -57,7 +57,7 @@ def test_bench_refuses_an_iterator(here):
 def test_advice_follows_the_timings_and_the_order_of_the_steps(make_loader):
     def said(steps, timings, size=1000):
         loader = make_loader(range(size), transform=steps, num_workers=1)
-        return " ".join(advice(loader, timings, timings[0], None, cpus=4))
+        return " ".join(advice(loader.current_engine(), timings, timings[0], None, cpus=4))
 
     flip, resize = T.RandomHorizontalFlip(), T.Resize(8)
     busy = Timing(1, 100, 10, 0.1, 1.0, 0.25, {"dataset": 0, "1 first": 5000, "2 second": 5000})

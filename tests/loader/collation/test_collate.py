@@ -148,6 +148,7 @@ def test_dtypes_and_structure_are_kept(make_loader, num_workers):
     assert (pictures.dtype, pictures.shape) == (np.uint8, (3, 2, 3))
 
 
+@pytest.mark.slow
 def test_torch_tensors_are_batched(make_loader, num_workers):
     torch = pytest.importorskip("torch")
     dtypes = (torch.uint8, torch.float16, torch.bool, torch.bfloat16)

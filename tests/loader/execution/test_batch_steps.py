@@ -71,6 +71,7 @@ def test_sample_that_also_raises_alone_is_quarantined(make_loader, num_workers, 
         ("batch_transform", sleep_forever, "timeout"),
     ],
 )
+@pytest.mark.slow
 def test_sample_that_also_ends_a_worker_alone_is_quarantined(make_loader, argument, fault, kind):
     options = {argument: EachOf({2: fault}), "sample_timeout": SHORT_TIMEOUT if kind == "timeout" else 60}
     loader = make_loader(Numbered(8), 4, with_info=True, num_workers=2, **options)
@@ -83,6 +84,7 @@ def test_sample_that_also_ends_a_worker_alone_is_quarantined(make_loader, argume
     ("argument", "fault"),
     [*itertools.product(["batch_transform", "collate_fn"], [fail, segfault]), ("collate_fn", sleep_forever)],
 )
+@pytest.mark.slow
 def test_failure_that_needs_the_whole_batch_is_an_error_with_its_indices(make_loader, argument, fault):
     def step(samples):
         return fault(samples) if len(samples) > 1 and samples[0]["index"] == 3 else samples

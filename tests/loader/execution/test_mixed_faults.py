@@ -10,6 +10,8 @@ from faulty import LARGE, SHORT_TIMEOUT, At, Numbered, Once, Raises, add_noise, 
 
 from runflat import SampleError
 
+pytestmark = pytest.mark.slow
+
 FAULTS = {
     "exception": fail,
     "stop": Raises(StopIteration),

@@ -54,6 +54,7 @@ def test_a_bad_partner_is_outside_the_books(make_loader, fault):
     ("fault", "kind", "grouped"),
     [(segfault, "crash", False), (segfault, "crash", True), (sleep_forever, "timeout", False)],
 )
+@pytest.mark.slow
 def test_a_partner_that_ends_its_worker_costs_no_other_sample(make_loader, fault, kind, grouped):
     timeout = SHORT_TIMEOUT if kind == "timeout" else 60
     options = {"num_workers": 2, "sample_timeout": timeout, "start_method": "fork"}

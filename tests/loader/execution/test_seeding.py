@@ -159,6 +159,7 @@ def test_torch_generators_repeat_with_the_seed_and_are_left_alone():
     assert torch.equal(before[1], owned.get_state())
 
 
+@pytest.mark.slow
 def test_torch_is_seeded_when_only_a_step_imports_it():
     pytest.importorskip("torch")
 
@@ -171,6 +172,7 @@ def test_torch_is_seeded_when_only_a_step_imports_it():
 
 
 @pytest.mark.parametrize("seed", [None, 7])
+@pytest.mark.slow
 def test_albumentations_repeats_with_the_seed(seed):
     A = pytest.importorskip("albumentations")
     image = np.random.default_rng(0).integers(256, size=(24, 24, 3), dtype=np.uint8)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 
 import pytest
 from epochs import all_but, indices, run_epoch
@@ -119,7 +118,6 @@ def test_foreign_line_is_left_out_with_a_warning(tmp_path, caplog):
 def test_folder_that_cannot_be_written_does_not_stop_training(make_loader, tmp_path, caplog):
     folder = tmp_path / "records"
     loader = make_loader(Numbered(4, {1: fail}), quarantine_dir=folder)
-    shutil.rmtree(folder)
     folder.touch()
     assert indices(run_epoch(loader)) == all_but(4, 1)
     assert "cannot write" in caplog.text

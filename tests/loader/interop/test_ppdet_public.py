@@ -14,6 +14,8 @@ from runflat.interop.ppdet.config import read_config
 from runflat.interop.ppdet.tags import TAGS
 from runflat.transforms import ChainError
 
+pytestmark = pytest.mark.slow
+
 SECTIONS = ("TrainReader", "EvalReader", "TestReader")
 MENDED = """\
 _READER_: {}

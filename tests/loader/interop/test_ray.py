@@ -13,6 +13,8 @@ from trainers import run_trainer
 
 from runflat.workers import Segment, WorkerError
 
+pytestmark = pytest.mark.slow
+
 # So that a dead node is declared dead in seconds.
 HEALTH = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500, "health_check_failure_threshold": 4}
 

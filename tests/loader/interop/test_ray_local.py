@@ -11,6 +11,8 @@ from faulty import Numbered, wait_until
 from ray_guard import loopback_only
 from trainers import is_gone
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def ray(no_leftover_processes):

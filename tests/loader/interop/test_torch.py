@@ -204,6 +204,7 @@ def test_getitems_that_gives_a_whole_batch_is_refused(make):
         list(make(Whole(8), 4, collate_fn=lambda batch: batch))
 
 
+@pytest.mark.slow
 def test_workers_look_like_pytorchs(torch, make, monkeypatch, request):
     from torch.utils.data._utils.collate import default_collate_fn_map
 

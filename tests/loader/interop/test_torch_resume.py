@@ -10,6 +10,8 @@ import psutil
 import pytest
 from faulty import wait_until
 
+pytestmark = pytest.mark.slow
+
 JOB = """
 import ctypes, json, os, pathlib, sys, time
 import numpy as np, torch, torch.distributed as distributed

@@ -5,6 +5,8 @@ import json
 import pytest
 from trainers import finish, trainer
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("torch")
 
 RANK = """
@@ -23,7 +25,7 @@ def shuffled(seed, start=0):
     return numbers([*range(start), *random.Random(seed).sample(range(start, 64), 64 - start)])
 
 def loader(stream, **options):
-    return DataLoader(stream, 4, **{"shard": "auto", "num_workers": rank, "seed": 0} | options)
+    return DataLoader(stream, **{"batch_size": 4, "shard": "auto", "num_workers": rank, "seed": 0} | options)
 
 def ids(batches):
     try:
@@ -35,7 +37,8 @@ def after_a_peek():
     train, validation = loader(shuffled(1)), loader(shuffled(2))
     if rank == 0:
         next(iter(train))
-        ids(loader(shuffled(3)))
+        ids(loader(shuffled(3), batch_size=2))
+        ids(loader(shuffled(3), shard=False))
     train.set_epoch(0)
     return [ids(each) for each in (train, validation)][1]
 

@@ -8,6 +8,8 @@ import textwrap
 import pytest
 from trainers import finish, python
 
+pytestmark = pytest.mark.slow
+
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
 GOOD = [index for index in range(24) if index != 5]
 PRELUDE = """

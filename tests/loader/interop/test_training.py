@@ -5,6 +5,8 @@ import ctypes
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 class Points:
     def __len__(self):

@@ -47,6 +47,7 @@ def check_tensors_stay_intact(output):
 
 
 @pytest.mark.parametrize("output", ["torch", "paddle", "jax"])
+@pytest.mark.slow
 def test_tensors_keep_their_dtype_share_memory_and_stay_intact(output):
     pytest.importorskip(output)
     # In a process of its own, since a framework's threads would make the forks of later tests unsafe.

@@ -128,6 +128,7 @@ def test_input_is_unchanged(A):
     np.testing.assert_equal(sample, painted(3))
 
 
+@pytest.mark.slow
 def test_draws_differ_by_sample_and_epoch_and_repeat_with_the_seed(A, make_loader):
     def epochs(**options):
         steps = A.Compose([A.OneOf([A.Rotate(p=1), A.Affine(shear=(-20, 20))], p=1), A.GaussNoise(p=1)], seed=5)

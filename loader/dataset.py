@@ -1,0 +1,81 @@
+"""What the loader asks of a dataset. The optional parts of `Source` are looked up here, and nowhere else."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+_MAX_PATH = 2000
+
+
+class Dataset(Protocol):
+    """Samples by index. An index is a position, or whatever key a sampler gives."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: Any, /) -> Any: ...
+
+
+class Source(Dataset, Protocol):
+    """All that a dataset can tell the loader. Any of these parts may be left out."""
+
+    classes: Sequence[str]  # by label, for previews and reports
+    sample_facts: Mapping[str, str]  # what the chain check may assume, such as {"stage": "encoded"}
+    keypoint_pairs: Sequence[Sequence[int]] | None  # the left and right keypoints that a flip swaps
+    shuffle_block: int | None  # shuffle in blocks of this many neighbours, where those are quicker to read together
+
+    def key(self, index: int) -> str:
+        """The file or record behind a sample, for its failures to name."""
+
+
+Stream = Iterable[Any] | Callable[[], Iterable[Any]]
+
+
+def is_indexed(dataset: object) -> bool:
+    has_items = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+    # The IterableDataset of torch and of others inherits a __getitem__ that only raises.
+    return has_items and not any(kind.__name__ == "IterableDataset" for kind in type(dataset).__mro__)
+
+
+def facts_of(dataset: object) -> dict[str, str]:
+    has_pairs = getattr(dataset, "keypoint_pairs", None) is not None
+    return dict(getattr(dataset, "sample_facts", {})) | ({"keypoint_pairs": "present"} if has_pairs else {})
+
+
+def shuffle_block_of(dataset: object) -> int | None:
+    return getattr(dataset, "shuffle_block", None)
+
+
+def some_names(dataset: Dataset) -> list[str] | None:
+    """The first, middle and last keys, without their folders, which may move."""
+    size, key = len(dataset), getattr(dataset, "key", None)
+    if not size or not callable(key):
+        return None
+    return [os.path.basename(str(key(index))) for index in (0, size // 2, size - 1)]
+
+
+def key_of(dataset: Any, index: object, sample: object) -> str | None:
+    """The file or record behind a sample: the dataset's word for it, or a path in the sample."""
+    with contextlib.suppress(Exception):
+        return str(dataset.key(index))
+    with contextlib.suppress(Exception):
+        if path := path_in(dataset.samples[index]):  # as in torchvision's folders
+            return path
+    with contextlib.suppress(Exception):  # as in PyTorch's Subset, which random_split gives
+        return key_of(dataset.dataset, dataset.indices[index], sample)
+    return path_in(sample)
+
+
+def path_in(sample: Any) -> str | None:
+    found = sample.get("path", sample.get("image")) if type(sample) is dict else sample
+    if type(found) in (tuple, list) and found:  # as in (path, label)
+        found = found[0]
+    return os.fsdecode(found)[:_MAX_PATH] if isinstance(found, (str, os.PathLike)) else None
+
+
+def class_names(dataset: object) -> Mapping[object, object]:
+    """By label. `label_names` is for a dataset whose labels do not count from 0 in the order of its classes."""
+    while not hasattr(dataset, "classes") and hasattr(dataset, "dataset"):  # as in PyTorch's Subset
+        dataset = dataset.dataset
+    classes = getattr(dataset, "label_names", None) or getattr(dataset, "classes", ())
+    return classes if isinstance(classes, Mapping) else dict(enumerate(classes))

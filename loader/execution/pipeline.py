@@ -1,0 +1,62 @@
+"""What every sample of a pass goes through."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from runflat.cache import Storage
+from runflat.collation.collate import Collator
+from runflat.failures.failure import Step
+from runflat.transforms import Transform
+from runflat.workers import Segment
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    dataset: Any
+    steps: list[Transform]
+    batch_steps: list[Transform]
+    collate_fn: Callable[[list[Any]], Any] | None
+    ragged: tuple[Hashable, ...]
+    fill_gaps: bool
+    worker_init_fn: Callable[[int], object] | None
+    clean_files: Segment | None
+    ragged_objects: bool = True  # whether boxes, labels and so on stay lists
+    equal_steps: bool = False  # an empty batch gets one stand-in
+    cache: Storage | None = None
+    collator: type[Collator] = Collator
+
+    def parts(self) -> dict[str, Any]:
+        parts = {"dataset": self.dataset, "collate_fn": self.collate_fn, "worker_init_fn": self.worker_init_fn}
+        for name, steps in (("transform", self.steps), ("batch_transform", self.batch_steps)):
+            parts |= {f"{name}[{position}]": getattr(step, "function", step) for position, step in enumerate(steps)}
+        return parts
+
+    @property
+    def draws_others(self) -> bool:
+        """Whether a task may need samples besides its own, as stand-ins or as partners."""
+        return self.fill_gaps or self.equal_steps or self.mixes
+
+    @property
+    def mixes(self) -> bool:
+        return any(part.draws_partners for step in self.steps for part in step.parts)
+
+    @property
+    def collate_position(self) -> int:
+        return len(self.steps) + len(self.batch_steps) + 1
+
+    @property
+    def resample_position(self) -> int:
+        """Where the crops, resizes and flips that were put off are booked."""
+        return self.collate_position + 1
+
+    def step_names(self) -> list[str]:
+        return ["dataset", *(step.name for step in self.steps + self.batch_steps), "collate", "resample"]
+
+    def stat_names(self) -> list[str]:
+        """Numbered, since a step may occur twice."""
+        return [f"{at} {name}" if 0 < at < self.collate_position else name for at, name in enumerate(self.step_names())]
+
+    def step(self, position: int) -> Step:
+        steps = self.steps + self.batch_steps
+        return Step(position, repr(steps[position - 1]) if 0 < position <= len(steps) else self.step_names()[position])

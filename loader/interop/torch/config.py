@@ -1,0 +1,97 @@
+"""From a PyTorch loader's attributes to runflat's settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils.data import BatchSampler, IterableDataset, RandomSampler, SequentialSampler, default_collate
+
+from runflat.config import Config, default_on_error
+from runflat.data_loader import OPTIONS
+from runflat.interop.alone import Alone
+
+_REFUSED = {
+    "output": "batches hold torch tensors",
+    "ordered": "use in_order",
+    "shuffle_buffer": "shuffle inside the IterableDataset, or give it to runflat.DataLoader as a stream",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TorchConfig(Config):
+    options: Mapping[str, Any]  # runflat's own, as they were given
+    batched: bool
+    persistent: bool
+
+
+def config_of(loader: Any, options: Mapping[str, Any]) -> TorchConfig:
+    """Plain orders become runflat's own, which follow from the seed and know the epoch's size."""
+    for name in options:
+        if name in _REFUSED:
+            raise TypeError(f"This DataLoader has no {name}: {_REFUSED[name]}.")
+        if name not in OPTIONS:
+            raise TypeError(f"DataLoader has no argument {name!r}, in PyTorch or in runflat.")
+    iterable = isinstance(loader.dataset, IterableDataset)
+    if iterable and options.get("shard"):
+        raise ValueError("An IterableDataset splits itself. Leave out shard, or give it to runflat.DataLoader.")
+    sampler, batch_size, drop_last = _order(loader)
+    batch_sampler = loader.batch_sampler if sampler is None else None
+    shuffle = _is_plain_shuffle(sampler, loader.dataset)
+    in_turn = type(sampler) is SequentialSampler and sampler.data_source is loader.dataset
+    # Accelerate gathers batches from all ranks, which needs them equally long.
+    is_dealt = dealer_of(sampler if batch_sampler is None else batch_sampler) is not None
+    context, batched = loader.multiprocessing_context, loader.batch_sampler is not None
+    settings: dict[str, Any] = {
+        "on_error": default_on_error(drop_last or is_dealt, batch_sampler),
+        "start_method": context and context.get_start_method(),
+        "prefetch": (loader.prefetch_factor or 0) * loader.num_workers or None,
+        "sample_timeout": options.get("sample_timeout", loader.timeout or 60),
+    }
+    settings |= {name: value for name, value in options.items() if value is not None and name != "quarantine_dir"}
+    collate_fn = None if loader.collate_fn is default_collate else loader.collate_fn
+    return TorchConfig(
+        loader.dataset,
+        batch_size,
+        collate_fn=collate_fn if batched else Alone(loader.collate_fn),
+        shuffle=shuffle,
+        sampler=None if shuffle or in_turn or iterable else sampler,
+        batch_sampler=batch_sampler,
+        drop_last=drop_last,
+        num_workers=loader.num_workers,
+        ordered=getattr(loader, "in_order", True),
+        worker_init_fn=loader.worker_init_fn,
+        read_in_workers=iterable,
+        options=options,
+        batched=batched,
+        persistent=loader.persistent_workers,
+        **settings,
+    )
+
+
+def dealer_of(sampler: Any) -> Any:
+    """Accelerate's sampler that deals batches to the ranks, if there is one. Resuming wraps it in another."""
+    while sampler is not None and not hasattr(sampler, "num_processes"):
+        sampler = getattr(sampler, "batch_sampler", None)
+    return sampler if sampler is not None and sampler.num_processes > 1 else None
+
+
+def shuffle_generator(loader: Any) -> Any:
+    sampler = _order(loader)[0]
+    generator = sampler.generator if _is_plain_shuffle(sampler, loader.dataset) else None
+    return loader.generator if generator is None else generator
+
+
+def _order(loader: Any) -> tuple[Any, int, bool]:
+    """The sampler, batch size and drop_last. There is no sampler if the batches come some other way."""
+    batches = loader.batch_sampler
+    if batches is None:
+        return loader.sampler, 1, False
+    if type(batches) is BatchSampler:
+        return batches.sampler, batches.batch_size, batches.drop_last
+    return None, 1, False
+
+
+def _is_plain_shuffle(sampler: Any, dataset: Any) -> bool:
+    if type(sampler) is not RandomSampler or sampler.replacement:
+        return False
+    return sampler.data_source is dataset and sampler.num_samples == len(dataset)

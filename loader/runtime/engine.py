@@ -1,0 +1,198 @@
+"""All that a loader has besides its settings: its position, quarantine and workers."""
+
+import math
+import os
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from runflat.cache import DecodingMemory, check_cache
+from runflat.config import Config
+from runflat.dataset import facts_of
+from runflat.execution.fetchers import Fetcher, ItemFetcher, IteratorFetcher
+from runflat.execution.job import Job
+from runflat.execution.task import Task
+from runflat.failures.failure import FATAL_KINDS, Failure, SampleError
+from runflat.failures.jsonl import RecordWriter
+from runflat.runtime import checkpoint
+from runflat.runtime.delivery import converter
+from runflat.runtime.iterator import EpochIterator
+from runflat.runtime.pool_manager import PoolManager
+from runflat.runtime.position import Position
+from runflat.runtime.quarantine import Quarantine
+from runflat.runtime.scheduler import Scheduler
+from runflat.runtime.stats import Stats
+from runflat.sampling import sharding
+from runflat.sampling.indexed import IndexedPlan
+from runflat.sampling.items import Items
+from runflat.sampling.plan import Plan
+from runflat.sampling.stream import StreamHistory, StreamPlan
+from runflat.sampling.worker_iterators import WorkerPlan
+from runflat.seeds import epoch_seed
+from runflat.transforms.check import check_chain
+from runflat.transforms.compose import as_steps
+
+
+class Engine:
+    """Runs passes with the `config` that it has at the time. An adapter overrides how a plan, job or pool is made."""
+
+    _indexed_plan = IndexedPlan
+
+    def __init__(self, config: Config, quarantine_dir: str | os.PathLike[str] | None = None, seed: int | None = None):
+        self.config = config
+        self.quarantine = Quarantine(None if quarantine_dir is None else RecordWriter(quarantine_dir))
+        self.stats = Stats()
+        self._position = Position()
+        seed = seed if config.seed is None else config.seed
+        self._drawn_seed = np.random.randint(1 << 31) if seed is None else seed
+        self._take_resources()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in another process gets workers and memory of its own."""
+        return {name: getattr(self, name) for name in ("config", "quarantine", "stats", "_position", "_drawn_seed")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._take_resources()
+
+    def _take_resources(self) -> None:
+        self._pools = PoolManager()
+        self._memory = DecodingMemory()
+        self._streams = StreamHistory()
+        self._first_items: Items = {}
+        weakref.finalize(self, self._pools.close)
+
+    def variant(self, **changes: Any) -> "Engine":
+        """A new engine of the same kind and seed, with some settings changed."""
+        return type(self)(replace(self.config, **changes), seed=self.seed)
+
+    def check(self) -> None:
+        """Refuse now what a pass would refuse. Nothing is started or written."""
+        self.plan()
+        self._check_steps()
+        converter(self.config.output)
+
+    def __iter__(self) -> Iterator[Any]:
+        plan = self.plan()
+        self._position.check_in_step(plan)
+        scheduler = self._schedule(self.job(plan), plan.first_items)
+        self.quarantine.open()
+        current = self._position.start(plan)
+        seed = self._pass_seed(current.checkpoint.epoch, plan.draws_rank)
+        batches = EpochIterator(self.config, plan, seed, scheduler, self._position, current, self.quarantine, self)
+        self.stats, self._first_items = batches.stats, plan.first_items
+        return batches
+
+    @property
+    def seed(self) -> int:
+        return self._drawn_seed if self.config.seed is None else self.config.seed
+
+    @property
+    def epoch(self) -> int:
+        return self._position.upcoming(self.plan()).epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        self._position.set_epoch(epoch, self.plan())
+
+    def state_dict(self) -> dict[str, Any]:
+        plan = self.plan()
+        return checkpoint.saved(self._position.reached(plan), plan, self.seed, self.quarantine.bars)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        plan = self.plan()
+        loaded, self._drawn_seed, bars = checkpoint.loaded(state, plan, self.config.seed)
+        self._position.restore(loaded, plan)
+        self.quarantine.bar(bars)
+
+    def replay(self, failure: Failure) -> Any:
+        if self.config.read_in_workers:
+            raise ValueError("A sample of an IterableDataset cannot be replayed: it has no index to be fetched by.")
+        job, kept = replace(self.job(self.plan()), fill_gaps=False), self.quarantine.circumstances(failure)
+        if not kept and not self.config.indexed:
+            raise ValueError("The item is gone: a stream's failure can only be replayed by the loader that met it.")
+        spares, items = kept or (range(len(self.config.dataset)), None)
+        barred = frozenset(self.quarantine.bars)
+        task = Task(
+            failure.epoch, failure.seed, [failure.index], spares, barred, failure, items, suspects={failure.seed}
+        )
+        pools, workers = PoolManager(), int(failure.kind in FATAL_KINDS)
+        try:
+            scheduler = pools.scheduler(job, self._first_items, workers, *self._pool_settings())
+            scheduler.add(task)
+            _, result = scheduler.take(ordered=True)
+        finally:
+            pools.close()
+        if result.failures:
+            raise SampleError(result.failures[0])
+        return result.batch
+
+    def close(self) -> None:
+        self._pools.close()
+        self._memory = DecodingMemory()
+
+    def plan(self) -> Plan:
+        """Made anew each time, since the dataset may grow and torch.distributed may start late."""
+        config = self.config
+        if config.read_in_workers:
+            return WorkerPlan(config.batch_size, config.drop_last, config.prefetch)
+        shard, launch = self._ranks()
+        if config.indexed:
+            samplers = config.sampler, config.batch_sampler
+            return self._indexed_plan(
+                config.batch_size, config.drop_last, shard, config.dataset, config.shuffle, *samplers, launch
+            )
+        return StreamPlan(
+            config.batch_size,
+            config.drop_last,
+            shard,
+            config.dataset,
+            config.shuffle_buffer,
+            self._streams,
+            bool(config.shard),
+        )
+
+    def job(self, plan: Plan) -> Job:
+        config = self.config
+        self._check_steps()
+        steps = as_steps(config.transform)
+        self._memory.provide(config.cache, steps, config.dataset if config.indexed else None)
+        return Job(
+            config.dataset if config.indexed or config.read_in_workers else None,
+            steps,
+            as_steps(config.batch_transform),
+            config.collate_fn,
+            config.ragged,
+            config.on_error == "replace",
+            config.worker_init_fn,
+            self._memory.clean_files,
+            config.ragged_objects,
+            plan.equal_steps,
+            self._memory.storage,
+            fetcher=self._fetcher(),
+        )
+
+    def _check_steps(self) -> None:
+        steps = as_steps(self.config.transform)
+        check_chain(steps, facts_of(self.config.dataset), as_steps(self.config.batch_transform))
+        check_cache(self.config.cache, steps)
+
+    def _fetcher(self) -> Callable[[Any], Fetcher]:
+        if self.config.read_in_workers:
+            return partial(IteratorFetcher, drop_last=self.config.drop_last)
+        return Fetcher if self.config.indexed else ItemFetcher
+
+    def _ranks(self) -> tuple[sharding.Shard, sharding.Shard]:
+        return sharding.resolved(self.config.shard, self.config.has_sampler, insist=True)
+
+    def _pass_seed(self, epoch: int, rank: int) -> int:
+        return epoch_seed(self.seed, epoch, rank)
+
+    def _pool_settings(self) -> tuple[float, str]:
+        return self.config.sample_timeout or math.inf, self.config.start_method
+
+    def _schedule(self, job: Job, first_items: Items) -> Scheduler:
+        return self._pools.scheduler(job, first_items, self.config.num_workers, *self._pool_settings())

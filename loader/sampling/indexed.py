@@ -1,0 +1,134 @@
+"""The plan for a dataset with indices: in turn, shuffled, or as a sampler says."""
+
+import operator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from runflat.dataset import Dataset, shuffle_block_of, some_names
+from runflat.sampling.plan import Plan, PlannedBatch, step_count
+from runflat.sampling.read_ahead import Feed
+from runflat.sampling.sharding import Shard
+from runflat.sampling.shuffle import Slots, shuffled, shuffled_in_blocks
+
+# What the samplers of torch and of Paddle call their rank, and the number of ranks.
+_RANK_NAMES = (("rank", "num_replicas"), ("local_rank", "nranks"))
+_BLOCK = 1024  # how far ahead a sampler is read
+_CHUNK = 4096  # how many places of a shuffle are worked out at once
+
+
+@dataclass
+class IndexedPlan(Plan):
+    dataset: Dataset
+    shuffle: bool
+    sampler: Iterable[Any] | None
+    batch_sampler: Iterable[Iterable[Any]] | None
+    launch: Shard  # for a sampler that does not say which rank it serves
+
+    def __len__(self) -> int:
+        if self.batch_sampler is not None:
+            return len(self.batch_sampler)  # type: ignore[arg-type]
+        samples = len(self.dataset if self.sampler is None else self.sampler)  # type: ignore[arg-type]
+        return step_count(samples, self.batch_size * self.shard.world_size, self.drop_last)
+
+    def sample_count(self) -> int | None:
+        source: Any = self.dataset if self.sampler is None else self.sampler
+        if self.batch_sampler is not None or not hasattr(source, "__len__"):
+            return None
+        steps, rest = divmod(len(source), self.batch_size * self.shard.world_size)
+        return steps * self.batch_size + len(self.shard.share(rest))
+
+    def has_samples(self) -> bool:
+        return len(self.dataset) > 0
+
+    @property
+    def place(self) -> Shard:
+        for sampler in self.samplers():
+            for names in _RANK_NAMES:
+                rank, count = getattr(sampler, names[0], None), getattr(sampler, names[1], None)
+                if isinstance(rank, int) or isinstance(count, int):
+                    return Shard(rank or 0, count or self.launch.world_size)
+        return self.launch if self.samplers() else self.shard
+
+    @property
+    def draws_rank(self) -> int:
+        """A sampler that shards gives every rank the same slots, so the rank must tell their draws apart."""
+        return self.place.rank if self.samplers() else 0
+
+    @property
+    def global_batch_size(self) -> int:
+        size = self.batch_size if self.batch_sampler is None else getattr(self.batch_sampler, "batch_size", None)
+        return int(size or 0) * self.place.world_size
+
+    def order(self) -> tuple[str, int, list[str] | None]:
+        block = shuffle_block_of(self.dataset)
+        own = "in turn" if not self.shuffle else f"shuffled in blocks of {block}" if block else "shuffled"
+        words = type(self.samplers()[-1]).__name__ if self.samplers() else own
+        return words, len(self.dataset), some_names(self.dataset)
+
+    def samplers(self) -> list[Any]:
+        found = (self.batch_sampler, getattr(self.batch_sampler, "sampler", None), self.sampler)
+        return [sampler for sampler in found if sampler is not None]
+
+    def feed(self, seed: int, epoch: int, first_step: int, workers: int) -> Feed[PlannedBatch]:
+        return Feed(self._from_samplers() if self.samplers() else self._from_dataset(seed, first_step))
+
+    def _from_dataset(self, seed: int, first_step: int) -> Iterator[PlannedBatch]:
+        everything, stride = range(len(self.dataset)), self.batch_size * self.shard.world_size
+        steps = range(first_step, -(-len(everything) // stride))
+        at_once = max(1, _CHUNK // self.batch_size)
+        for chunk in (steps[start : start + at_once] for start in range(0, len(steps), at_once)):
+            counts = [min(stride, len(everything) - step * stride) for step in chunk]
+            shares = [self.shard.share(count) for count in counts]
+            starts = [step * stride + share.start for step, share in zip(chunk, shares, strict=True)]
+            # Only the epoch's last share can be short.
+            slots = np.add.outer(starts, np.arange(self.batch_size)).ravel()[: sum(map(len, shares))]
+            indices = iter(self._in_order(slots, seed).tolist())
+            for step, start, share, count in zip(chunk, starts, shares, counts, strict=True):
+                references = list(islice(indices, len(share)))
+                yield PlannedBatch(step, start, references, everything, self.drop_last and count < stride)
+
+    def _in_order(self, slots: Slots, seed: int) -> Slots:
+        if not self.shuffle:
+            return slots
+        size, block = len(self.dataset), shuffle_block_of(self.dataset)
+        return shuffled_in_blocks(slots, size, seed, block) if block else shuffled(slots, size, seed)
+
+    def _from_samplers(self) -> Iterator[PlannedBatch]:
+        """Stand-ins come from what the sampler gives nearby: the rest of the dataset may be for validation."""
+        batches = self.batch_sampler
+        if batches is None:
+            indices = iter(self.sampler)  # type: ignore[arg-type]
+            batches = iter(lambda: list(islice(indices, self.batch_size)), [])
+        earlier: list[Any] = []
+        step = slot = 0
+        for block in _blocks([_reference(index) for index in batch] for batch in batches):
+            nearby = [reference for batch in block for reference in batch]
+            spares = earlier = (earlier + nearby)[-max(len(nearby), _BLOCK) :]
+            for batch in block if spares and self.equal_steps else filter(None, block):  # an empty one is a step too
+                yield PlannedBatch(step, slot, batch, spares, self.drop_last and len(batch) < self.batch_size)
+                step, slot = step + 1, slot + len(batch)
+
+
+def _blocks(batches: Iterable[list[Any]]) -> Iterator[list[list[Any]]]:
+    block, size = [], 0
+    for batch in batches:
+        block.append(batch)
+        size += len(batch) or 1
+        if size >= _BLOCK:
+            yield block
+            block, size = [], 0
+    yield block
+
+
+def _reference(index: Any) -> Any:
+    """A plain int for numpy's and torch's; any other key as it is."""
+    if type(index) is int or getattr(index, "ndim", 0) > 0:
+        return index
+    try:
+        return operator.index(index)
+    except TypeError:
+        return index

@@ -1,0 +1,55 @@
+"""The plan for an IterableDataset: each worker reads a copy of its own, and they take turns to give a batch."""
+
+import itertools
+from collections import deque
+
+from runflat.sampling.plan import Plan, PlannedBatch, Turn
+from runflat.sampling.read_ahead import Feed
+from runflat.sampling.sharding import Shard
+
+_passes = itertools.count()
+
+
+class WorkerPlan(Plan):
+    """A sample's index is its place in the order of turns."""
+
+    resumes_midway = False
+
+    def __init__(self, batch_size: int, drop_last: bool, prefetch: int | None) -> None:
+        super().__init__(batch_size, drop_last, Shard())
+        self._prefetch = prefetch
+        self._due: deque[Turn] = deque()
+        self._steps = itertools.count()
+        self._has_samples = False
+
+    def __len__(self) -> int:
+        raise TypeError("Only the workers can tell how many batches their iterators give.")
+
+    def feed(self, seed: int, epoch: int, first_step: int, workers: int) -> Feed[PlannedBatch]:
+        self._copies, pass_number = workers or 1, next(_passes)
+        self._turns_ahead = -(-(self._prefetch or 2 * workers) // workers) if workers else 1
+        turns = itertools.product(range(self._turns_ahead), range(self._copies))
+        self._due.extend(Turn(worker, pass_number, number) for number, worker in turns)
+        return Feed(self)
+
+    def __iter__(self) -> "WorkerPlan":
+        return self
+
+    def __next__(self) -> PlannedBatch:
+        """Not a generator, since it goes on after a StopIteration once another turn is due."""
+        if not self._due:
+            raise StopIteration
+        turn = self._due.popleft()
+        slot = (turn.number * self._copies + turn.worker) * self.batch_size
+        return PlannedBatch(next(self._steps), slot, list(range(slot, slot + self.batch_size)), (), turn=turn)
+
+    def finished(self, batch: PlannedBatch, unread: int) -> None:
+        self._has_samples |= unread < self.batch_size
+        if batch.turn and not unread:
+            self._due.append(batch.turn._replace(number=batch.turn.number + self._turns_ahead))
+
+    def has_samples(self) -> bool:
+        return self._has_samples
+
+    def order(self) -> tuple[str, int, None]:
+        return "in turn", 0, None
