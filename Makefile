@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/python examples/demo.py
 
 test: install
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(if $(SLOW),,-m 'not slow')
 
 lint: install
 	$(BIN)/ruff check .
