@@ -37,6 +37,8 @@ class Cache:
     def __post_init__(self) -> None:
         if self.folder == "memory":  # as in cache="memory"
             object.__setattr__(self, "folder", None)
+        if self.folder is not None:  # now, since the program may change its directory
+            object.__setattr__(self, "folder", os.path.abspath(os.path.expanduser(self.folder)))
         if isinstance(self.budget, float) and self.budget.is_integer():  # as in 20e9
             object.__setattr__(self, "budget", int(self.budget))
         for name in ("budget", "max_side"):
@@ -45,6 +47,7 @@ class Cache:
 
     @classmethod
     def of(cls, value: object) -> "Cache | None":
+        """From any `value` that a loader's `cache` argument takes."""
         if value is None or isinstance(value, Cache):
             return value
         if not isinstance(value, (str, os.PathLike)):
@@ -69,7 +72,7 @@ class Storage:
             free = available_memory()
             budget = cache.budget or free // 2 // local_ranks()
             return cls(cache, Segment(table_bytes(slots)), slots, budget, free // (20 if cache.budget else 4))
-        folder = os.path.abspath(os.path.expanduser(cache.folder))
+        folder = os.fspath(cache.folder)
         path = os.path.join(folder, f"pixels-v{FORMAT_VERSION}.bin")
         try:
             with uninterrupted():
@@ -119,8 +122,8 @@ class DecodingMemory:
 def check_cache(cache: Cache | None, steps: list[Transform]) -> None:
     if cache and not _decodes(steps):
         raise ValueError("cache keeps what Decode decodes, but there is no Decode among the steps. Add it.")
-    if cache and cache.folder and not os.path.isdir(folder := os.path.expanduser(cache.folder)):
-        checks.folder("a cache", folder)  # one that exists may be read-only
+    if cache and cache.folder and not os.path.isdir(cache.folder):
+        checks.folder("a cache", cache.folder)  # one that exists may be read-only
 
 
 def _decodes(steps: list[Transform]) -> bool:

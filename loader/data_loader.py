@@ -49,7 +49,8 @@ class BaseLoader:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next pass the rest of the epoch in which `state_dict` was taken.
 
-        The number of workers may differ, and so may that of ranks at the same global batch size.
+        The number of workers may differ, and so may that of ranks at the same global batch size. After an epoch's
+        last step that rest is empty, and the drop-in for PyTorch goes on to the next epoch instead.
         """
         self.current_engine().load_state_dict(state_dict)
 
@@ -80,7 +81,8 @@ class DataLoader(BaseLoader):
     """Batches of transformed samples, made in worker processes. Each pass over it is the next epoch.
 
     A sample that raises, crashes, hangs or does not fit its batch goes to `quarantine`, and the epoch goes on.
-    The arguments, except `quarantine_dir`, are also attributes. Assigning one holds from the next pass.
+    The arguments, except `quarantine_dir`, are also attributes. Assigning one holds from the next pass, and leaves
+    the others as they are.
 
         loader = DataLoader(ImageFolder("train"), 64, shuffle=True, transform=[T.Decode(), T.RandomResizedCrop(224)])
 
@@ -167,11 +169,16 @@ class DataLoader(BaseLoader):
         self.start_method = start_method
         self.shard = shard
         self.cache = cache
-        self._engine = self._engine_type(self._config(), quarantine_dir)
+        self._engine = self._engine_type(self._frozen_config(), quarantine_dir)
         self._engine.check()
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, CHECKS[name](name, value) if name in CHECKS else value)
+
+    def __copy__(self) -> "DataLoader":
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _engine=copy.copy(self._engine))
+        return other
 
     def __iter__(self) -> Iterator[Any]:
         """Start the next epoch, with the dataset and steps as they are now."""
@@ -184,17 +191,17 @@ class DataLoader(BaseLoader):
     @property
     def seed(self) -> int:
         """The seed that was given, drawn, or loaded with a state."""
-        return self.current_engine().seed
+        return self._engine.seed if self._given_seed is None else self._given_seed
 
     @seed.setter
     def seed(self, seed: int | None) -> None:
         self._given_seed = seed
 
     def current_engine(self) -> Engine:
-        self._engine.config = self._config()
+        self._engine.config = self._frozen_config()
         return self._engine
 
-    def _config(self) -> Config:
+    def _frozen_config(self) -> Config:
         return Config(**{name: getattr(self, name) for name in _ATTRIBUTES}, seed=self._given_seed)
 
 

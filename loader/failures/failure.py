@@ -18,22 +18,33 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Failure:
-    """Why a sample was quarantined. It is plain data, and `str` of it reads well."""
+    """Why a sample was quarantined. It is plain data, and `str` of it reads well.
 
-    index: Any  # in the dataset, or the place in a stream
-    key: str | None  # the file or record, where it is known
-    epoch: int  # the last in which it failed
-    seed: int  # the sample's own
+    Attributes:
+        index, key: Its index in the dataset or place in a stream, and its file or record where that is known.
+        epoch, count: The last epoch in which it failed, and in how many it did.
+        seed: The sample's own, with which `replay` repeats its draws.
+        step, chain_length: The step that failed, and the number of steps in `transform`.
+        inputs: For each field that the step got: its type, dtype, shape and range.
+        kind, error_type, message, traceback: What went wrong. A crash or hang has the worker's stack.
+        hint: The way out, for a known cause.
+        boxes: As the dataset gave them: the corners, then the class.
+    """
+
+    index: Any
+    key: str | None
+    epoch: int
+    seed: int
     step: Step
-    chain_length: int  # the steps in `transform`
-    inputs: dict[str, dict[str, Any]] = field(default_factory=dict)  # for each field: type, dtype, shape, range
+    chain_length: int
+    inputs: dict[str, dict[str, Any]] = field(default_factory=dict)
     kind: Kind = "error"
     error_type: str | None = None
     message: str = ""
-    traceback: str = ""  # for a crash or hang, the signal and the worker's stack
-    hint: str | None = None  # the way out, for a known cause
-    count: int = 1  # the epochs in which it failed
-    boxes: list[list[Any]] = field(default_factory=list)  # as the dataset gave them: the corners, then the class
+    traceback: str = ""
+    hint: str | None = None
+    count: int = 1
+    boxes: list[list[Any]] = field(default_factory=list)
 
     @property
     def cause(self) -> tuple[str, int, str | None]:
@@ -42,23 +53,28 @@ class Failure:
 
     @property
     def cause_in_words(self) -> str:
+        """The kind and the step, as a heading for a group of failures."""
         error_type = f" ({self.error_type})" if self.kind == "error" else ""
         return printable(f"{self.kind} at {self.step.repr}{error_type}")
 
     @property
     def brief(self) -> str:
+        """The message, on one line."""
         return printable(self.message if self.kind != "error" else f"{self.error_type}: {self.message}")
 
     @property
     def inputs_in_words(self) -> str:
+        """`inputs`, on one line."""
         return "; ".join(f"{name}: {in_words(facts)}" for name, facts in self.inputs.items())
 
     @property
     def sample(self) -> str:
+        """The index and the key, on one line."""
         return printable(f"{self.index!r}" + (f" ({self.key})" if self.key else ""))
 
     @property
     def place(self) -> str:
+        """The step and its place in the chain."""
         position, name = self.step
         return f"step {position} of {self.chain_length}, {name}" if 0 < position <= self.chain_length else name
 
@@ -71,6 +87,7 @@ class Failure:
         return "\n  ".join([f"sample {self.sample}, epoch {self.epoch}", *map(printable, lines)])
 
     def in_full(self) -> str:
+        """As `str` gives it, followed by the traceback."""
         return "\n".join([str(self), *map(printable, self.traceback.splitlines())])
 
 

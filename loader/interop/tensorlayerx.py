@@ -76,8 +76,8 @@ class DataLoader(data_loader.DataLoader):
             return ((self._as_theirs(batch), info) for batch, info in batches)
         return map(self._as_theirs, batches)
 
-    def _config(self) -> Config:
-        return replace(super()._config(), ragged_objects=False)
+    def _frozen_config(self) -> Config:
+        return replace(super()._frozen_config(), ragged_objects=False)
 
     def _as_theirs(self, batch: Any) -> Any:
         if not self._converts:

@@ -1,7 +1,7 @@
 """Where a loader is in its run. Nothing outside this module changes that."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from runflat.runtime.checkpoint import Checkpoint
@@ -23,6 +23,13 @@ class Position:
         self._next = 0
         self._samplers_epoch: int | None = None  # as last seen or set
         self._was_set = False  # since the last pass started
+
+    def __getstate__(self) -> dict[str, object]:
+        """No pass is running in a copy."""
+        latest = self._latest and replace(self._latest)
+        if latest:
+            self.leave(latest)
+        return vars(self) | {"_latest": latest}
 
     @property
     def loaded(self) -> Checkpoint | None:

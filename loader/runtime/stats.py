@@ -19,20 +19,29 @@ _WARNINGS_PER_CAUSE = 10
 
 @dataclass
 class Stats:
-    """The counts and timings of one epoch. At its end, planned = delivered + quarantined + filtered + dropped."""
+    """The counts and timings of one epoch. At its end, planned = delivered + quarantined + filtered + dropped.
+
+    Attributes:
+        filtered, dropped: Samples that raised Skip, and those that `drop_last` left out.
+        stand_ins: Rows that fill the gap of another sample. They do not count as delivered.
+        dropped_boxes: Boxes that steps cropped away, or found to have no area.
+        cache_hits, restarts: Images that the cache spared a decode, and workers that were replaced.
+        step_seconds: The time in each step, summed over the workers.
+        wait_seconds: How long the training loop waited for batches.
+    """
 
     epoch: int = 0
     planned: int = 0
     delivered: int = 0
     quarantined: int = 0
-    filtered: int = 0  # by raising Skip
-    dropped: int = 0  # by drop_last
-    stand_ins: int = 0  # delivered in place of others, and not counted in `delivered`
-    dropped_boxes: int = 0  # that steps cropped away, or found to have no area
-    cache_hits: int = 0  # images that were not decoded
-    restarts: int = 0  # of workers
-    step_seconds: dict[str, float] = field(default_factory=dict)  # summed over the workers
-    wait_seconds: float = 0.0  # that the training loop spent waiting for batches
+    filtered: int = 0
+    dropped: int = 0
+    stand_ins: int = 0
+    dropped_boxes: int = 0
+    cache_hits: int = 0
+    restarts: int = 0
+    step_seconds: dict[str, float] = field(default_factory=dict)
+    wait_seconds: float = 0.0
 
     def _repr_html_(self) -> str:
         from runflat.reports.pages import stats_html  # here, since Jinja is slow to import

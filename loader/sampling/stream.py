@@ -1,11 +1,8 @@
 """The plan for a stream: an iterable, or a function that returns one. It is read once, in the caller's process."""
 
-import contextlib
-import functools
-import inspect
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,18 +20,12 @@ _BORROWED = 4  # spares from other ranks' parts of a step
 
 
 def is_read_once(source: object) -> bool:
-    """True for an iterator, unless its __iter__ does more than return it, which is how a class rewinds."""
-    return isinstance(source, Iterator) and _only_returns_self(type(source).__iter__)
+    """True for an iterator, unless its __iter__ does more than return it, which is how a class rewinds.
 
-
-@functools.cache
-def _only_returns_self(method: Callable[[Any], object]) -> bool:
-    """Tried on an object that has nothing to rewind, so that no iterator is disturbed."""
-    if not inspect.isfunction(method):  # of a generator, a file or the like
-        return True
-    with contextlib.suppress(Exception):
-        return method(blank := object()) is blank
-    return False
+    Only the code can tell: calling it would disturb the iterator, and then not show whether it had rewound.
+    """
+    code = getattr(getattr(type(source), "__iter__", None), "__code__", None)
+    return isinstance(source, Iterator) and not (code and (code.co_names or code.co_freevars))
 
 
 @dataclass

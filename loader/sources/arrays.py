@@ -87,6 +87,7 @@ class Arrays:
         return sample
 
     def key(self, index: int) -> str:
+        """What a failure calls the sample at this `index`."""
         image = self._columns["image"][index]
         return str(image) if isinstance(image, (str, os.PathLike)) else f"images[{index}]"
 

@@ -43,6 +43,7 @@ class Subset:
         return self.dataset[self.indices.item(index)]
 
     def key(self, index: int) -> str:
+        """What a failure calls the sample at this `index`."""
         return _key(self.dataset, self.indices.item(index))
 
     def __repr__(self) -> str:
@@ -85,6 +86,7 @@ class Concat:
         return {name: sample[name] if name in sample else np.zeros(len(sample["boxes"]), bool) for name in self.fields}
 
     def key(self, index: int) -> str:
+        """What a failure calls the sample at this `index`."""
         return _key(*self._locate(index))
 
     def _locate(self, index: int) -> tuple[Any, int]:

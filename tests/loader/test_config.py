@@ -1,10 +1,14 @@
 """Arguments that DataLoader refuses."""
 
+import copy
+import os
+import pickle
 import sys
 
 import numpy as np
 import pytest
 from faulty import Numbered, keep
+from pictures import encoded, photo
 
 from runflat import ChainError, DataLoader
 from runflat import transforms as T
@@ -79,3 +83,43 @@ def test_numpy_numbers_are_accepted(make_loader):
 def test_negative_epoch_is_refused(make_loader):
     with pytest.raises(ValueError, match="epoch"):
         make_loader(Numbered(4)).set_epoch(-1)
+
+
+def test_an_assigned_attribute_is_checked_and_holds_from_the_next_pass(make_loader):
+    loader = make_loader(range(8), 4)
+    batches = iter(loader)
+    with pytest.raises(ValueError, match="batch_size must be"):
+        loader.batch_size = 0
+    loader.batch_size = 2
+    assert [len(batch) for batch in (*batches, *loader)] == [4, 4, 2, 2, 2, 2]
+    loader.shuffle, loader.sampler = True, [0]
+    with pytest.raises(ValueError, match="Leave one"):
+        iter(loader)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_has_settings_and_stats_of_its_own(make_loader, duplicate):
+    loader = make_loader(range(8), 4)
+    other = duplicate(loader)
+    other.dataset = range(20)
+    list(loader), list(other)
+    assert (loader.stats().delivered, other.stats().delivered) == (8, 20)
+
+
+def test_no_pass_is_running_in_a_pickled_loader(make_loader):
+    loader = make_loader(range(8), 4)
+    next(batches := iter(loader))
+    other = pickle.loads(pickle.dumps(loader))
+    other.set_epoch(5)
+    assert [each.state_dict()["epoch"] for each in (loader, other)] == [0, 5]
+    assert len(list(batches)) == 1
+
+
+def test_folders_are_where_they_were_named_and_are_made_at_the_first_pass(make_loader, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    loader = make_loader([{"image": encoded(photo())}], transform=T.Decode(), cache="kept", quarantine_dir="bad")
+    (tmp_path / "run").mkdir()
+    monkeypatch.chdir(tmp_path / "run")
+    assert os.listdir(tmp_path) == ["run"]
+    list(loader)
+    assert sorted(os.listdir(tmp_path)) == ["bad", "kept", "run"]

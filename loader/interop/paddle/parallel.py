@@ -103,7 +103,7 @@ class _Chunks:
                 if len(items) == self.size:
                     yield items, ""
                     items = []
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             yield items, diagnose.traceback_of(error)
         else:
             yield items, ""
@@ -116,6 +116,6 @@ def _items(number: int, batches: Iterator[Any]) -> Iterator[Any]:
             if raised:
                 break
     except WorkerError as error:
-        raise WorkerError(f"Reader {number} did not finish, since its process died:\n{error}") from None
+        raise WorkerError(f"Reader {number} did not finish, since its process died.") from error
     if raised:
         raise WorkerError(f"Reader {number} did not finish, since it raised:\n{raised}")

@@ -67,5 +67,5 @@ class DataLoader(data_loader.DataLoader):
         )
         super().__init__(dataset, batch_size, **arguments)
 
-    def _config(self) -> Config:
-        return _RayConfig(**vars(super()._config()), placement=self._placement)
+    def _frozen_config(self) -> Config:
+        return _RayConfig(**vars(super()._frozen_config()), placement=self._placement)
