@@ -1,7 +1,8 @@
 """How much of the machine this process may use."""
 
+import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import psutil
@@ -10,14 +11,18 @@ _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 
 
-def usable_cpus() -> int:
-    """The CPUs in the affinity mask, or the cgroup's quota if that is less."""
-    process = psutil.Process()
-    counts = [len(process.cpu_affinity() or ()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1]
+def usable_cpus(ranks: int = 1, rank_variables: Collection[str] = ()) -> int:
+    """An equal share of the launcher's CPUs and of the cgroup's quota, but no more than this process's own CPUs.
+
+    The launcher is the nearest process, from this one up, that was started without any of `rank_variables`.
+    """
+    counts = [_cpus_of(psutil.Process())]
+    if ranks > 1:
+        counts.append(_launcher_cpus(rank_variables) // ranks)
     for group in _groups("cpu"):
         quota = _words(group / "cpu.max") or _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
         if quota and quota[0].isdigit():
-            counts.append(math.ceil(int(quota[0]) / int(quota[1])))
+            counts.append(math.ceil(int(quota[0]) / int(quota[1])) // ranks)
     return max(1, min(counts))
 
 
@@ -35,6 +40,22 @@ def available_memory() -> int:
             )
             amounts.append(int(limit[0]) - used)
     return max(0, min(amounts))
+
+
+def _cpus_of(process: psutil.Process) -> int:
+    return len(process.cpu_affinity() or ()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+
+
+def _launcher_cpus(rank_variables: Collection[str]) -> int:
+    process = psutil.Process()
+    # A process whose environment cannot be read is another user's, such as Slurm's daemon, and so is no rank.
+    with contextlib.suppress(psutil.Error):
+        while not process.environ().keys().isdisjoint(rank_variables) and (parent := process.parent()):
+            process = parent
+    try:
+        return _cpus_of(process)
+    except psutil.Error:
+        return _cpus_of(psutil.Process())
 
 
 def _groups(controller: str) -> Iterator[Path]:

@@ -1,21 +1,14 @@
 """This process's place in a job of several ranks."""
 
 import numbers
-import os
-import sys
 from typing import Any, Literal, NamedTuple
 
+from runflat.sampling import launchers
+from runflat.sampling.launchers import local_ranks as local_ranks
+from runflat.sampling.launchers import torch_distributed as torch_distributed
 from runflat.workers import usable_cpus
 
-# Those of torchrun, of Paddle's launcher, and of srun.
-_VARIABLES = (
-    ("RANK", "WORLD_SIZE"),
-    ("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-    ("SLURM_PROCID", "SLURM_NTASKS"),
-)
 _MAX_DEFAULT_WORKERS = 16
-_LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "PADDLE_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
 
 
 class Shard(NamedTuple):
@@ -36,6 +29,11 @@ def resolved(shard: Shard | Literal["auto", False] | None, has_sampler: bool, *,
     if shard and has_sampler:
         raise ValueError("shard and a sampler would split the data twice. Leave out shard if the sampler shards.")
     launch = launched_as()
+    if shard == "auto" and launchers.current().rank is None:
+        raise ValueError(
+            f'shard="auto" found a job of {launch.world_size} ranks, but not which of them this is. '
+            "Set up torch.distributed or jax.distributed first, set RANK, or pass shard=(rank, world_size)."
+        )
     if shard:
         return shard if isinstance(shard, Shard) else launch, launch
     if launch.world_size > 1 and insist and not has_sampler:
@@ -46,23 +44,10 @@ def resolved(shard: Shard | Literal["auto", False] | None, has_sampler: bool, *,
     return Shard(), launch
 
 
-def torch_distributed() -> Any:
-    """The module if it is set up, or else None."""
-    distributed = sys.modules.get("torch.distributed")
-    return distributed if distributed and distributed.is_available() and distributed.is_initialized() else None
-
-
 def launched_as() -> Shard:
-    """From torch.distributed if it is set up, or else from the launcher's variables."""
-    if distributed := torch_distributed():
-        return Shard(distributed.get_rank(), distributed.get_world_size())
-    # A batch script that does not use srun has the job's task count, but is the only process.
-    outside_srun = "SLURM_JOB_ID" in os.environ and not {"SLURM_STEP_ID", "SLURM_STEPID"} & os.environ.keys()
-    for names in _VARIABLES:
-        rank, size = (os.environ.get(name, "") for name in names)
-        if rank.isdigit() and size.isdigit() and not (outside_srun and names[0] == "SLURM_PROCID"):
-            return checked((int(rank), int(size)))
-    return Shard()
+    """The rank is 0 where only the size is known, which is enough to keep steps equal but not to split the data."""
+    launch = launchers.current()
+    return Shard(launch.rank or 0, launch.size)
 
 
 def checked(shard: Any) -> Shard:
@@ -72,11 +57,8 @@ def checked(shard: Any) -> Shard:
     return Shard(*map(int, shard))
 
 
-def local_ranks() -> int:
-    """How many ranks share this machine."""
-    return max(1, next((int(os.environ[name]) for name in _LOCAL_RANKS if os.environ.get(name, "").isdigit()), 1))
-
-
 def default_workers() -> int:
-    """This process's share of the CPUs that it may use."""
-    return max(1, min(usable_cpus() // local_ranks(), _MAX_DEFAULT_WORKERS))
+    """This rank's share of the CPUs."""
+    launch, ranks = launchers.current(), local_ranks()
+    allotted = launch.local_cpus // ranks if launch.local_cpus else _MAX_DEFAULT_WORKERS
+    return max(1, min(usable_cpus(ranks, launch.rank_variables), allotted, _MAX_DEFAULT_WORKERS))
