@@ -1,6 +1,9 @@
 """PyTorch's batch types, stacked straight into shared memory, with runflat's judgement of what does not fit."""
 
-from collections.abc import Mapping
+import copy
+from collections import UserString
+from collections.abc import Iterable, Mapping, MutableMapping, MutableSequence, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,6 +19,10 @@ from runflat.transforms.render.pending import Pending
 
 _NUMBERS = (int, float, np.number, np.bool_)
 _ARRAYS = (np.ndarray, Pending, Image.Image)
+_TEXT = (str, bytes, UserString)
+_PLAIN_TENSORS = {torch.Tensor, torch.nn.Parameter}
+_DTYPES = {int: np.int64, float: np.float64, bool: np.bool_}
+_dtype, _size = attrgetter("dtype"), attrgetter("size")
 
 
 def registered() -> dict[Any, Any]:
@@ -43,30 +50,59 @@ class TorchCollator(Collator):
             return [default_convert(self._alone(value)) for value in values]
         if isinstance(first, self._registered):
             return default_collate(values)
-        if kinds == {torch.Tensor} and len({(value.shape, value.dtype) for value in values}) == 1:
-            return self._stack_tensors(values)
+        if (batch := self._stack_alike(values, kinds)) is not None:
+            return batch
         if not plainly_alike(values, kinds):
-            shape_check.judge(values, path, self._first_samples)
+            shape_check.judge(list(map(_as_judged, values)), path, self._first_samples_as_judged)
 
+        if isinstance(first, (tuple, list)) or _is_sequence(first):
+            keys = getattr(first, "_fields", range(len(first)))
+            columns = zip(keys, zip(*values, strict=True), strict=True)
+            return _sequence_like(first, [self.collate(column, (*path, key)) for key, column in columns])
+        if isinstance(first, Mapping):
+            rows = values if all(issubclass(kind, Mapping) for kind in kinds) else list(map(children, values))
+            return _mapping_like(first, self._fields(rows, path))
         if isinstance(first, _NUMBERS) or all(issubclass(kind, torch.Tensor) for kind in kinds):
             return default_collate(values)
         if isinstance(first, (*_ARRAYS, torch.Tensor)):
             return self._stack_arrays(values, kinds)
-        if (parts := children(first)) is None:
+        if children(first) is None:
             return values
-        if isinstance(first, (tuple, list)):
-            columns = zip(parts, zip(*values, strict=True), strict=True)
-            fields = [self.collate(column, (*path, key)) for key, column in columns]
-            return getattr(first, "_make", list)(fields)
-        rows: Any = values if isinstance(first, Mapping) else [children(value) for value in values]
-        return rebuilt(first, {key: self.collate([row[key] for row in rows], (*path, key)) for key in parts})
+        return rebuilt(first, self._fields(list(map(children, values)), path))
 
-    def _stack_tensors(self, values: Any) -> Any:
+    def _fields(self, rows: Sequence[Any], path: Path) -> dict[Any, Any]:
+        return {key: self.collate([row[key] for row in rows], (*path, key)) for key in rows[0]}
+
+    def _first_samples_as_judged(self) -> list[Any]:
+        return list(map(_as_judged_deeply, self._first_samples()))
+
+    def _stack_alike(self, values: Any, kinds: set[type]) -> Any:
+        """The quick way for numbers, arrays or tensors of one type, shape and dtype. None for anything else."""
+        first = values[0]
+        if len(kinds) == 1 and type(first) in _DTYPES:
+            return torch.from_numpy(np.fromiter(values, _DTYPES[type(first)], len(values)))
+        if not (kinds == {np.ndarray} or kinds <= _PLAIN_TENSORS) or len(set(map(_dtype, values))) > 1:
+            return None
+        try:
+            return self._join_arrays(values) if type(first) is np.ndarray else self._join_tensors(values)
+        except (ValueError, RuntimeError):  # other shapes or devices, or a tensor that requires a gradient
+            return None
+
+    def _join_arrays(self, values: Any) -> Any:
+        first = values[0]
+        if not (first.ndim and first.size and first.dtype.isnative and first.dtype.kind in "biufc"):
+            return None
+        if len(set(map(_size, values))) > 1:
+            return None
+        out = self._outbox.empty((len(values), *first.shape), first.dtype)
+        # Much quicker than np.stack. It compares all dimensions but the first, which the size settles.
+        np.concatenate(values, out=out.reshape(-1, *first.shape[1:]))
+        return torch.from_numpy(out)
+
+    def _join_tensors(self, values: Any) -> Any:
         first = values[0]
         if not (first.is_cpu and first.layout is torch.strided and first.numel()) or first.is_quantized:
-            return default_collate(values)
-        if any(value.requires_grad for value in values):
-            return torch.stack(values)
+            return None
         # As bytes, since numpy lacks some of torch's dtypes.
         memory = self._outbox.empty((len(values) * first.numel() * first.element_size(),), np.uint8)
         return torch.stack(values, out=torch.from_numpy(memory).view(first.dtype).view(len(values), *first.shape))
@@ -74,5 +110,54 @@ class TorchCollator(Collator):
     def _stack_arrays(self, values: Any, kinds: set[type]) -> Any:
         if not kinds <= {np.ndarray, Pending}:
             values = [value if type(value) is Pending else np.asarray(shape_check.as_numpy(value)) for value in values]
+        first = values[0]
+        # Single numbers and empty arrays may be of any dtypes, and PyTorch has its own rules for promoting them.
+        if (not first.shape or 0 in first.shape) and Pending not in kinds and first.dtype.kind in "biufc":
+            return torch.stack([torch.from_numpy(value.astype(value.dtype.newbyteorder("="))) for value in values])
         array = self._stack(list(values), set(map(type, values)))
         return torch.from_numpy(array) if array.dtype.kind in "biufc" else array
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, _TEXT)
+
+
+def _as_judged(value: Any) -> Any:
+    """PyTorch batches every kind of sequence and of array, where `shape_check` would see only an object."""
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
+    return list(value) if _is_sequence(value) and not isinstance(value, (tuple, list)) else value
+
+
+def _as_judged_deeply(value: Any) -> Any:
+    value = _as_judged(value)
+    if (parts := children(value)) is None:
+        return value
+    parts = {key: _as_judged_deeply(part) for key, part in parts.items()}
+    return list(parts.values()) if isinstance(value, (tuple, list)) and not hasattr(value, "_fields") else parts
+
+
+def _sequence_like(first: Any, fields: list[Any]) -> Any:
+    if isinstance(first, tuple):
+        return type(first)(*fields) if hasattr(first, "_fields") else fields
+    return fields if type(first) is list else _container_like(first, fields, enumerate(fields))
+
+
+def _mapping_like(first: Any, fields: dict[Any, Any]) -> Any:
+    return fields if type(first) is dict else _container_like(first, fields, fields.items())
+
+
+def _container_like(first: Any, plain: Any, parts: Iterable[tuple[Any, Any]]) -> Any:
+    """PyTorch's rule: fill a copy of a mutable container, build an immutable one, and failing that stay plain."""
+    try:
+        if not isinstance(first, (MutableMapping, MutableSequence)):
+            return type(first)(plain)
+        new = copy.copy(first)
+        # A wrapper's copy shares the dict or list inside it, and filling that would change the dataset's sample.
+        attributes = getattr(new, "__dict__", {})
+        attributes.update({name: held.copy() for name, held in attributes.items() if type(held) in (dict, list)})
+        for key, part in parts:
+            new[key] = part
+        return new
+    except TypeError:
+        return plain
