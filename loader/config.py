@@ -12,7 +12,7 @@ from runflat.dataset import is_indexed
 from runflat.sampling import sharding
 from runflat.transforms.arguments import one_of
 from runflat.transforms.compose import Step
-from runflat.workers import DEFAULT_START_METHOD, StartMethod
+from runflat.workers import StartMethod
 
 OnError = Literal["skip", "replace", "raise"]
 Output = Literal["numpy", "torch", "paddle", "jax"]
@@ -45,12 +45,15 @@ class Config:
     prefetch: int | None = None
     ordered: bool = True
     worker_init_fn: Callable[[int], object] | None = None
-    start_method: StartMethod = DEFAULT_START_METHOD
+    start_method: StartMethod = "auto"
+    persistent_workers: bool = False
     shard: sharding.Shard | Literal["auto", False] | None = None
     cache: Cache | None = None
     # For adapters:
     ragged_objects: bool = True  # whether boxes, labels and so on stay lists. Other loaders give no name a meaning
     read_in_workers: bool = False  # whether each worker iterates over its own copy of the dataset
+    prefers_workers: bool = False  # whether batch k goes to worker k mod n, also without `persistent_workers`
+    may_be_empty: bool = False  # whether an epoch may deliver nothing, if nothing failed
 
     def __post_init__(self) -> None:
         for name, check in CHECKS.items():
@@ -130,7 +133,7 @@ CHECKS: dict[str, Check] = {
     "output": lambda name, value: one_of(name, value, get_args(Output)),
     "prefetch": _optional_integer(1),
     "worker_init_fn": checks.function,
-    "start_method": lambda name, value: one_of(name, value or DEFAULT_START_METHOD, get_args(StartMethod)),
+    "start_method": lambda name, value: one_of(name, value or "auto", get_args(StartMethod)),
     "shard": _shard,
     "cache": lambda name, value: Cache.of(value),
 }

@@ -109,7 +109,9 @@ class DataLoader(BaseLoader):
         prefetch: How many batches are made ahead. The default depends on their size.
         ordered: With False, batches come as they finish.
         worker_init_fn: Called with the worker's number each time that a worker loads the dataset.
-        start_method: How the workers start.
+        start_method: With "auto" on Linux, workers are forked from your process if they run any code of yours. Pass
+            "forkserver" for steps that use CUDA or JAX.
+        persistent_workers: Keep forked workers from pass to pass, until an attribute of the dataset or steps changes.
         shard: This rank's part of the data: "auto", `(rank, world_size)`, or False for all of it.
         cache: Where to keep decoded images: "memory", a folder or a `Cache`.
     """
@@ -141,7 +143,8 @@ class DataLoader(BaseLoader):
         prefetch: int | None = None,
         ordered: bool = True,
         worker_init_fn: Callable[[int], object] | None = None,
-        start_method: StartMethod | None = None,
+        start_method: StartMethod = "auto",
+        persistent_workers: bool = False,
         shard: tuple[int, int] | Literal["auto", False] | None = None,
         cache: Cache | str | os.PathLike[str] | None = None,
     ) -> None:
@@ -167,6 +170,7 @@ class DataLoader(BaseLoader):
         self.ordered = ordered
         self.worker_init_fn = worker_init_fn
         self.start_method = start_method
+        self.persistent_workers = persistent_workers
         self.shard = shard
         self.cache = cache
         self._engine = self._engine_type(self._frozen_config(), quarantine_dir)

@@ -5,7 +5,11 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
 _MAX_PATH = 2000
+_PLAIN_DATA = (list, tuple, range, np.ndarray, np.memmap)
+_TORCH_DATA = (("torch", "Tensor"), ("torch.utils.data.dataset", "TensorDataset"))
 
 
 class Dataset(Protocol):
@@ -35,6 +39,22 @@ def is_indexed(dataset: object) -> bool:
     has_items = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
     # The IterableDataset of torch and of others inherits a __getitem__ that only raises.
     return has_items and not any(kind.__name__ == "IterableDataset" for kind in type(dataset).__mro__)
+
+
+def is_ours(value: object) -> bool:
+    return type(value).__module__.startswith("runflat.")
+
+
+def users_parts(dataset: object) -> list[object]:
+    """The user's objects in a dataset. One of runflat's lists what it wraps in `wrapped`."""
+    if not is_ours(dataset):
+        return [dataset]
+    return [part for inner in getattr(dataset, "wrapped", ()) for part in users_parts(inner)]
+
+
+def is_plain_data(value: object) -> bool:
+    """Whether indexing it runs no code of the user's."""
+    return type(value) in _PLAIN_DATA or (type(value).__module__, type(value).__name__) in _TORCH_DATA
 
 
 def facts_of(dataset: object) -> dict[str, str]:

@@ -19,3 +19,7 @@ class EmptyEpoch(RuntimeError):
 
 class FirstItemsNeeded(BatchError):
     """From a task to its loader, and never to the user: send this task again with the stream's first items."""
+
+
+class SparesNeeded(BatchError):
+    """Likewise: send this task again with samples that may stand in."""

@@ -16,7 +16,7 @@ FRAMEWORKS = {"torch", "torchvision", "paddle", "jax", "ray", "albumentations"}
 # Each may import only from the lines above its own.
 ORDER = [
     "workers transforms checks dataset errors log nesting seeds",
-    "collation sources",
+    "collation generators sources",
     "failures",
     "sampling",
     "cache reports",
@@ -35,6 +35,7 @@ BORROWED = {
     "_asdict",
     "_replace",
     "_exit",
+    "_bootstrap",
     "_worker_info",
     "_get_default_store",
     "_forward_hooks",

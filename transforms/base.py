@@ -41,6 +41,7 @@ class Transform:
     gives = NOTHING
     draws_partners = False
     on_batches = False
+    runs_user_code = False  # so that the global generators must be seeded for it
     makes_pixels = False
     per_object: tuple[str, ...] = ()
 

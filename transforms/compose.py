@@ -163,6 +163,8 @@ class OnField(Transform):
 class UserStep(Transform):
     """Any other callable. It gets ordinary arrays, and nothing is known about what it returns."""
 
+    runs_user_code = True
+
     def __init__(self, function: Step) -> None:
         self.function = function
         libraries = (kind.__module__.partition(".")[0] for kind in type(function).__mro__)

@@ -1,9 +1,10 @@
 """Runs tasks in supervised processes and returns their results through shared memory."""
 
 from runflat.workers.errors import WorkerError
+from runflat.workers.fingerprint import Fingerprint
 from runflat.workers.inline import InlinePool
 from runflat.workers.interrupts import uninterrupted, when_dropped
-from runflat.workers.object_graph import Reach, reachable
+from runflat.workers.object_graph import Search, reachable
 from runflat.workers.pickling import global_generators
 from runflat.workers.pool import Pool
 from runflat.workers.progress import Progress
@@ -12,18 +13,20 @@ from runflat.workers.resources import available_memory, usable_cpus
 from runflat.workers.segment import Segment
 from runflat.workers.slabs import Outbox, Reply
 from runflat.workers.snapshot import Snapshot
-from runflat.workers.system import DEFAULT_START_METHOD, StartMethod
+from runflat.workers.system import CLEAN_START_METHOD, USERS_START_METHOD, StartMethod
 
 __all__ = [
-    "DEFAULT_START_METHOD",
+    "CLEAN_START_METHOD",
+    "USERS_START_METHOD",
     "AnyPool",
     "Death",
+    "Fingerprint",
     "InlinePool",
     "Outbox",
     "Pool",
     "Progress",
-    "Reach",
     "Reply",
+    "Search",
     "Segment",
     "Snapshot",
     "StartMethod",

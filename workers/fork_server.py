@@ -3,18 +3,27 @@
 import contextlib
 import gc
 import importlib
+import multiprocessing
 import os
 import signal
 import sys
-from typing import Any, NoReturn
+from time import monotonic
+from typing import Any, NamedTuple, NoReturn
 
 import multiprocess
 import multiprocess.connection
 
-from runflat.workers import system, worker
+from runflat.workers import inheritance, system, worker
 from runflat.workers.channel import Channel
 from runflat.workers.job import Job
 from runflat.workers.snapshot import Header
+
+
+class Inherited(NamedTuple):
+    """What a template has that is a fork of the trainer."""
+
+    job: Job
+    offsets: dict[int, int]
 
 
 def python_command(call: str) -> list[str]:
@@ -23,10 +32,11 @@ def python_command(call: str) -> list[str]:
     return [sys.executable, "-u", "-c", code, *map(str, sys.path)]
 
 
-def serve(method: str, control_fd: int, lifeline: int, sentinel: int, inherited: Job | None = None) -> NoReturn:
+def serve(method: str, control_fd: int, lifeline: int, sentinel: int, inherited: Inherited | None = None) -> NoReturn:
     """Run as the leader of a process group, which is killed on the way out."""
     try:
         system.kill_group_when_closed(lifeline)
+        inheritance.leave_signals_to_the_trainer()
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])  # the trainer's thread may have blocked SIGCHLD
         _ForkServer(method, Channel(control_fd), sentinel, inherited).run(lifeline)
@@ -38,7 +48,7 @@ def serve(method: str, control_fd: int, lifeline: int, sentinel: int, inherited:
 
 
 class _ForkServer:
-    def __init__(self, method: str, control: Channel, sentinel: int, inherited: Job | None) -> None:
+    def __init__(self, method: str, control: Channel, sentinel: int, inherited: Inherited | None) -> None:
         self._method = method
         self._control = control
         self._sentinel = sentinel
@@ -71,7 +81,9 @@ class _ForkServer:
         elif command == "start":
             self._start(*arguments, *fds)
         else:
+            deadline = monotonic() + arguments[0]
             for process in self._workers.values():
+                process.join(max(deadline - monotonic(), 0))
                 process.kill()
             for process in self._workers.values():
                 process.join()
@@ -86,9 +98,7 @@ class _ForkServer:
 
     def _start(self, serial: int, number: int, *fds: int) -> None:
         gc.freeze()  # or a worker's first collection would copy every page of imported objects
-        process = multiprocess.get_context("fork").Process(
-            target=self._become_worker, args=(number, *fds), name=f"runflat-worker-{number}"
-        )
+        process = multiprocess.get_context("fork").Process(target=self._become_worker, args=(number, *fds))
         process.start()
         self._workers[serial] = process
         self._control.send(("started", serial, process.pid))
@@ -103,4 +113,8 @@ class _ForkServer:
             for fd in (channel_fd, progress_fd):
                 os.set_inheritable(fd, True)
             os.execv(sys.executable, python_command(f"worker.serve({number}, {channel_fd}, {progress_fd})"))
-        worker.serve(number, channel_fd, progress_fd, self._inherited)
+        job, offsets = self._inherited or (None, {})
+        inheritance.reopen(offsets)
+        # As a process of the standard library's too, whose hooks give Manager proxies and queues their own connections.
+        name, arguments = f"runflat-worker-{number}", (number, channel_fd, progress_fd, job)
+        multiprocessing.Process(target=worker.serve, name=name, args=arguments, daemon=False)._bootstrap()  # type: ignore[attr-defined]

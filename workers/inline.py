@@ -21,7 +21,7 @@ class InlinePool:
         self._handler: Handler | None = None
         self._progress = Progress()
 
-    def submit(self, snapshot: Snapshot, request: Any, *, urgent: bool = False, worker: int | None = None) -> Ticket:
+    def submit(self, snapshot: Snapshot, request: Any, **placement: object) -> Ticket:
         return Ticket(0, snapshot, request)
 
     def wait(self, tickets: Collection[Ticket], *, block: bool = True) -> list[Ticket]:

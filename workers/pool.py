@@ -26,8 +26,8 @@ from typing import Any, TypeVar
 from runflat.workers import pickling
 from runflat.workers.errors import WorkerError
 from runflat.workers.interrupts import uninterrupted
-from runflat.workers.protocol import Ticket
-from runflat.workers.slabs import Slabs
+from runflat.workers.protocol import Death, Ticket
+from runflat.workers.slabs import Slab, Slabs
 from runflat.workers.snapshot import Snapshot
 from runflat.workers.template import Template
 from runflat.workers.worker_handle import WorkerHandle
@@ -35,7 +35,8 @@ from runflat.workers.worker_handle import WorkerHandle
 _MAX_QUEUED = 16  # for each worker; far below what would fill a socket
 # Deaths in a row outside any task before the pool gives up. A kill from outside says less about the set-up.
 _MAX_IDLE_DEATHS, _MAX_IDLE_KILLS = 3, 20
-_FIRST_WAIT_SECONDS = 0.25
+_LOOK_SECONDS = 0.25
+_GRACE_SECONDS = 1.0  # to finish a task before the end, since a worker that is killed may hold a lock that is shared
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 Value = TypeVar("Value")
 
@@ -51,8 +52,9 @@ class Pool:
         *,
         first: int = 0,
         unpickle: Callable[..., Any] = pickle.loads,
+        slabs: Iterable[Slab] = (),
     ) -> None:
-        """Workers are numbered from `first`. `unpickle` opens replies, and is called like `pickle.loads`."""
+        """Workers are numbered from `first`. `unpickle` opens replies. `slabs` are those that another pool left."""
         self.size = size
         self.restarts = 0
         self._first = first
@@ -62,13 +64,15 @@ class Pool:
         self._lock = threading.RLock()
         self._numbers = itertools.count(1)
         self._backlog: deque[Ticket] = deque()
-        self._slabs = Slabs(unpickle)
+        self._slabs = Slabs(unpickle, slabs)
         self._selector = selectors.PollSelector()
         self._template: Template | None = None
         self._workers: dict[int, WorkerHandle] = {}  # by serial
         self._idle_deaths: Counter[int] = Counter()
         self._preloaded = 0
         self._some_cancelled = False
+        self._has_deadlocked = False
+        self._last_look = 0.0
         _pools.add(self)
 
     @property
@@ -76,12 +80,24 @@ class Pool:
         """Also true in a fork of the process that made the pool."""
         return self._owner != os.getpid()
 
-    def submit(self, snapshot: Snapshot, request: Any, *, urgent: bool = False, worker: int | None = None) -> Ticket:
+    def start(self, snapshot: Snapshot) -> None:
+        """Now, and not with the first task."""
+        self._work(self._start_for, snapshot)
+
+    def submit(
+        self,
+        snapshot: Snapshot,
+        request: Any,
+        *,
+        urgent: bool = False,
+        worker: int | None = None,
+        preferred: int | None = None,
+    ) -> Ticket:
         """Tasks that name a worker run there, in the order in which they were submitted.
 
         Large data in the request is not copied until the task is sent, so it must not change.
         """
-        ticket = Ticket(next(self._numbers), snapshot, pickling.dump_in_parts(request), worker)
+        ticket = Ticket(next(self._numbers), snapshot, pickling.dump_in_parts(request), worker, preferred)
         self._work(self._submit, ticket, urgent)
         return ticket
 
@@ -98,14 +114,17 @@ class Pool:
         for ticket in tickets:
             ticket.cancelled = self._some_cancelled = True
 
-    def close(self) -> None:
+    def close(self, grace: float = _GRACE_SECONDS) -> list[Slab]:
+        """Returns the slabs that were free, for another pool to use."""
         if self.closed:
-            return
+            return []
         with self._lock, uninterrupted():
             self._owner = None
-            self._stop()
+            free = self._slabs.free()
+            self._stop(grace)
             self._backlog.clear()
             self._slabs.close()
+            return free
 
     def forfeit_lent_slabs(self) -> None:
         self._slabs.forfeit_lent()
@@ -119,7 +138,7 @@ class Pool:
             try:
                 return action(*arguments)
             except BaseException as error:
-                self.close()  # Ctrl-C can strike between any two lines, so nothing here can be trusted now
+                self.close(grace=0)  # Ctrl-C can strike between any two lines, so nothing here can be trusted now
                 if isinstance(error, OSError) and error.errno:
                     raise WorkerError(f"Cannot run the workers: {error}. Lower num_workers or prefetch.") from error
                 raise
@@ -129,20 +148,23 @@ class Pool:
         self._dispatch()
 
     def _wait(self, tickets: Collection[Ticket], block: bool) -> list[Ticket]:
-        # Most waits end before the clocks need a look. Looking comes second, as replies may be waiting.
-        must_wait = block and not self._backlog and not any(ticket.outcome for ticket in tickets)
-        seconds: float | None = min(self._timeout / 4, _FIRST_WAIT_SECONDS) if must_wait else 0
+        interval = min(self._timeout / 8, _LOOK_SECONDS)
+        seconds = interval if block and not self._backlog and not any(ticket.outcome for ticket in tickets) else 0
         while True:
             for key, _ in self._selector.select(seconds):
                 if self._selector.get_map().get(key.fd) is key:  # an earlier event may have closed it
                     key.data()
             self._dispatch()
+            # Only time that the pool saw pass counts, since the whole job may have been suspended.
             now = monotonic()
-            deadline = min((handle.watch(now) for handle in self._workers.values()), default=math.inf)
+            elapsed, self._last_look = min(now - self._last_look, 4 * interval), now
+            seconds = min((handle.watch(elapsed) for handle in self._workers.values()), default=math.inf)
             finished = [ticket for ticket in tickets if ticket.outcome]
             if finished or not block:
                 return finished
-            seconds = None if deadline == math.inf else min(deadline - now, 3600)
+            seconds = (
+                3600 if seconds == math.inf and not any(map(_load, self._workers.values())) else min(seconds, interval)
+            )
 
     def _dispatch(self) -> None:
         if self._some_cancelled:
@@ -155,16 +177,21 @@ class Pool:
                 self._backlog.popleft()
                 continue
             self._start_for(self._backlog[0].snapshot)
-            worker = self._backlog[0].worker
-            handle = min((handle for handle in self._workers.values() if worker in (None, handle.number)), key=_load)
+            handle = self._worker_for(self._backlog[0])
             if _load(handle) >= _MAX_QUEUED:
                 return
             self._assign(self._backlog.popleft(), handle)
         # Nothing waits behind a slow task while a worker is free.
         for idle in [handle for handle in self._workers.values() if not handle.tickets]:
-            busy = [handle for handle in self._workers.values() if _load(handle) > 1 and not _is_pinned(handle)]
+            busy = list(filter(_may_give_up_tasks, self._workers.values()))
             if busy and (ticket := min(busy, key=lambda handle: min(handle.tickets)).take_back()):
                 self._assign(ticket, idle)
+
+    def _worker_for(self, ticket: Ticket) -> WorkerHandle:
+        for handle in self._workers.values():
+            if handle.number == ticket.worker or (handle.number == ticket.preferred and not handle.is_far_behind):
+                return handle
+        return min(self._workers.values(), key=_load)
 
     def _assign(self, ticket: Ticket, handle: WorkerHandle) -> None:
         ticket.lease = ticket.lease or self._slabs.lease(handle.number)
@@ -216,6 +243,8 @@ class Pool:
     def _lose_worker(self, handle: WorkerHandle, exit_code: int) -> None:
         self._hear_worker(handle)  # it may have finished its task first
         death = handle.death(exit_code)
+        if handle.deadlocked:
+            return self._fork_again(death)
         if ticket := handle.tickets.pop(death.status.ticket, None):
             ticket.outcome, ticket.lease = death, None
             self._idle_deaths[handle.number] = 0
@@ -225,17 +254,31 @@ class Pool:
         self.restarts += 1
         self._start_worker(handle.number)
 
+    def _fork_again(self, death: Death) -> None:
+        """At another moment, the trainer's threads may hold no lock."""
+        if self._has_deadlocked or any(map(_is_pinned, self._workers.values())):
+            raise WorkerError(
+                "A worker waits for ever for a lock or a thread that stayed behind at the fork of your process, "
+                f'as those of JAX do. Pass start_method="forkserver".\n{death.stack}'
+            )
+        self._has_deadlocked = True
+        self._replace_template()
+
     def _lose_template(self) -> None:
-        workers = list(self._workers.values())
-        for handle in workers:
+        for handle in self._workers.values():
             self._hear_worker(handle)
             self._count_idle_death(handle, "SIGKILL" if handle.started else "their template process died", "")
+        self._replace_template()
+
+    def _replace_template(self) -> None:
+        workers = list(self._workers.values())
+        for handle in workers:
             for ticket in handle.tickets.values():
                 assert ticket.lease
                 ticket.lease.forfeit()  # nobody can tell us when this worker has stopped writing
                 ticket.lease = None
         self.restarts += len(workers)
-        self._stop()
+        self._stop(grace=0)
 
     def _count_idle_death(self, handle: WorkerHandle, cause: str, stack: str) -> None:
         if not handle.tickets:  # it held nothing up, and may never get the task that would clear its count
@@ -261,18 +304,26 @@ class Pool:
             self._selector.unregister(source)
 
     @uninterrupted()
-    def _stop(self) -> None:
+    def _stop(self, grace: float) -> None:
         template, self._template = self._template, None
         if template:
             self._unregister(template.control)
             self._unregister(template.sentinel)
-            template.stop(gently=any(handle.started for handle in self._workers.values()))
+            for handle in self._workers.values() if grace else ():
+                handle.dismiss()
+            template.stop(gently=any(handle.started for handle in self._workers.values()), grace=grace)
         for handle in list(self._workers.values()):
             self._remove(handle)
 
 
 def _load(handle: WorkerHandle) -> int:
     return len(handle.tickets)
+
+
+def _may_give_up_tasks(handle: WorkerHandle) -> bool:
+    if _load(handle) < 2 or _is_pinned(handle):
+        return False
+    return handle.is_far_behind or all(ticket.preferred is None for ticket in handle.tickets.values())
 
 
 def _is_pinned(handle: WorkerHandle) -> bool:

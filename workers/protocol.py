@@ -27,6 +27,7 @@ class Ticket:
     snapshot: Snapshot
     request: Any
     worker: int | None = None  # the only one that may run it
+    preferred: int | None = None  # the one that runs it, unless that one falls far behind
     outcome: Reply | Death | None = None
     cancelled: bool = False
     lease: Lease | None = None
@@ -42,11 +43,17 @@ class AnyPool(Protocol):
     def closed(self) -> bool: ...
 
     def submit(
-        self, snapshot: Snapshot, request: object, *, urgent: bool = False, worker: int | None = None
+        self,
+        snapshot: Snapshot,
+        request: object,
+        *,
+        urgent: bool = False,
+        worker: int | None = None,
+        preferred: int | None = None,
     ) -> Ticket: ...
 
     def wait(self, tickets: Collection[Ticket], *, block: bool = True) -> list[Ticket]: ...
 
     def cancel(self, tickets: Iterable[Ticket]) -> None: ...
 
-    def close(self) -> None: ...
+    def close(self) -> object: ...

@@ -4,7 +4,7 @@ import itertools
 import math
 import pickle
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -64,9 +64,9 @@ class Lease:
 class Slabs:
     """The pool's side: hands out slabs and turns filled ones into results."""
 
-    def __init__(self, unpickle: Callable[..., Any] = pickle.loads) -> None:
+    def __init__(self, unpickle: Callable[..., Any] = pickle.loads, free: Iterable[Slab] = ()) -> None:
         self._unpickle = unpickle
-        self._free: deque[Slab] = deque(maxlen=1 << 10)
+        self._free: deque[Slab] = deque(free, maxlen=1 << 10)
         self._lent: dict[Lease, object] = {}  # each for as long as the caller has its memory
 
     def lease(self, worker: int) -> Lease:
@@ -95,6 +95,9 @@ class Slabs:
             return self._unpickle(data, buffers=[buffer.copy() for buffer in buffers])
         self._lent[lease] = when_dropped(memory, self._lent.pop, lease)
         return self._unpickle(data, buffers=buffers)
+
+    def free(self) -> list[Slab]:
+        return list(self._free.copy())
 
     def forfeit_lent(self) -> None:
         for lease in self._lent.copy():

@@ -8,20 +8,24 @@ import os
 import signal
 import sys
 import tempfile
+from pathlib import Path
 from typing import Literal
 
 # The variable lets the tests run the portable route on Linux.
 LINUX = sys.platform == "linux" and not os.environ.get("RUNFLAT_PORTABLE")
 
-StartMethod = Literal["forkserver", "spawn", "fork"]
-# Apple's system libraries do not survive a fork.
-DEFAULT_START_METHOD: StartMethod = "spawn" if sys.platform == "darwin" else "forkserver"
+StartMethod = Literal["auto", "fork", "forkserver", "spawn"]
+# What "auto" means for a job with nothing of the user's, and for any other. Apple's libraries do not survive a fork.
+CLEAN_START_METHOD: StartMethod = "spawn" if sys.platform == "darwin" else "forkserver"
+USERS_START_METHOD: StartMethod = "fork" if LINUX else CLEAN_START_METHOD
 
 # Asks a stuck worker for its stack. Not SIGUSR1 or SIGUSR2, which schedulers send to whole jobs.
 DUMP_SIGNAL = signal.SIGVTALRM
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MFD_CLOEXEC = 1
+_FUTEX = {"x86_64": "202", "aarch64": "98"}.get(os.uname().machine)
+_PRIVATE_WAITS = (0x80, 0x89, 0x189)  # FUTEX_WAIT and FUTEX_WAIT_BITSET, on memory that no other process has
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -60,6 +64,15 @@ def kill_group_when_closed(lifeline: int) -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
         fcntl.fcntl(lifeline, getattr(fcntl, "F_SETSIG", 10), signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, fcntl.fcntl(lifeline, fcntl.F_GETFL) | os.O_ASYNC)
+
+
+def is_deadlocked(pid: int) -> bool:
+    """Whether the process's only thread waits for a lock with no time limit, so that nothing can ever wake it."""
+    with contextlib.suppress(OSError, ValueError):
+        call, _, operation, _, limit, *_ = Path(f"/proc/{pid}/syscall").read_text().split()
+        waits = call == _FUTEX and int(operation, 16) in _PRIVATE_WAITS and not int(limit, 16)
+        return waits and len(os.listdir(f"/proc/{pid}/task")) == 1
+    return False
 
 
 def keep_freed_memory() -> None:

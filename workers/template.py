@@ -10,7 +10,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from runflat.workers import fork_server, pickling
+import psutil
+
+from runflat.workers import fork_server, inheritance, pickling
 from runflat.workers.channel import Channel
 from runflat.workers.errors import WorkerError
 from runflat.workers.job import Job
@@ -21,7 +23,7 @@ _lifelines: set[int] = set()
 
 
 class Template:
-    """A process that forks the workers, so that the trainer, with its threads and CUDA state, never has to.
+    """A process that forks the workers: a clean one, or a fork of the trainer. Restarts fork from it too.
 
     It leads a session of its own, so Ctrl-C reaches only the trainer. Two pipes carry no data, only their
     ends: the lifeline ends with the trainer and kills the group, and the sentinel ends with the template.
@@ -44,18 +46,23 @@ class Template:
             far_control.close()
             os.close(far_lifeline)
             os.close(far_sentinel)
+        # Any lock that another thread held at that moment is locked for ever in the fork.
+        self.may_hold_locks = method == "fork" and psutil.Process().num_threads() > 1
 
     def send(self, message: tuple[Any, ...], fds: Sequence[int] = ()) -> None:
         with contextlib.suppress(OSError):  # if it is dead, the sentinel will say so
             self.control.send(message, fds)
 
-    def stop(self, *, gently: bool) -> None:
-        """End the template and all below it. Gently, it reaps its workers first, and leaves init no zombies."""
+    def stop(self, *, gently: bool, grace: float) -> None:
+        """End the template and all below it.
+
+        Gently, it gives its workers `grace` seconds to exit, reaps them, and leaves init no zombies.
+        """
         if gently:
-            self.send(("stop",))
+            self.send(("stop", grace))
             with selectors.PollSelector() as selector:
                 selector.register(self.sentinel, selectors.EVENT_READ)
-                selector.select(_STOP_SECONDS)
+                selector.select(grace + _STOP_SECONDS)
         # Its id cannot have been used again, since it has not been reaped. It may not have its group yet.
         for kill in (os.killpg, os.kill):
             with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -86,15 +93,13 @@ def _fork_trainer(fds: tuple[int, int, int], job: Job) -> tuple[int, Callable[[]
     pickling.share_classes_with_forks()
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()  # or the workers would print it again
+    offsets = inheritance.read_offsets()  # now, since the trainer will move them
     if pid := os.fork():
         return pid, partial(os.waitpid, pid, 0)
     try:
         os.setsid()
-        for number in signal.valid_signals():
-            if callable(signal.getsignal(number)):
-                signal.signal(number, signal.SIG_DFL)
         pickling.trainer_ids.update({number: number for number in pickling.trainer_classes})
-        fork_server.serve("fork", *fds, job)
+        fork_server.serve("fork", *fds, fork_server.Inherited(job, offsets))
     finally:
         os._exit(1)
 

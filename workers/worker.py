@@ -1,5 +1,6 @@
 """The worker process: takes a task, runs it, replies."""
 
+import contextlib
 import faulthandler
 import os
 import pickle
@@ -7,7 +8,7 @@ import resource
 import sys
 import traceback
 
-from runflat.workers import snapshot, system
+from runflat.workers import inheritance, snapshot, system
 from runflat.workers.channel import MAX_MESSAGE, Channel
 from runflat.workers.errors import WorkerError
 from runflat.workers.job import Handler, Job
@@ -25,8 +26,9 @@ def serve(number: int, channel_fd: int, progress_fd: int, inherited: Job | None 
     # Writing a core file would hold up the restart.
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     system.keep_freed_memory()
+    inheritance.leave_signals_to_the_trainer()
     try:
-        _run_tasks(number, channel, progress, inherited)
+        return _run_tasks(number, channel, progress, inherited)
     except WorkerError as error:
         channel.send(("fault", str(error)))
     except BaseException:
@@ -44,7 +46,10 @@ def _run_tasks(number: int, channel: Channel, progress: Progress, inherited: Job
     pid = os.getpid()
     while True:
         progress.enter(IDLE)
-        (ticket, snapshot_number, slab_number, size), (slab_fd, *snapshot_fds) = channel.receive()
+        message, fds = channel.receive()
+        if not message:
+            return
+        (ticket, snapshot_number, slab_number, size), (slab_fd, *snapshot_fds) = message, fds
         if snapshot_number not in handlers:
             progress.enter(STARTING)
             handlers.clear()
@@ -69,8 +74,16 @@ def _run_tasks(number: int, channel: Channel, progress: Progress, inherited: Job
         outbox = SlabOutbox(slab)
         handlers[snapshot_number](pickle.loads(memoryview(slab.mapping(size))[:size]), outbox, progress)
         if os.getpid() != pid:  # the task forked, and the child came back here too
-            return
+            os._exit(1)
+        _flush()
         channel.send(("done", ticket, *outbox.packed))
+
+
+def _flush() -> None:
+    """A fork has the trainer's buffered streams, and what a step printed would be lost if it were killed."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):  # it may be closed, or None
+            stream.flush()
 
 
 def _dump_stack_on_crash(progress: Progress) -> None:

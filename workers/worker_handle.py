@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import math
 import signal
-from time import monotonic
 
 import psutil
 
@@ -18,6 +17,7 @@ from runflat.workers.template import Template
 
 _START_SECONDS = 300.0  # imports from a cold network disk can take minutes
 _WAKE_SECONDS = 2.0
+_SLOW_SECONDS = 1.0
 _DUMP_SECONDS = 0.1
 _serials = itertools.count()
 
@@ -35,10 +35,12 @@ class WorkerHandle:
         self._progress = Progress()
         self._progress.enter(STARTING)
         self._process: psutil.Process | None = None
-        self._busy_since = 0.0
+        self._clock: tuple[int, float] | None = None  # at the last look
+        self._stalled = 0.0  # for how long it has been seen to stand there
+        self._may_deadlock = template.may_hold_locks
+        self.deadlocked = False
         self._loaded = 0  # the snapshot of the last task that the worker finished
         self._stuck_at: Status | None = None
-        self._kill_at = math.inf
         template.send(("start", self.serial, number), [self._queue.fileno(), self._progress.fd])
 
     @property
@@ -55,7 +57,7 @@ class WorkerHandle:
         slab.last_worker = self.number
         size = slab.fill(ticket.request)
         if not self.tickets:
-            self._busy_since = monotonic()
+            self._clock = None
         self.tickets[ticket.number] = ticket
         # Only if the worker may need them: Linux caps the descriptors in transit over all of a user's processes.
         has_snapshot = all(each.snapshot.number == self._loaded for each in self.tickets.values())
@@ -65,7 +67,6 @@ class WorkerHandle:
         )
 
     def finish(self, number: int) -> Ticket:
-        self._busy_since = monotonic()  # the reply may be an old one, and the next task only just sent
         ticket = self.tickets.pop(number)
         self._loaded = ticket.snapshot.number
         return ticket
@@ -76,30 +77,44 @@ class WorkerHandle:
         message = self._queue.take()
         return self.tickets.pop(message[0]) if message else None
 
-    def watch(self, now: float) -> float:
-        """End the worker if it has overrun. Returns when to look again."""
+    def watch(self, elapsed: float) -> float:
+        """End the worker if it has overrun, given the seconds since the last look. Returns those until the next."""
         if self._stuck_at:
-            if now >= self._kill_at:
+            self._stalled += elapsed
+            if self._stalled >= _DUMP_SECONDS:
                 self._signal(signal.SIGKILL)
-                self._kill_at = math.inf
-            return self._kill_at
-        if not self.tickets:
+            return _DUMP_SECONDS
+        clock = self._progress.clock() if self.tickets else None
+        self._stalled = self._stalled + elapsed if clock and clock == self._clock else 0
+        self._clock = clock
+        if not clock:
             return math.inf
-        ticket, since = self._progress.clock()
+        ticket, since = clock
         allowed = max(self._timeout, {STARTING: _START_SECONDS, IDLE: _WAKE_SECONDS}.get(ticket, 0))
-        deadline = max(since, self._busy_since) + allowed
-        if now < deadline:
-            return min(deadline, now + self._timeout)  # a task that begins now is due sooner than a start
-        if ticket == STARTING:
+        if self._may_deadlock and self._process and self._stalled >= min(allowed, _SLOW_SECONDS):
+            self.deadlocked = system.is_deadlocked(self._process.pid)
+        if self._stalled < allowed and not self.deadlocked:
+            return allowed - self._stalled
+        if ticket == STARTING and not self.deadlocked:
             raise WorkerError(
                 f"A worker has not started after {allowed:g} s. Look for an import, __setstate__ or "
                 "worker_init_fn that hangs; if it is only slow, set sample_timeout above that."
             )
         status = self._progress.status()
         if status.since == since:  # it did not move on while we looked
-            self._stuck_at, self._kill_at = status, now + _DUMP_SECONDS
+            self._stuck_at, self._stalled = status, 0
             self._signal(system.DUMP_SIGNAL)
-        return now
+        return 0
+
+    @property
+    def is_far_behind(self) -> bool:
+        return bool(self._stuck_at or (self._clock and self._clock[0] != STARTING and self._stalled >= _SLOW_SECONDS))
+
+    def dismiss(self) -> None:
+        """Have it exit once its present task is done."""
+        while self._queue.take():
+            pass
+        self.channel.send(())
 
     def death(self, exit_code: int) -> Death:
         names = {-number.value: number.name for number in signal.Signals}

@@ -9,7 +9,6 @@ from runflat.dataset import Dataset
 from runflat.errors import FirstItemsNeeded
 from runflat.execution.sample_runner import SampleRunner
 from runflat.execution.task import WHOLE_BATCH, Task
-from runflat.failures import diagnose
 from runflat.sampling.items import Items
 from runflat.workers import Progress, WorkerError
 
@@ -26,7 +25,7 @@ class Fetcher:
         """Once for each task, with no seed set. It may take references off the task."""
 
     def prefetch(self, runner: SampleRunner) -> None:
-        """Before each run through the task's samples."""
+        """Once for each task, where seeds may be set."""
 
     def clear(self) -> None:
         """After each task."""
@@ -75,18 +74,12 @@ class IteratorFetcher(Fetcher):
             )
         self._next_turn = pass_number, number + 1
         size, items = len(task.references), []
-        try:
-            progress.begin(WHOLE_BATCH, 0)
-            if not number:
-                self._iterator = iter(self._iterable)
-            for item in itertools.islice(self._iterator, size):
-                items.append(item)
-                progress.begin(WHOLE_BATCH, 0)  # each item has the whole timeout
-        except (Exception, SystemExit) as error:
-            raise WorkerError(
-                "The IterableDataset raised, and an iterator cannot go on from there. Catch the error inside it, or "
-                f"move the work that can fail to transform=.\n{diagnose.traceback_of(error)}"
-            ) from None
+        progress.begin(WHOLE_BATCH, 0)
+        if not number:
+            self._iterator = iter(self._iterable)
+        for item in itertools.islice(self._iterator, size):
+            items.append(item)
+            progress.begin(WHOLE_BATCH, 0)  # each item has the whole timeout
         task.unread = size - len(items)
         if task.unread:
             self._iterator = iter(())

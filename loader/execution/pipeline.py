@@ -6,6 +6,7 @@ from typing import Any
 
 from runflat.cache import Storage
 from runflat.collation.collate import Collator
+from runflat.dataset import is_ours, is_plain_data, users_parts
 from runflat.failures.failure import Step
 from runflat.transforms import Transform
 from runflat.workers import Segment
@@ -31,6 +32,17 @@ class Pipeline:
         for name, steps in (("transform", self.steps), ("batch_transform", self.batch_steps)):
             parts |= {f"{name}[{position}]": getattr(step, "function", step) for position, step in enumerate(steps)}
         return parts
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it has no code or object of the user's, and so needs nothing of the user's process."""
+        return not (self.runs_user_code or self.worker_init_fn or users_parts(self.dataset))
+
+    @property
+    def runs_user_code(self) -> bool:
+        parts = [part for step in self.steps + self.batch_steps for part in step.parts]
+        own = self.collate_fn in (None, list) and all(is_ours(part) and not part.runs_user_code for part in parts)
+        return not own or not all(map(is_plain_data, users_parts(self.dataset)))
 
     @property
     def draws_others(self) -> bool:

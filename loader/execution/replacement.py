@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from itertools import cycle, islice
 
 from runflat import seeds
-from runflat.errors import BatchError
+from runflat.errors import BatchError, SparesNeeded
 from runflat.execution.sample_runner import MAX_DRAWS, Outcome, Row, SampleRunner
 from runflat.execution.task import Result
 from runflat.failures.failure import Failure, identity
@@ -85,6 +85,8 @@ class RowCollector:
         return row
 
     def _stand_in(self, gap: int, unfit: set[Hashable], result: Result, spares: Sequence[object]) -> Row | None:
+        if self._task.spares_on_request:
+            raise SparesNeeded
         for draw in range(MAX_DRAWS):
             seed = derive(gap, draw)
             reference = spares[seed % len(spares)]

@@ -14,10 +14,10 @@ from runflat.collation.tree import Path, may_hold_none
 from runflat.dataset import key_of, path_in
 from runflat.errors import FirstItemsNeeded, Skip
 from runflat.execution.pipeline import Pipeline
-from runflat.execution.seeding import Generators
 from runflat.execution.task import Result, Task
 from runflat.failures import diagnose
 from runflat.failures.failure import Failure, identity
+from runflat.generators import Generators
 from runflat.seeds import derive
 from runflat.transforms import ChainError, Decode, DecodeError
 from runflat.transforms.codecs.jpeg import CleanFiles
@@ -50,9 +50,10 @@ Outcome = Row | Failure | None  # None if a step filtered it
 
 
 class SampleRunner:
-    def __init__(self, pipeline: Pipeline, *, in_caller: bool, restore_generators: bool) -> None:
+    def __init__(self, pipeline: Pipeline, *, in_caller: bool) -> None:
         self.pipeline = pipeline
-        self.generators = Generators(pipeline.parts(), restore=restore_generators)
+        self.generators = Generators(pipeline.parts()) if pipeline.runs_user_code else None
+        self._has_run = False
         clean_files = CleanFiles(pipeline.clean_files.mapping()) if pipeline.clean_files else None
         self.cache = pipeline.cache.open() if pipeline.cache else None
         per_object = [
@@ -74,6 +75,8 @@ class SampleRunner:
     def begin(self, task: Task, progress: Progress) -> None:
         self.task = task
         self.progress = progress
+        if self.generators and self._has_run:
+            self.generators.look_again()
         if self.cache:
             self.cache.hits = 0
         for context in self._contexts:
@@ -88,12 +91,16 @@ class SampleRunner:
             return self.task.lost[seed]
         count = self._all if step_count is None else step_count
         outcome = self._attempt(reference, seed, count)
+        if not self._has_run and self.generators:
+            self._has_run = True
+            self.generators.look_again()
         if type(outcome) is Failure and outcome.kind == "read":  # the cause may have been the disk or the network
             return self._attempt(reference, seed, count)
         return outcome
 
     def seed(self, seed: int) -> None:
-        self.generators.seed(seed)
+        if self.generators:
+            self.generators.seed(seed)
         self.context.reset(seed)
 
     def draft(self, row: Row, position: int, got: Any) -> Failure:
@@ -117,6 +124,11 @@ class SampleRunner:
     def failure(self, row: Row, position: int, history: diagnose.History, error: BaseException) -> Failure:
         if self.task.replay and self._in_caller and row.seed == self.task.seed:
             raise error  # for the debugger
+        if not self._in_caller and diagnose.is_cuda_after_fork(error):
+            raise WorkerError(
+                'A worker that was forked from your process cannot use CUDA. Pass start_method="forkserver".\n'
+                + diagnose.traceback_of(error)
+            )
         if isinstance(error, DecodeError) and self._decode_position:  # it may surface long after its step
             position = min(position, self._decode_position)
         return diagnose.with_error(self.draft(row, position, history.get(position)), error, self.pipeline, history)
@@ -127,11 +139,12 @@ class SampleRunner:
         row, position, suspect = Row(reference, seed, None), 0, seed in self.task.suspects
         history: diagnose.History = {}
         started = progress.begin(seed, 0)
-        self.generators.seed(seed)
+        if self.generators:
+            self.generators.seed(seed)
         try:
             if suspect:
                 self.leave_note(row, 0, None)
-            sample = self.pipeline.dataset[reference]
+            sample = self.pipeline.dataset[self.task.original(reference) if self.task.originals else reference]
             if self._all:
                 if path := path_in(sample):
                     row.path, row.given = path, sample
@@ -203,7 +216,8 @@ class SampleRunner:
         if drawer.seed in task.suspects:
             self.leave_note(drawer, position, got)
         self.seconds[position] = booked - (self.progress.begin(drawer.seed, position) - began)
-        self.generators.seed(derive(seed, seeds.AFTER_PARTNER))
+        if self.generators:
+            self.generators.seed(derive(seed, seeds.AFTER_PARTNER))
         return partner
 
     def _with_pixel_work(self, step_count: int) -> list[tuple[int, Callable[[Any, Context], Any]]]:

@@ -24,6 +24,8 @@ class Task:
     items: Items | None = None  # from a stream
     first_count: int | None = None  # how many of the stream's first items are among them
     step: int = 0
+    spares_on_request: bool = False
+    originals: dict[Any, Any] | None = None  # what the dataset is given for a reference, if not that itself
     turn: Turn | None = None  # if a worker is to read the samples from its own iterator
     unread: int = 0  # that iterator had no item for so many references
     dropped: int = 0  # and so many items were too few for a batch
@@ -32,6 +34,9 @@ class Task:
     lost: dict[int, Failure] = field(default_factory=dict)  # and on these twice
     batch_deaths: int = 0
     isolate: bool = False  # run the batch steps on each sample alone first
+
+    def original(self, reference: Any) -> Any:
+        return self.originals.get(reference, reference) if self.originals and type(reference) is int else reference
 
 
 @dataclass
@@ -49,3 +54,4 @@ class Result:
     cache_hits: int = 0
     seconds: list[float] = field(default_factory=list)  # by step position
     error: Exception | None = None  # for the loader to raise
+    cause: Exception | None = None  # of that, since pickling drops it

@@ -5,6 +5,8 @@ fetch ──▶ gather rows ──▶ batch steps ──▶ collate into the sla
                └───────────── without the samples at fault ◀──────────┘
 """
 
+import contextlib
+
 from runflat.collation.shape_check import Mismatch
 from runflat.errors import BatchError
 from runflat.execution.batch_runner import BatchRunner
@@ -25,28 +27,27 @@ class TaskRunner:
     def __init__(self, pipeline: Pipeline, fetcher: Fetcher, *, in_caller: bool) -> None:
         self._pipeline = pipeline
         self._fetcher = fetcher
-        restore = in_caller or fetcher.draws_between_tasks
-        self._samples = SampleRunner(pipeline, in_caller=in_caller, restore_generators=restore)
+        self._samples = SampleRunner(pipeline, in_caller=in_caller)
         self._batches = BatchRunner(self._samples)
+        self._in_caller = in_caller
+        self._preserves = self._samples.generators if in_caller or fetcher.draws_between_tasks else None
 
     def __call__(self, task: Task, outbox: Outbox, progress: Progress) -> None:
         try:
             self._fetcher.read(task, progress)
-        except WorkerError as error:  # for the loader to raise in its turn, after the batches before it
-            return outbox.pack(Result(error=error))
-        while True:
-            self._samples.begin(task, progress)
-            with self._samples.generators.watching() as missed:
-                try:
-                    if task.replay:
-                        outbox.pack(self._replay(task.replay, outbox))
-                    else:
-                        self._fetcher.prefetch(self._samples)
-                        self._assemble(task, outbox)
-                except (BatchError, ChainError) as error:
-                    outbox.pack(Result(error=error))
-            if not missed:
-                return self._fetcher.clear()
+        except Exception as error:  # for the loader to raise in its turn, after the batches before it
+            return outbox.pack(Result(error=error) if self._in_caller else _sendable(error, outbox))
+        self._samples.begin(task, progress)
+        with self._preserves.preserved() if self._preserves else contextlib.nullcontext():
+            try:
+                if task.replay:
+                    outbox.pack(self._replay(task.replay, outbox))
+                else:
+                    self._fetcher.prefetch(self._samples)
+                    self._assemble(task, outbox)
+            except (BatchError, ChainError) as error:
+                outbox.pack(Result(error=error))
+        self._fetcher.clear()
 
     def _assemble(self, task: Task, outbox: Outbox) -> None:
         collector, isolator = RowCollector(self._samples), Isolator(self._samples, self._batches, outbox)
@@ -84,3 +85,17 @@ class TaskRunner:
         elif original.kind == "none" or original.step.position > len(self._pipeline.steps):
             failure = Isolator(self._samples, self._batches, outbox).alone(row)
         return Result(failures=[failure]) if failure else Result(sample)
+
+
+def _sendable(error: Exception, outbox: Outbox) -> Result:
+    """The error of a worker's iterator keeps its type if it can be pickled, since programs catch it."""
+    if isinstance(error, WorkerError):
+        return Result(error=error)
+    account = WorkerError(
+        "The IterableDataset raised, and an iterator cannot go on from there. Catch the error inside it, or move the "
+        f"work that can fail to transform=.\n{diagnose.traceback_of(error)}"
+    )
+    with contextlib.suppress(Exception):
+        outbox.check(error)
+        return Result(error=error, cause=account)
+    return Result(error=account)

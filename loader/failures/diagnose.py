@@ -22,6 +22,13 @@ NONE_HINT = "cv2.imread gives None for a file that it cannot read; Decode says w
 _MAX_FIELDS, _MAX_MESSAGE, _MAX_TRACEBACK = 24, 2000, 8000
 _MAX_BOXES = 100
 _PILLOW_REFUSALS = ("cannot identify image file", "image file is truncated", "broken data stream")
+# What torch, CuPy and the driver say.
+_CUDA_AFTER_FORK = (
+    " in forked subprocess",
+    "CUDA error: initialization error",
+    "cudaErrorInitializationError",
+    "CUDA_ERROR_NOT_INITIALIZED",
+)
 _NAMES_NONE = ("NoneType", "empty()")  # OpenCV takes None for an empty image
 _TRIPPED_ON_NONE = (*_NAMES_NONE, "dtype('O')", "'object'", "|O")
 
@@ -89,6 +96,10 @@ def none_makers(history: History, position: int) -> dict[Path, int]:
     """For each field that is None in what this step got, the step that made it so."""
     paths = [path for path, value in leaves(history[position]) if value is None]
     return {path: _maker(history, position, path, _is_none_field) for path in paths}
+
+
+def is_cuda_after_fork(error: BaseException) -> bool:
+    return any(sign in message_of(error) for sign in _CUDA_AFTER_FORK)
 
 
 def message_of(error: BaseException) -> str:

@@ -25,7 +25,7 @@ class DataLoader(data_loader.DataLoader):
         dataset, batch_size, shuffle, drop_last, sampler, batch_sampler, collate_fn, worker_init_fn: As in TensorLayerX.
         num_workers, prefetch_factor: As in TensorLayerX, but automatic if left out.
         time_out: Seconds for one sample, after which it is quarantined.
-        persistent_workers: Has no effect. Workers persist, and each pass takes the dataset afresh.
+        persistent_workers: Keep the workers from pass to pass, until an attribute of the dataset changes.
         **more: The options of `runflat.DataLoader`.
     """
 
@@ -65,6 +65,7 @@ class DataLoader(data_loader.DataLoader):
             num_workers=num_workers,
             collate_fn=collate_fn,
             worker_init_fn=worker_init_fn,
+            persistent_workers=persistent_workers,
             **more,
         )
         if prefetch_factor is not None:

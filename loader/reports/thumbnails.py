@@ -16,7 +16,7 @@ from runflat.reports.drawing import Scene, draw
 from runflat.sampling.sharding import default_workers
 from runflat.sources import TarShards
 from runflat.transforms.codecs import formats
-from runflat.workers import DEFAULT_START_METHOD, Outbox, Pool, Progress, Reply, Snapshot
+from runflat.workers import CLEAN_START_METHOD, Outbox, Pool, Progress, Reply, Snapshot
 from runflat.workers.job import Handler
 
 SIDE = 240
@@ -27,7 +27,7 @@ _MAX_BYTES = 256 << 20
 def thumbnails(failures: Sequence[Failure]) -> dict[int, str]:
     """Data URLs by position, for those that have something to show."""
     wanted = {number: (each.key, each.boxes) for number, each in enumerate(failures) if each.key and _file_of(each.key)}
-    with contextlib.closing(Pool(default_workers(), _SECONDS, DEFAULT_START_METHOD)) as pool:
+    with contextlib.closing(Pool(default_workers(), _SECONDS, CLEAN_START_METHOD)) as pool:
         snapshot = Snapshot.take(_Thumbnails())
         running = {pool.submit(snapshot, request): number for number, request in wanted.items()}
         found = {}

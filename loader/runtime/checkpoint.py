@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from runflat.failures.failure import Failure, Step, checked, identity
 from runflat.sampling.checksums import Checksums, checksums_of, differ
 from runflat.sampling.plan import Plan
+from runflat.sampling.sampler_reader import SamplerDraws
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 COUNTS = ("delivered", "quarantined", "filtered", "stand_ins", "dropped_boxes")
 _BAR_FIELDS = ("key", "epoch", "seed", "chain_length", "kind", "message")
 
@@ -21,6 +22,8 @@ class Checkpoint(NamedTuple):
     ahead: Mapping[int, list[Any]] = {}  # and with ordered=False, these later ones
     last: list[Any] | Checksums = ()  # what the step before `step` is known by, or once loaded, its checksums
     counts: tuple[int, ...] = (0,) * len(COUNTS)
+    sampler_draws: SamplerDraws | None = None
+    dataset_state: Any = None  # an IterableDataset's own
 
     @property
     def steps_taken(self) -> int:
@@ -33,7 +36,7 @@ class Checkpoint(NamedTuple):
         step, ahead, last = self.step, {**self.ahead, received: known_by}, self.last
         while step in ahead:
             last, step = ahead.pop(step) or (), step + 1
-        return Checkpoint(self.epoch, self.sampler_epoch, step, ahead, last, counts)
+        return Checkpoint(self.epoch, self.sampler_epoch, step, ahead, last, counts, self.sampler_draws)
 
     def confirm(self, step: int, known_by: list[Any]) -> None:
         """While passing over what was delivered before a stop: is the sampler giving the same again?"""
@@ -45,7 +48,7 @@ class Checkpoint(NamedTuple):
 
 
 def saved(checkpoint: Checkpoint, plan: Plan, seed: int, bars: Mapping[Hashable, Failure]) -> dict[str, Any]:
-    last = checkpoint.last
+    last, draws = checkpoint.last, checkpoint.sampler_draws if checkpoint.steps_taken else None
     return {
         "version": FORMAT_VERSION,
         "seed": seed,
@@ -58,6 +61,8 @@ def saved(checkpoint: Checkpoint, plan: Plan, seed: int, bars: Mapping[Hashable,
         "rank": list(plan.place),
         "last_batch": list(checksums_of(last) if isinstance(last, list) else last),
         "counts": dict(zip(COUNTS, checkpoint.counts, strict=True)),
+        "sampler_draws": draws and {"seeded": draws.seeded, "states": list(draws.states)},
+        "dataset_state": checkpoint.dataset_state,
         "barred": [_saved_bar(name, failure) for name, failure in bars.items()],
     }
 
@@ -66,7 +71,9 @@ def loaded(state: Mapping[str, Any], plan: Plan, seed: int | None) -> tuple[Chec
     """The checkpoint, the seed and the bars. `seed` is the loader's, if the user gave one."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise ValueError("This is not a loader's state. Give load_state_dict what state_dict returned.")
-    if state["version"] != FORMAT_VERSION:
+    if state["version"] == 1:  # its samplers drew from the generators as they found them
+        state = {**state, "sampler_draws": {"seeded": False, "states": []}, "dataset_state": None}
+    elif state["version"] != FORMAT_VERSION:
         raise ValueError(f"The state has format version {state['version']!r}. Upgrade runflat to load it.")
     try:
         ours = _settings(plan) | ({} if seed is None else {"seed": seed})
@@ -84,7 +91,10 @@ def loaded(state: Mapping[str, Any], plan: Plan, seed: int | None) -> tuple[Chec
         counts = tuple(state["counts"][name] if own else 0 for name in COUNTS)
         ahead: dict[int, list[Any]] = {step: [] for step in state["ahead"]}
         last = tuple(state["last_batch"]) if own or plan.ranks_read_alike else ()
-        checkpoint = Checkpoint(state["epoch"], state["sampler_epoch"], state["step"], ahead, last, counts)
+        checkpoint = Checkpoint(state["epoch"], state["sampler_epoch"])
+        if plan.resumes_midway:
+            draws = _loaded_draws(state["sampler_draws"], own)
+            checkpoint = Checkpoint(*checkpoint[:2], state["step"], ahead, last, counts, draws, state["dataset_state"])
         bars = dict(map(_loaded_bar, state["barred"]))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise ValueError(f"The loader's state is damaged ({error!r}). Use another checkpoint.") from error
@@ -100,6 +110,11 @@ def _settings(plan: Plan) -> dict[str, object]:
     """All that decides which samples a step has."""
     names = "global_batch_size", "drop_last", "order", "dataset_length", "dataset_keys"
     return dict(zip(names, (plan.global_batch_size, plan.drop_last, *plan.order()), strict=True))
+
+
+def _loaded_draws(draws: Mapping[str, Any] | None, own: bool) -> SamplerDraws | None:
+    """Another rank's generators would give this one that rank's order."""
+    return SamplerDraws(bool(draws["seeded"]), list(map(dict, draws["states"])) if own else []) if draws else None
 
 
 def _saved_bar(name: Hashable, failure: Failure) -> dict[str, Any]:

@@ -19,12 +19,12 @@ from runflat.execution.task import Task
 from runflat.failures.failure import FATAL_KINDS, Failure, SampleError
 from runflat.failures.jsonl import RecordWriter
 from runflat.runtime import checkpoint
+from runflat.runtime.checkpoint import Checkpoint
 from runflat.runtime.delivery import converter
 from runflat.runtime.iterator import EpochIterator
-from runflat.runtime.pool_manager import PoolManager
+from runflat.runtime.pool_manager import PoolManager, PoolSettings
 from runflat.runtime.position import Position
 from runflat.runtime.quarantine import Quarantine
-from runflat.runtime.scheduler import Scheduler
 from runflat.runtime.stats import Stats
 from runflat.sampling import sharding
 from runflat.sampling.indexed import IndexedPlan
@@ -35,6 +35,7 @@ from runflat.sampling.worker_iterators import WorkerPlan
 from runflat.seeds import epoch_seed
 from runflat.transforms.check import check_chain
 from runflat.transforms.compose import as_steps
+from runflat.workers import CLEAN_START_METHOD, USERS_START_METHOD, AnyPool, Pool
 
 
 class Engine:
@@ -48,12 +49,12 @@ class Engine:
         self.stats = Stats()
         self._position = Position()
         seed = seed if config.seed is None else config.seed
-        self._drawn_seed = np.random.randint(1 << 31) if seed is None else seed
+        self.drawn_seed = np.random.randint(1 << 31) if seed is None else seed
         self._take_resources()
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy in another process gets workers and memory of its own."""
-        return {name: getattr(self, name) for name in ("config", "quarantine", "stats", "_position", "_drawn_seed")}
+        return {name: getattr(self, name) for name in ("config", "quarantine", "stats", "_position", "drawn_seed")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -77,19 +78,28 @@ class Engine:
         converter(self.config.output)
 
     def __iter__(self) -> Iterator[Any]:
-        plan = self.plan()
+        plan = self._plan_for_pass()
         self._position.check_in_step(plan)
-        scheduler = self._schedule(self.job(plan), plan.first_items)
+        seed = self._begin(plan, self._position.upcoming(plan))
+        job = self.job(plan)
+        settings = self._pool_settings(job, self.config.num_workers)
+        persistent = self._persists(settings.start_method)
+        scheduler = self._pools.scheduler(
+            job, plan.first_items, settings, persistent=persistent, make_pool=self._make_pool
+        )
         self.quarantine.open()
         current = self._position.start(plan)
-        seed = self._pass_seed(current.checkpoint.epoch, plan.draws_rank)
         batches = EpochIterator(self.config, plan, seed, scheduler, self._position, current, self.quarantine, self)
         self.stats, self._first_items = batches.stats, plan.first_items
         return batches
 
+    def epoch_settings(self) -> object:
+        """It changes when an epoch is set, here or on the sampler, or a state is loaded."""
+        return self._position.epoch_settings(self.plan())
+
     @property
     def seed(self) -> int:
-        return self._drawn_seed if self.config.seed is None else self.config.seed
+        return self.drawn_seed if self.config.seed is None else self.config.seed
 
     @property
     def epoch(self) -> int:
@@ -100,12 +110,16 @@ class Engine:
 
     def state_dict(self) -> dict[str, Any]:
         plan = self.plan()
-        return checkpoint.saved(self._position.reached(plan), plan, self.seed, self.quarantine.bars)
+        reached = self._position.reached(plan)
+        if reached.steps_taken and reached is not self._position.loaded:
+            reached = reached._replace(dataset_state=plan.dataset_state())
+        return checkpoint.saved(reached, plan, self.seed, self.quarantine.bars)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         plan = self.plan()
-        loaded, self._drawn_seed, bars = checkpoint.loaded(state, plan, self.config.seed)
+        loaded, self.drawn_seed, bars = checkpoint.loaded(state, plan, self.config.seed)
         self._position.restore(loaded, plan)
+        plan.load_dataset_state(loaded.dataset_state)
         self.quarantine.bar(bars)
 
     def replay(self, failure: Failure) -> Any:
@@ -121,7 +135,7 @@ class Engine:
         )
         pools, workers = PoolManager(), int(failure.kind in FATAL_KINDS)
         try:
-            scheduler = pools.scheduler(job, self._first_items, workers, *self._pool_settings())
+            scheduler = pools.scheduler(job, self._first_items, self._pool_settings(job, workers), persistent=False)
             scheduler.add(task)
             _, result = scheduler.take(ordered=True)
         finally:
@@ -138,7 +152,7 @@ class Engine:
         """Made anew each time, since the dataset may grow and torch.distributed may start late."""
         config = self.config
         if config.read_in_workers:
-            return WorkerPlan(config.batch_size, config.drop_last, config.prefetch)
+            return WorkerPlan(config.batch_size, config.drop_last, config.dataset, config.num_workers, config.prefetch)
         shard, launch = self._ranks()
         if config.indexed:
             samplers = config.sampler, config.batch_sampler
@@ -191,8 +205,26 @@ class Engine:
     def _pass_seed(self, epoch: int, rank: int) -> int:
         return epoch_seed(self.seed, epoch, rank)
 
-    def _pool_settings(self) -> tuple[float, str]:
-        return self.config.sample_timeout or math.inf, self.config.start_method
+    def _plan_for_pass(self) -> Plan:
+        return self.plan()
 
-    def _schedule(self, job: Job, first_items: Items) -> Scheduler:
-        return self._pools.scheduler(job, first_items, self.config.num_workers, *self._pool_settings())
+    def _begin(self, plan: Plan, start: Checkpoint) -> int:
+        """Open the plan, and return the seed of the pass."""
+        seed = self._pass_seed(start.epoch, plan.draws_rank)
+        samplers_seed = None if self.config.seed is None else epoch_seed(self.seed, start.epoch)
+        plan.open(start.sampler_draws if start.steps_taken else None, samplers_seed)
+        return seed
+
+    def _start_method(self, job: Job) -> str:
+        if self.config.start_method != "auto":
+            return self.config.start_method
+        return CLEAN_START_METHOD if job.is_built_in else USERS_START_METHOD
+
+    def _persists(self, start_method: str) -> bool:
+        return self.config.persistent_workers or start_method != "fork"
+
+    def _pool_settings(self, job: Job, workers: int) -> PoolSettings:
+        return PoolSettings(workers, self.config.sample_timeout or math.inf, self._start_method(job))
+
+    def _make_pool(self, workers: int, timeout: float, start_method: str) -> AnyPool:
+        return Pool(workers, timeout, start_method)

@@ -64,6 +64,9 @@ class EpochIterator(Iterator[Any]):
         self._restarts_before = scheduler.pool.restarts
         self._memory = min(_MAX_PREFETCH_BYTES, available_memory() // 4)
         self._draws_others = scheduler.job.draws_others
+        self._prefers_workers = scheduler.pool.size and (
+            config.prefers_workers or (config.persistent_workers and config.ordered)
+        )
         self._dropped = 0
         self._open: dict[int, PlannedBatch] = {}  # by step: those with the workers, and those to be dropped
         # Ranks must have taken the same steps at any moment, for a break or for one rank's checkpoint to suit all.
@@ -72,7 +75,7 @@ class EpochIterator(Iterator[Any]):
             self._feed = plan.feed(seeds.derive(seed, seeds.SHUFFLE), start.epoch, start.step, scheduler.pool.size)
             endings = partial(position.leave, current), self._feed.stop, scheduler.cancel, self._recorder.summarize
             self._end = weakref.finalize(self, _end, endings, os.getpid())
-        self._fill(wait=False)
+        self._prefetch()
 
     def __len__(self) -> int:
         return len(self._plan)
@@ -80,6 +83,7 @@ class EpochIterator(Iterator[Any]):
     def __next__(self) -> Any:
         if not self._end.alive:
             raise StopIteration
+        self._position.touch(self._pass)
         before, counts, started = self._pass.checkpoint, _counts(self.stats), monotonic()
         settled: list[PlannedBatch] = []
         try:
@@ -99,7 +103,7 @@ class EpochIterator(Iterator[Any]):
         while self._scheduler or self._fill(wait=True):
             task, result = self._scheduler.take(ordered=self._ordered)
             plan.finished(planned := self._open.pop(task.step), result.unread)
-            self._fill(wait=False)
+            self._prefetch()
             batch = self._convert(result.batch) if result.indices else None
             settled.append(planned)
             plan.settled(planned)
@@ -117,7 +121,7 @@ class EpochIterator(Iterator[Any]):
             raise self._feed.error
         with uninterrupted():
             self._position.finish(self._pass, plan)
-        self._recorder.close(plan.has_samples() and not self._start.steps_taken)
+        self._recorder.close(plan.has_samples() and not self._start.steps_taken, self._config.may_be_empty)
         raise StopIteration
 
     def _count(self, planned: int, dropped: int) -> None:
@@ -137,6 +141,11 @@ class EpochIterator(Iterator[Any]):
         self.stats.restarts = self._scheduler.pool.restarts - self._restarts_before
         self.stats.wait_seconds += monotonic() - started
 
+    def _prefetch(self) -> None:
+        """With no workers nothing is read ahead, as in a plain loop."""
+        if self._scheduler.pool.size:
+            self._fill(wait=False)
+
     def _fill(self, *, wait: bool) -> bool:
         """Returns whether the workers have a task. With `wait`, they have none only at the end."""
         depth = self._depth()
@@ -148,13 +157,16 @@ class EpochIterator(Iterator[Any]):
                 continue
             self._open[planned.step] = planned
             if not planned.dropped:
-                self._scheduler.add(self._task(planned))
+                self._submit(planned)
         return bool(self._scheduler)
 
-    def _task(self, planned: PlannedBatch) -> Task:
-        spares = planned.spares if self._draws_others else ()
+    def _submit(self, planned: PlannedBatch) -> None:
+        spares, find_spares = planned.spares if self._draws_others else (), None
+        if callable(spares):  # which reads the sampler ahead, so only once something has needed them
+            needed = self._scheduler.job.mixes or self._barred or self._scheduler.has_needed_spares
+            spares, find_spares = (spares(), None) if needed else ((), spares)
         task = Task(self.stats.epoch, self._seed + planned.slot, planned.references, spares, self._barred)
-        task.step, task.turn = planned.step, planned.turn
+        task.step, task.turn, task.originals = planned.step, planned.turn, planned.originals
         if planned.items:
             task.items = {number: planned.items[number] for number in spares or planned.references}
             # An item is barred by its content, and the task knows it by its number.
@@ -162,13 +174,14 @@ class EpochIterator(Iterator[Any]):
             bars = {number: self._bars[name] for number, name in named.items() if name in self._barred}
             self._bars.update(bars.items())
             task.barred = frozenset(bars)
-        return task
+        preferred = planned.step % self._scheduler.pool.size if self._prefers_workers else None
+        self._scheduler.add(task, find_spares, preferred)
 
     def _depth(self) -> int:
         """Two batches for each worker; more if they are small, and fewer if they are large or memory is short."""
         workers, size = self._scheduler.pool.size, self._scheduler.largest_reply
         if not workers or self._config.prefetch:
-            return self._config.prefetch or 1
+            return (workers and self._config.prefetch) or 1
         if not size:
             return workers
         wanted = min(max(2 * workers, _AMPLE_PREFETCH_BYTES // size), 6 * workers)

@@ -1,59 +1,96 @@
 """A loader's workers, from one pass to the next."""
 
 import weakref
+from collections import deque
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 from runflat.execution.job import Job
 from runflat.runtime.scheduler import Scheduler
 from runflat.sampling.items import Items
-from runflat.workers import AnyPool, InlinePool, Pool, Snapshot, uninterrupted
+from runflat.workers import AnyPool, Fingerprint, InlinePool, Pool, Snapshot, uninterrupted
+from runflat.workers.slabs import Slab
+
+# New shared memory is slow, so a pass leaves its slabs to the loader's next. Only the latest few do, since some
+# frameworks build a loader for each evaluation, and keep them all.
+_spare_slabs: deque[list[Slab]] = deque()
+_MAX_SPARE_SETS = 2
+
+
+class PoolSettings(NamedTuple):
+    workers: int
+    timeout: float
+    start_method: str
 
 
 class PoolManager:
-    """Keeps a pool and the last snapshot, and starts a new pool when the old one is gone or no longer fits."""
+    """Keeps a pool for as long as it fits. A fork of the trainer fits for one pass, unless it is `persistent`."""
 
     def __init__(self) -> None:
         self._pool: AnyPool | None = None
-        self._settings: tuple[int, float, str] | None = None
+        self._settings: PoolSettings | None = None
         self._snapshot: Snapshot | None = None
+        self._fingerprint: Fingerprint | None = None
         self._schedulers: weakref.WeakSet[Scheduler] = weakref.WeakSet()
-        self._forked: list[Pool] = []  # each ends with its pass, unless Ctrl-C gets in the way
+        self._others: list[AnyPool] = []  # each ends with its last pass, unless Ctrl-C gets in the way
+        self._slabs: list[Slab] = []
 
     def scheduler(
         self,
         job: Job,
         first_items: Items,
-        workers: int,
-        timeout: float,
-        start_method: str,
+        settings: PoolSettings,
         *,
-        reload: bool = False,
+        persistent: bool,
         make_pool: Callable[[int, float, str], AnyPool] = Pool,
     ) -> Scheduler:
-        """With `reload`, the workers load the job afresh even if it has not changed."""
-        if not workers:
+        """With `persistent`, workers keep their copy of the job for as long as it has not changed."""
+        if not settings.workers:
             return Scheduler(InlinePool(), Snapshot(job), job, first_items)
-        settings = workers, timeout, start_method
-        if start_method == "fork":  # the fork is the snapshot, so each pass needs its own
-            self._forked = [*(each for each in self._forked if not each.closed), pool := Pool(*settings)]
-            return self._keep(Scheduler(pool, Snapshot(job), job, first_items, owns_pool=True))
-        self._snapshot = Snapshot.take(job, self._snapshot)
-        if reload:
-            self._snapshot = self._snapshot.renewed()
-        if not self._pool or self._pool.closed or settings != self._settings:
-            if self._pool:
-                self._pool.close()
-            self._pool, self._settings = make_pool(*settings), settings
-        return self._keep(Scheduler(self._pool, self._snapshot, job, first_items))
+        forks = settings.start_method == "fork"
+        fingerprint = Fingerprint(job) if forks and persistent else None
+        fits = self._pool and not self._pool.closed and settings == self._settings
+        if not forks:
+            self._snapshot = Snapshot.take(job, self._snapshot if fits else None)
+            self._snapshot = self._snapshot if persistent else self._snapshot.renewed()
+            if not fits:
+                self._replace(make_pool(*settings))
+        elif not (fits and fingerprint and self._fingerprint and fingerprint.matches(self._fingerprint)):
+            self._replace(None)  # first, for its slabs
+            self._snapshot, self._pool = Snapshot(job), (pool := Pool(*settings, slabs=self._slabs))
+            self._slabs.clear()
+            pool.start(self._snapshot)  # before the loader starts a thread
+        self._settings, self._fingerprint = settings, fingerprint
+        assert self._pool
+        assert self._snapshot
+        scheduler = Scheduler(self._pool, self._snapshot, job, first_items, partial(self._end_pass, self._pool))
+        self._schedulers.add(scheduler)
+        if forks and not persistent:
+            self._replace(None)
+        return scheduler
 
     @uninterrupted()
     def close(self) -> None:
-        for pool in filter(None, (self._pool, *self._forked)):
+        for pool in filter(None, (self._pool, *self._others)):
             pool.close()
         for scheduler in list(self._schedulers):
             scheduler.release()
-        self._pool = self._snapshot = None
+        self._pool = self._snapshot = self._fingerprint = None
+        self._slabs.clear()
 
-    def _keep(self, scheduler: Scheduler) -> Scheduler:
-        self._schedulers.add(scheduler)
-        return scheduler
+    def _replace(self, pool: AnyPool | None) -> None:
+        old, self._others = self._pool, [each for each in (*self._others, self._pool) if each and not each.closed]
+        self._pool = pool
+        if old:
+            self._end_pass(old)
+
+    def _end_pass(self, pool: AnyPool) -> None:
+        if pool is self._pool or any(each.pool is pool and each.is_active for each in list(self._schedulers)):
+            return
+        if isinstance(slabs := pool.close(), list) and slabs:
+            self._slabs.clear()
+            self._slabs = slabs
+            _spare_slabs.append(slabs)
+            if len(_spare_slabs) > _MAX_SPARE_SETS:
+                _spare_slabs.popleft().clear()

@@ -13,6 +13,7 @@ class Pass:
     checkpoint: Checkpoint
     state: Literal["loaded", "running", "left", "ended"]  # ended: it has told its loop that there is no more
     resumed: bool = False
+    untouched_resume: bool = False  # its loop has not asked for a batch, and frameworks call iter() to no purpose
 
 
 class Position:
@@ -34,7 +35,11 @@ class Position:
     @property
     def loaded(self) -> Checkpoint | None:
         """One that no pass has taken up yet."""
-        return self._latest.checkpoint if self._latest and self._latest.state == "loaded" else None
+        last = self._latest
+        return last.checkpoint if last and (last.state == "loaded" or last.untouched_resume) else None
+
+    def epoch_settings(self, plan: Plan) -> tuple[bool, int | None]:
+        return self._was_set, _epoch_of(plan)
 
     def set_epoch(self, epoch: int, plan: Plan) -> None:
         if not self.loaded or self.loaded.epoch != epoch:
@@ -43,13 +48,15 @@ class Position:
 
     def restore(self, checkpoint: Checkpoint, plan: Plan) -> None:
         epoch, samplers_epoch = checkpoint.epoch, checkpoint.sampler_epoch
-        self._set(epoch, epoch if samplers_epoch is None else samplers_epoch, plan)
+        self._set(epoch, epoch if samplers_epoch is None and plan.advances_epoch else samplers_epoch, plan)
         self._latest = Pass(checkpoint, "loaded")
 
     def upcoming(self, plan: Plan) -> Checkpoint:
         """Where the next pass starts."""
         theirs = self._set_on_sampler(plan)
         epoch, samplers_epoch = (self._next, self._samplers_epoch) if theirs is None else (theirs, theirs)
+        if theirs is None and self.loaded and not self._was_set:
+            return self.loaded
         if theirs is None and self._was_a_peek(plan):
             epoch -= 1
         return self.loaded if self.loaded and self.loaded.epoch == epoch else Checkpoint(epoch, samplers_epoch)
@@ -68,11 +75,17 @@ class Position:
 
     def start(self, plan: Plan) -> Pass:
         checkpoint = self.upcoming(plan)
-        self._latest = current = Pass(checkpoint, "running", resumed=checkpoint is self.loaded)
+        resumed = checkpoint is self.loaded
+        self._latest = current = Pass(
+            checkpoint._replace(sampler_draws=plan.sampler_draws), "running", resumed, resumed
+        )
         if (theirs := self._set_on_sampler(plan)) is not None:
             self._samplers_epoch = theirs
         self._next, self._was_set = checkpoint.epoch + 1, False
         return current
+
+    def touch(self, current: Pass) -> None:
+        current.untouched_resume = False
 
     def move(self, current: Pass, checkpoint: Checkpoint, plan: Plan) -> None:
         """The training loop has received a batch; or with an earlier checkpoint, it has not after all."""
@@ -81,7 +94,7 @@ class Position:
 
     def finish(self, current: Pass, plan: Plan) -> None:
         """Move the sampler on, in case the user does not. Not after a peek, which only one rank may have taken."""
-        if not self._was_set and self._set_on_sampler(plan) is None:
+        if plan.advances_epoch and not self._was_set and self._set_on_sampler(plan) is None:
             self._tell(plan, self._next if self._samplers_epoch is None else self._samplers_epoch + 1)
         current.state = "ended"
 
@@ -92,7 +105,7 @@ class Position:
     def _unfinished(self, plan: Plan) -> Checkpoint | None:
         """That of a pass which stopped short, if nobody has set the epoch since."""
         last = self._latest
-        if not last or last.state == "ended" or self._was_set:
+        if not last or last.state == "ended" or self._was_set or last.untouched_resume:
             return None
         with contextlib.suppress(TypeError):  # a stream or sampler with no length
             if last.checkpoint.step >= len(plan):  # a loop that counts its steps never asks for the end
@@ -104,9 +117,10 @@ class Position:
         last = None if _epoch_of(plan) is None else self._unfinished(plan)
         return last is not None and last.steps_taken <= 1
 
-    def _set(self, epoch: int, samplers_epoch: int, plan: Plan) -> None:
+    def _set(self, epoch: int, samplers_epoch: int | None, plan: Plan) -> None:
         self._next, self._was_set = epoch, True
-        self._tell(plan, samplers_epoch)
+        if samplers_epoch is not None:
+            self._tell(plan, samplers_epoch)
 
     def _set_on_sampler(self, plan: Plan) -> int | None:
         """The sampler's epoch, if someone else has changed it."""

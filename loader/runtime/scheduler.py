@@ -1,9 +1,10 @@
 """The tasks that are with the workers."""
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from runflat.errors import BatchError, FirstItemsNeeded
+from runflat.errors import BatchError, FirstItemsNeeded, SparesNeeded
 from runflat.execution.job import Job
 from runflat.execution.task import Result, Task
 from runflat.runtime.retry import note_death
@@ -15,14 +16,16 @@ class Scheduler:
     """Sees each task through to a result, by running it again as often as its worker dies."""
 
     def __init__(
-        self, pool: AnyPool, snapshot: Snapshot, job: Job, first_items: Items, *, owns_pool: bool = False
+        self, pool: AnyPool, snapshot: Snapshot, job: Job, first_items: Items, on_end: Callable[[], None] | None = None
     ) -> None:
         self.pool = pool
         self.job = job
         self.largest_reply = 0
         self._first_items = first_items  # of a stream
         self._snapshot: Snapshot | None = snapshot
-        self._owns_pool = owns_pool
+        self._on_end = on_end
+        self.has_needed_spares = False
+        self._find_spares: dict[int, Callable[[], Sequence[Any]]] = {}  # by step
         self._tasks: list[Task] = []  # oldest first
         self._tickets: list[Ticket] = []
         self._deaths: defaultdict[tuple[int, int], list[str]] = defaultdict(list)  # causes, by task and sample
@@ -30,8 +33,17 @@ class Scheduler:
     def __len__(self) -> int:
         return len(self._tasks)
 
-    def add(self, task: Task) -> None:
-        self._tickets.append(self._submit(task, urgent=False))
+    @property
+    def is_active(self) -> bool:
+        return self._snapshot is not None
+
+    def add(
+        self, task: Task, find_spares: Callable[[], Sequence[Any]] | None = None, preferred: int | None = None
+    ) -> None:
+        """`find_spares` gives the task's spares, should it come to need them."""
+        if find_spares:
+            self._find_spares[task.step], task.spares_on_request = find_spares, True
+        self._tickets.append(self._submit(task, urgent=False, preferred=preferred))
         self._tasks.append(task)
 
     def take(self, *, ordered: bool) -> tuple[Task, Result]:
@@ -46,15 +58,16 @@ class Scheduler:
             if (place := self._ready(ordered)) is not None and (result := self._open(place)):
                 del self._tickets[place]
                 task = self._tasks.pop(place)
+                self._find_spares.pop(task.step, None)
                 if result.error:
-                    raise result.error
+                    raise result.error from result.cause or result.error.__cause__
                 return task, result
 
     def cancel(self) -> None:
         self.pool.cancel(self._tickets)
         self._tasks, self._tickets, self._snapshot = [], [], None
-        if self._owns_pool:
-            self.pool.close()
+        if self._on_end:
+            self._on_end()
 
     def release(self) -> None:
         """Free the memory of a scheduler whose pool is closed. The tasks stay, so that `take` raises."""
@@ -80,6 +93,9 @@ class Scheduler:
             task.items, task.first_count = self._first_items | (task.items or {}), len(self._first_items)
             self._again(place)
             return None
+        if isinstance(result.error, SparesNeeded):
+            self._again(place)
+            return None
         return result
 
     def _recover(self, place: int, death: Death) -> None:
@@ -90,8 +106,14 @@ class Scheduler:
         self._again(place)
 
     def _again(self, place: int) -> None:
-        self._tickets[place] = self._submit(self._tasks[place], urgent=True)
+        task = self._tasks[place]
+        if task.spares_on_request:
+            task.spares, task.spares_on_request = self._find_spares[task.step](), False
+            self.has_needed_spares = True
+        self._tickets[place] = self._submit(task, urgent=True)
 
-    def _submit(self, task: Task, *, urgent: bool) -> Ticket:
+    def _submit(self, task: Task, *, urgent: bool, preferred: int | None = None) -> Ticket:
         assert self._snapshot
-        return self.pool.submit(self._snapshot, task, urgent=urgent, worker=task.turn.worker if task.turn else None)
+        return self.pool.submit(
+            self._snapshot, task, urgent=urgent, worker=task.turn.worker if task.turn else None, preferred=preferred
+        )

@@ -86,13 +86,15 @@ class StatsRecorder:
         stats.dropped_boxes += result.dropped_boxes
         stats.cache_hits += result.cache_hits
 
-    def close(self, has_samples: bool) -> None:
+    def close(self, has_samples: bool, may_be_empty: bool) -> None:
         stats = self.stats
         self._check_budget(stats.planned, _MIN_AT_END)
         if stats.delivered or stats.stand_ins or not has_samples:
             return
         if stats.quarantined:
             raise self._too_many(f"Epoch {stats.epoch} delivered nothing: {stats.quarantined} samples failed.")
+        if may_be_empty and not stats.filtered:
+            return
         reason = "the sampler gave no indices, or the stream no items. A generator can only be read once"
         if stats.filtered:
             reason = f"all {stats.filtered} samples raised Skip"

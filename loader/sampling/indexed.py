@@ -1,6 +1,5 @@
 """The plan for a dataset with indices: in turn, shuffled, or as a sampler says."""
 
-import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -11,12 +10,12 @@ import numpy as np
 from runflat.dataset import Dataset, shuffle_block_of, some_names
 from runflat.sampling.plan import Plan, PlannedBatch, step_count
 from runflat.sampling.read_ahead import Feed
+from runflat.sampling.sampler_reader import SamplerDraws, SamplerReader
 from runflat.sampling.sharding import Shard
 from runflat.sampling.shuffle import Slots, shuffled, shuffled_in_blocks
 
-# What the samplers of torch and of Paddle call their rank, and the number of ranks.
-_RANK_NAMES = (("rank", "num_replicas"), ("local_rank", "nranks"))
-_BLOCK = 1024  # how far ahead a sampler is read
+# What the samplers of torch, Paddle and Megatron call their rank, and the number of ranks.
+_RANK_NAMES = (("rank", "num_replicas"), ("local_rank", "nranks"), ("data_parallel_rank", "data_parallel_size"))
 _CHUNK = 4096  # how many places of a shuffle are worked out at once
 
 
@@ -27,6 +26,8 @@ class IndexedPlan(Plan):
     sampler: Iterable[Any] | None
     batch_sampler: Iterable[Iterable[Any]] | None
     launch: Shard  # for a sampler that does not say which rank it serves
+
+    keeps_index_types = False
 
     def __len__(self) -> int:
         if self.batch_sampler is not None:
@@ -44,14 +45,22 @@ class IndexedPlan(Plan):
     def has_samples(self) -> bool:
         return len(self.dataset) > 0
 
-    @property
-    def place(self) -> Shard:
+    def declared_place(self) -> Shard | None:
+        """Among the ranks, if a sampler says so."""
         for sampler in self.samplers():
             for names in _RANK_NAMES:
                 rank, count = getattr(sampler, names[0], None), getattr(sampler, names[1], None)
                 if isinstance(rank, int) or isinstance(count, int):
                     return Shard(rank or 0, count or self.launch.world_size)
-        return self.launch if self.samplers() else self.shard
+        return None
+
+    @property
+    def place(self) -> Shard:
+        return self.declared_place() or (self.launch if self.samplers() else self.shard)
+
+    def spares(self) -> range | None:
+        """All that a sampler can give, if that is known."""
+        return None
 
     @property
     def draws_rank(self) -> int:
@@ -72,6 +81,14 @@ class IndexedPlan(Plan):
     def samplers(self) -> list[Any]:
         found = (self.batch_sampler, getattr(self.batch_sampler, "sampler", None), self.sampler)
         return [sampler for sampler in found if sampler is not None]
+
+    def open(self, draws: SamplerDraws | None, seed: int | None) -> None:
+        sampler, size = (self.sampler, self.batch_size) if self.batch_sampler is None else (self.batch_sampler, None)
+        if sampler is not None:
+            # On several ranks, one that does not say its rank may count on how the user seeded each.
+            seeded = seed is not None and (self.launch.world_size == 1 or self.declared_place() is not None)
+            self._reader = SamplerReader(sampler, size, self.dataset, draws or SamplerDraws(seeded, []), seed or 0)
+            self.sampler_draws = self._reader.draws
 
     def feed(self, seed: int, epoch: int, first_step: int, workers: int) -> Feed[PlannedBatch]:
         return Feed(self._from_samplers() if self.samplers() else self._from_dataset(seed, first_step))
@@ -98,37 +115,11 @@ class IndexedPlan(Plan):
         return shuffled_in_blocks(slots, size, seed, block) if block else shuffled(slots, size, seed)
 
     def _from_samplers(self) -> Iterator[PlannedBatch]:
-        """Stand-ins come from what the sampler gives nearby: the rest of the dataset may be for validation."""
-        batches = self.batch_sampler
-        if batches is None:
-            indices = iter(self.sampler)  # type: ignore[arg-type]
-            batches = iter(lambda: list(islice(indices, self.batch_size)), [])
-        earlier: list[Any] = []
         step = slot = 0
-        for block in _blocks([_reference(index) for index in batch] for batch in batches):
-            nearby = [reference for batch in block for reference in batch]
-            spares = earlier = (earlier + nearby)[-max(len(nearby), _BLOCK) :]
-            for batch in block if spares and self.equal_steps else filter(None, block):  # an empty one is a step too
-                yield PlannedBatch(step, slot, batch, spares, self.drop_last and len(batch) < self.batch_size)
-                step, slot = step + 1, slot + len(batch)
-
-
-def _blocks(batches: Iterable[list[Any]]) -> Iterator[list[list[Any]]]:
-    block, size = [], 0
-    for batch in batches:
-        block.append(batch)
-        size += len(batch) or 1
-        if size >= _BLOCK:
-            yield block
-            block, size = [], 0
-    yield block
-
-
-def _reference(index: Any) -> Any:
-    """A plain int for numpy's and torch's; any other key as it is."""
-    if type(index) is int or getattr(index, "ndim", 0) > 0:
-        return index
-    try:
-        return operator.index(index)
-    except TypeError:
-        return index
+        everything = self.spares()
+        for indices, originals, nearby in self._reader:
+            if indices or (self.equal_steps and nearby()):  # an empty one is a step too
+                dropped = self.drop_last and len(indices) < self.batch_size
+                originals = originals if self.keeps_index_types else None
+                yield PlannedBatch(step, slot, indices, everything or nearby, dropped, originals=originals)
+                step, slot = step + 1, slot + len(indices)

@@ -1,12 +1,13 @@
 """What the epoch loop needs to know of any kind of data: `indexed`, `stream` or `worker_iterators`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from runflat.sampling.items import Items
 from runflat.sampling.read_ahead import Feed
+from runflat.sampling.sampler_reader import SamplerDraws
 from runflat.sampling.sharding import Shard
 
 
@@ -24,12 +25,13 @@ class PlannedBatch(NamedTuple):
     step: int
     slot: int  # of its first sample, in the order that all ranks share
     references: list[Any]
-    spares: Sequence[Any]  # what stand-ins and partners are drawn from
+    spares: Sequence[Any] | Callable[[], Sequence[Any]]  # what stand-ins and partners are drawn from
     dropped: bool = False
     items: Items | None = None  # for a stream, what the references and spares refer to
     held: Items | None = None  # and the items that a one-time iterator keeps until this step is delivered
     recent: list[Any] | None = None  # and a few of the latest, the same on all ranks
     turn: Turn | None = None
+    originals: dict[Any, Any] | None = None  # what the dataset is given for a reference, if not that itself
 
     @property
     def known_by(self) -> list[Any]:
@@ -45,6 +47,8 @@ class Plan(ABC):
     shard: Shard  # the part of each step that the loader takes for itself
 
     resumes_midway = True
+    advances_epoch = True  # whether a finished pass moves the samplers on to the next epoch
+    sampler_draws = cast(SamplerDraws | None, None)  # once it is open
     ranks_read_alike = False  # whether a step is known by the same samples on every rank
 
     @abstractmethod
@@ -62,6 +66,16 @@ class Plan(ABC):
     @abstractmethod
     def order(self) -> tuple[str, int | None, list[str] | None]:
         """What a checkpoint must agree with: the order in words, the dataset's length, and some of its keys."""
+
+    def open(self, draws: SamplerDraws | None, seed: int | None) -> None:  # noqa: B027
+        """Before the feed: with the `draws` of a pass that is resumed, and a `seed` if the user gave the loader one."""
+
+    def dataset_state(self) -> Any:
+        """For a dataset that keeps its own place."""
+        return None
+
+    def load_dataset_state(self, state: Any) -> None:  # noqa: B027
+        """From a checkpoint."""
 
     def sample_count(self) -> int | None:
         """This rank's, if it is known beforehand."""

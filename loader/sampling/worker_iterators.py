@@ -2,6 +2,7 @@
 
 import itertools
 from collections import deque
+from typing import Any
 
 from runflat.sampling.plan import Plan, PlannedBatch, Turn
 from runflat.sampling.read_ahead import Feed
@@ -13,20 +14,33 @@ _passes = itertools.count()
 class WorkerPlan(Plan):
     """A sample's index is its place in the order of turns."""
 
-    resumes_midway = False
+    advances_epoch = False
 
-    def __init__(self, batch_size: int, drop_last: bool, prefetch: int | None) -> None:
+    def __init__(self, batch_size: int, drop_last: bool, dataset: Any, workers: int, prefetch: int | None) -> None:
         super().__init__(batch_size, drop_last, Shard())
+        # Only the dataset knows its place, and only with no workers is that the training loop's.
+        self.resumes_midway = not workers and hasattr(dataset, "state_dict") and hasattr(dataset, "load_state_dict")
+        self._dataset = dataset
         self._prefetch = prefetch
         self._due: deque[Turn] = deque()
-        self._steps = itertools.count()
         self._has_samples = False
 
     def __len__(self) -> int:
-        raise TypeError("Only the workers can tell how many batches their iterators give.")
+        raise TypeError("Only the iterators can tell how many batches they give.")
+
+    def samplers(self) -> list[Any]:
+        return [self._dataset]
+
+    def dataset_state(self) -> Any:
+        return self._dataset.state_dict()
+
+    def load_dataset_state(self, state: Any) -> None:
+        if state is not None:
+            self._dataset.load_state_dict(state)
 
     def feed(self, seed: int, epoch: int, first_step: int, workers: int) -> Feed[PlannedBatch]:
         self._copies, pass_number = workers or 1, next(_passes)
+        self._first_step, self._steps = first_step, itertools.count(first_step)
         self._turns_ahead = -(-(self._prefetch or 2 * workers) // workers) if workers else 1
         turns = itertools.product(range(self._turns_ahead), range(self._copies))
         self._due.extend(Turn(worker, pass_number, number) for number, worker in turns)
@@ -40,7 +54,7 @@ class WorkerPlan(Plan):
         if not self._due:
             raise StopIteration
         turn = self._due.popleft()
-        slot = (turn.number * self._copies + turn.worker) * self.batch_size
+        slot = (self._first_step + turn.number * self._copies + turn.worker) * self.batch_size
         return PlannedBatch(next(self._steps), slot, list(range(slot, slot + self.batch_size)), (), turn=turn)
 
     def finished(self, batch: PlannedBatch, unread: int) -> None:

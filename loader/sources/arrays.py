@@ -40,6 +40,7 @@ class Arrays:
         if "label" in given:
             given["label"] = self._numbered(np.asarray(given["label"]))
         self._columns = {name: _read_only(values) for name, values in given.items()}
+        self.wrapped = list(self._columns.values())
         self.fields = tuple(given)
         self.sample_facts = self._facts()
 

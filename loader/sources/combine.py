@@ -29,6 +29,7 @@ class Subset:
         if (outside := chosen[(chosen < -size) | (chosen >= size)]).size:
             raise IndexError(f"indices has {outside[0]}, but the dataset has {size} samples.")
         self.dataset = dataset
+        self.wrapped = [dataset]
         self.indices = chosen.astype(np.int64) % max(size, 1)
         self.classes = list(getattr(dataset, "classes", ()))
         self.sample_facts = dict(getattr(dataset, "sample_facts", {}))
@@ -59,7 +60,7 @@ class Concat:
     def __init__(self, datasets: Iterable[Any]) -> None:
         if hasattr(datasets, "sample_facts") or not (parts := list(datasets)):
             raise ValueError(f"Concat needs a list of datasets, such as Concat([first, second]), not {datasets!r}.")
-        self.datasets = parts
+        self.datasets = self.wrapped = parts
         self._starts = list(itertools.accumulate(map(len, parts), initial=0))
         self.classes = _agreed_classes(parts)
         first, *others = (getattr(part, "sample_facts", {}) for part in parts)

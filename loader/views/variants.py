@@ -12,7 +12,7 @@ from typing import Any
 from runflat.config import Config
 from runflat.data_loader import BaseLoader, DataLoader
 from runflat.dataset import facts_of
-from runflat.execution.seeding import Generators
+from runflat.generators import Generators
 from runflat.runtime.engine import Engine
 from runflat.sampling.sharding import default_workers
 from runflat.sources.files import IMAGE_SUFFIXES
@@ -26,9 +26,9 @@ def as_engine(value: Any) -> Engine:
     if isinstance(value, BaseLoader):
         return value.current_engine()
     if "torch" in sys.modules and isinstance(value, sys.modules["torch"].utils.data.DataLoader):
-        from runflat.interop.torch.engine import TorchEngine
+        from runflat.interop.torch.patching import engine_of
 
-        return TorchEngine.of(value, {})
+        return engine_of(value)
     encoded = facts_of(value).get("stage") == "encoded"
     return DataLoader(value, transform=Decode() if encoded else decode, seed=0, shard=False).current_engine()
 
@@ -85,7 +85,7 @@ def _peek(sampler: Iterable[Any] | None, count: int) -> list[Any]:
     """The first that it would give. It stays as it was, and so do the generators that it draws from."""
     if sampler is None or isinstance(sampler, Iterator):
         return []
-    with Generators({"sampler": sampler}, restore=True).watching():
+    with Generators({"sampler": sampler}).preserved():
         return list(islice(copy.copy(sampler), count))
 
 

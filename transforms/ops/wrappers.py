@@ -29,6 +29,7 @@ _NEEDS_TENSOR = ("ToPILImage", "Normalize", "RandomErasing", "ConvertImageDtype"
 
 
 class _Wrapper(geometry.Geometric):
+    runs_user_code = True
     refuses = {"to_original": "cannot tell how it moves the image. Remove TrackOriginal, or use built-in steps."}  # noqa: RUF012
 
     def __init__(self, transform: Any, keypoint_pairs: geometry.Pairs | None = None) -> None:

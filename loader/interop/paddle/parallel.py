@@ -13,8 +13,8 @@ import numpy as np
 from runflat import checks
 from runflat.config import Config
 from runflat.data_loader import DataLoader
-from runflat.execution.seeding import Generators
 from runflat.failures import diagnose
+from runflat.generators import Generators
 from runflat.interop.paddle.readers import Reader
 from runflat.runtime.engine import Engine
 from runflat.workers import WorkerError, pickling
@@ -95,7 +95,7 @@ class _Chunks:
     seed: int
 
     def __iter__(self) -> Iterator[tuple[list[bytes], str]]:
-        Generators({"reader": self.reader}, restore=False).seed(self.seed)
+        Generators({"reader": self.reader}).seed(self.seed)
         items: list[bytes] = []
         try:
             for item in self.reader():

@@ -25,6 +25,7 @@ class Records:
         if not hasattr(dataset, "__len__") or not hasattr(dataset, "__getitem__") or isinstance(dataset, (str, dict)):
             raise ValueError(f"it must be a sequence of records or have get_roidb(), but is {type(dataset).__name__}.")
         self.source = dataset
+        self.wrapped = [dataset]
         self.classes = list(getattr(dataset, "classes", ()))
         self.label_names = getattr(dataset, "label_names", None)
         self.indices = np.arange(len(dataset))

@@ -1,7 +1,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from runflat import checks, data_loader
@@ -10,8 +9,7 @@ from runflat.dataset import Dataset, Stream
 from runflat.execution.job import Job
 from runflat.interop.ray.pool import Placement, RayPool
 from runflat.runtime.engine import Engine
-from runflat.runtime.scheduler import Scheduler
-from runflat.sampling.items import Items
+from runflat.workers import CLEAN_START_METHOD
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,9 +20,11 @@ class _RayConfig(Config):
 class _RayEngine(Engine):
     config: _RayConfig
 
-    def _schedule(self, job: Job, first_items: Items) -> Scheduler:
-        settings = self.config.num_workers, *self._pool_settings()
-        return self._pools.scheduler(job, first_items, *settings, make_pool=partial(RayPool, self.config.placement))
+    def _start_method(self, job: Job) -> str:
+        return CLEAN_START_METHOD if self.config.start_method == "auto" else self.config.start_method
+
+    def _make_pool(self, workers: int, timeout: float, start_method: str) -> RayPool:
+        return RayPool(self.config.placement, workers, timeout, start_method)
 
 
 class DataLoader(data_loader.DataLoader):

@@ -76,7 +76,15 @@ class RayPool:
     def closed(self) -> bool:
         return self._owner != os.getpid() or not self._connection.alive
 
-    def submit(self, snapshot: Snapshot, request: object, *, urgent: bool = False, worker: int | None = None) -> Ticket:
+    def submit(
+        self,
+        snapshot: Snapshot,
+        request: object,
+        *,
+        urgent: bool = False,
+        worker: int | None = None,
+        preferred: int | None = None,
+    ) -> Ticket:
         assert worker is None, "a task must be free to move to another node"
         ticket = Ticket(next(self._numbers), snapshot, pickling.dumps(request))
         self._locked(self._submit, ticket, urgent)

@@ -31,6 +31,7 @@ class _Prefetched:
 
     def __init__(self, dataset: Any, at_hand: dict[Hashable, list[Any]]) -> None:
         self._dataset = dataset
+        self.wrapped = [dataset]
         self._at_hand = at_hand
 
     def __getattr__(self, name: str) -> Any:
@@ -54,7 +55,6 @@ class BatchFetcher(Fetcher):
         self._at_hand.clear()
 
     def prefetch(self, runner: SampleRunner) -> None:
-        self.clear()
         task = runner.task
         indices = [index for index in task.references if identity(index) not in task.barred]
         if task.batch_deaths or not indices:  # this call may be what ended the last worker
@@ -62,7 +62,7 @@ class BatchFetcher(Fetcher):
         started = runner.progress.begin(WHOLE_BATCH, 0)
         runner.seed(seeds.derive(task.seed, seeds.BATCH_FETCH))
         try:
-            samples = self._fetch(list(indices))
+            samples = self._fetch([task.original(index) for index in indices])
         except NOT_THE_SAMPLES_FAULT:
             raise
         except BaseException:  # the sample at fault will raise it again, alone

@@ -1,12 +1,21 @@
 """From a PyTorch loader's attributes to runflat's settings."""
 
+import inspect
+import multiprocessing
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from torch.utils.data import BatchSampler, IterableDataset, RandomSampler, SequentialSampler, default_collate
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+    default_collate,
+)
 
-from runflat.config import Config, default_on_error
+from runflat.config import CHECKS, Config, default_on_error
 from runflat.data_loader import OPTIONS
 from runflat.interop.alone import Alone
 
@@ -17,35 +26,46 @@ _REFUSED = {
 }
 
 
+_PYTORCHS = inspect.signature(DataLoader).parameters
+OWN_OPTIONS = [name for name in OPTIONS if name not in _PYTORCHS and name not in _REFUSED]
+
+
 @dataclass(frozen=True, kw_only=True)
 class TorchConfig(Config):
-    options: Mapping[str, Any]  # runflat's own, as they were given
     batched: bool
-    persistent: bool
+    generator: Any
 
 
-def config_of(loader: Any, options: Mapping[str, Any]) -> TorchConfig:
-    """Plain orders become runflat's own, which follow from the seed and know the epoch's size."""
+def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """runflat's own. None means the default, except that it lifts `sample_timeout`."""
     for name in options:
         if name in _REFUSED:
             raise TypeError(f"This DataLoader has no {name}: {_REFUSED[name]}.")
-        if name not in OPTIONS:
+        if name not in OWN_OPTIONS:
             raise TypeError(f"DataLoader has no argument {name!r}, in PyTorch or in runflat.")
+    return {
+        name: CHECKS[name](name, value) if name in CHECKS and value is not None else value
+        for name, value in options.items()
+    }
+
+
+def config_of(loader: Any, options: Mapping[str, Any]) -> TorchConfig:
+    """PyTorch's samplers run as they are. Only with a `seed` does runflat shuffle in place of a plain RandomSampler."""
     iterable = isinstance(loader.dataset, IterableDataset)
     if iterable and options.get("shard"):
         raise ValueError("An IterableDataset splits itself. Leave out shard, or give it to runflat.DataLoader.")
     sampler, batch_size, drop_last = _order(loader)
     batch_sampler = loader.batch_sampler if sampler is None else None
-    shuffle = _is_plain_shuffle(sampler, loader.dataset)
+    shuffle = is_plain_shuffle(sampler, loader.dataset) and (options.get("seed") is not None or options.get("shard"))
     in_turn = type(sampler) is SequentialSampler and sampler.data_source is loader.dataset
     # Accelerate gathers batches from all ranks, which needs them equally long.
     is_dealt = dealer_of(sampler if batch_sampler is None else batch_sampler) is not None
-    context, batched = loader.multiprocessing_context, loader.batch_sampler is not None
+    batched = loader.batch_sampler is not None
     settings: dict[str, Any] = {
-        "on_error": default_on_error(drop_last or is_dealt, batch_sampler),
-        "start_method": context and context.get_start_method(),
+        "on_error": default_on_error(drop_last or loader.drop_last or is_dealt, batch_sampler),
+        "start_method": _start_method(loader),
         "prefetch": (loader.prefetch_factor or 0) * loader.num_workers or None,
-        "sample_timeout": options.get("sample_timeout", loader.timeout or 60),
+        "sample_timeout": options.get("sample_timeout", loader.timeout or (None if iterable else 60)),
     }
     settings |= {name: value for name, value in options.items() if value is not None and name != "quarantine_dir"}
     collate_fn = None if loader.collate_fn is default_collate else loader.collate_fn
@@ -53,7 +73,7 @@ def config_of(loader: Any, options: Mapping[str, Any]) -> TorchConfig:
         loader.dataset,
         batch_size,
         collate_fn=collate_fn if batched else Alone(loader.collate_fn),
-        shuffle=shuffle,
+        shuffle=bool(shuffle),
         sampler=None if shuffle or in_turn or iterable else sampler,
         batch_sampler=batch_sampler,
         drop_last=drop_last,
@@ -61,9 +81,11 @@ def config_of(loader: Any, options: Mapping[str, Any]) -> TorchConfig:
         ordered=getattr(loader, "in_order", True),
         worker_init_fn=loader.worker_init_fn,
         read_in_workers=iterable,
-        options=options,
+        prefers_workers=getattr(loader, "in_order", True),
+        may_be_empty=True,
         batched=batched,
-        persistent=loader.persistent_workers,
+        persistent_workers=loader.persistent_workers,
+        generator=loader.generator,
         **settings,
     )
 
@@ -75,10 +97,9 @@ def dealer_of(sampler: Any) -> Any:
     return sampler if sampler is not None and sampler.num_processes > 1 else None
 
 
-def shuffle_generator(loader: Any) -> Any:
-    sampler = _order(loader)[0]
-    generator = sampler.generator if _is_plain_shuffle(sampler, loader.dataset) else None
-    return loader.generator if generator is None else generator
+def _start_method(loader: Any) -> str | None:
+    asked = loader.multiprocessing_context and loader.multiprocessing_context.get_start_method()
+    return multiprocessing.get_start_method(allow_none=True) if asked in (None, "auto") else str(asked)
 
 
 def _order(loader: Any) -> tuple[Any, int, bool]:
@@ -91,7 +112,7 @@ def _order(loader: Any) -> tuple[Any, int, bool]:
     return None, 1, False
 
 
-def _is_plain_shuffle(sampler: Any, dataset: Any) -> bool:
+def is_plain_shuffle(sampler: Any, dataset: Any) -> bool:
     if type(sampler) is not RandomSampler or sampler.replacement:
         return False
     return sampler.data_source is dataset and sampler.num_samples == len(dataset)

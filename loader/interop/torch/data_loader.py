@@ -1,31 +1,40 @@
+"""The drop-in for PyTorch's DataLoader."""
+
+import multiprocessing
 import sys
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from multiprocessing.context import BaseContext
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import torch
-from torch.utils.data._utils.pin_memory import pin_memory as pinned
 
 from runflat.data_loader import BaseLoader
+from runflat.interop.torch.config import OWN_OPTIONS, checked_options
 from runflat.interop.torch.engine import TorchEngine
+from runflat.interop.torch.patching import Fallback, attach, engine_of, get_iterator, is_data_pipe, slot_of
 from runflat.interop.torch.rebuilding import Carrier, hook_accelerate
 from runflat.sampling.sharding import default_workers
 from runflat.workers import StartMethod
 
+Sample = TypeVar("Sample", covariant=True)
 
-class DataLoader(BaseLoader, torch.utils.data.DataLoader):  # type: ignore[misc]
+
+class DataLoader(BaseLoader, torch.utils.data.DataLoader[Sample]):  # type: ignore[misc]
     """Takes PyTorch's arguments and gives its batches, but a sample that raises, crashes or hangs costs only itself.
 
     Args:
         dataset, batch_size, shuffle, sampler, batch_sampler, collate_fn, pin_memory, drop_last, worker_init_fn,
-            multiprocessing_context, generator, persistent_workers, pin_memory_device, in_order: As in PyTorch.
-        num_workers, prefetch_factor: As in PyTorch, but automatic if left out.
-        timeout: Seconds for one sample, after which it is quarantined. 0 means 60.
+            multiprocessing_context, generator, prefetch_factor, persistent_workers, pin_memory_device, in_order:
+            As in PyTorch.
+        num_workers: If it is left out, one for each usable CPU; but none for an IterableDataset.
+        timeout: Seconds for one sample, after which it is quarantined. 0 means 60, or for an IterableDataset no limit.
         **options: Those of `runflat.DataLoader`, such as `on_error`, `quarantine_dir` and `transform`.
     """
 
-    _engine: TorchEngine
+    _get_iterator = get_iterator
+    quarantine = Fallback(BaseLoader.quarantine.fget)  # type: ignore[attr-defined]
+    epoch = Fallback(BaseLoader.epoch.fget)  # type: ignore[attr-defined]
+    seed = Fallback(lambda loader: engine_of(loader).seed)
 
     def __init__(
         self,
@@ -68,19 +77,31 @@ class DataLoader(BaseLoader, torch.utils.data.DataLoader):  # type: ignore[misc]
             pin_memory_device=pin_memory_device,
         )
         self.in_order = in_order
-        self.prefetch_factor = prefetch_factor  # None stays, and means automatic
         carrier = multiprocessing_context
-        if isinstance(carrier, Carrier) and carrier.dataset is dataset and not options:  # a framework's rebuild
-            self._engine = carrier.engine.follow(self)
+        is_rebuild = isinstance(carrier, Carrier) and carrier.dataset is dataset and not options
+        attach(self, carrier.slot if is_rebuild else options)
+        self.current_engine().check()
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """A subclass may have a `transform` or `seed` of its own, so there only an option that was given is set."""
+        if name in OWN_OPTIONS and (type(self) is DataLoader or name in slot_of(self).options):
+            slot_of(self).options |= checked_options({name: value})
         else:
-            self._engine = TorchEngine.of(self, options)
+            super().__setattr__(name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in OWN_OPTIONS and name != "quarantine_dir":
+            return getattr(self.current_engine().config, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     @property
-    def multiprocessing_context(self) -> Carrier:
-        """Frameworks read this when they rebuild a loader, and pass it on. So it carries the engine."""
+    def multiprocessing_context(self) -> BaseContext:
+        """Frameworks read this when they rebuild a loader, and pass it on. So it carries the options and the engine."""
+        if is_data_pipe(self.dataset):
+            return multiprocessing.get_context(self._start_method)
         if "accelerate" in sys.modules:
             hook_accelerate(DataLoader)
-        return Carrier(vars(self).get("_engine"), self._start_method, self.dataset)
+        return Carrier(slot_of(self), self._start_method, self.dataset)
 
     @multiprocessing_context.setter
     def multiprocessing_context(self, context: Any) -> None:
@@ -94,53 +115,14 @@ class DataLoader(BaseLoader, torch.utils.data.DataLoader):  # type: ignore[misc]
             )
         self._start_method: str | None = context
 
-    def __iter__(self) -> Iterator[Any]:
-        return _Pass(self, self._engine.draw_seed(self), _can_pin(self))
+    def current_engine(self) -> TorchEngine:
+        return engine_of(self)
 
     @property
-    def seed(self) -> int:
-        """That of the current or last pass."""
-        return self._engine.seed
-
-    def current_engine(self) -> TorchEngine:
-        return self._engine.follow(self)
+    def _engine(self) -> TorchEngine:  # type: ignore[override]
+        return slot_of(self).engine or engine_of(self)
 
 
-class _Pass(Iterator[Any]):
-    """Starts at the first `next`: Lightning sets the sampler's epoch after `iter`."""
-
-    def __init__(self, loader: DataLoader, seed: int, pin: bool) -> None:
-        self._loader = loader
-        self._seed = seed
-        self._pin = pin
-        self._batches: Iterator[Any] | None = None
-
-    def __len__(self) -> int:
-        return len(self._loader)
-
-    def __next__(self) -> Any:
-        if self._batches is None:
-            engine = self._loader.current_engine()
-            self._batches, self._with_info = engine.start(self._seed), engine.config.with_info
-        batch = next(self._batches)
-        if not self._pin:
-            return batch
-        return (pinned(batch[0]), batch[1]) if self._with_info else pinned(batch)
-
-
-def _automatic_workers(dataset: Any) -> int:
-    """An IterableDataset that was written for no workers may not split itself, and would repeat its samples."""
-    return 1 if isinstance(dataset, torch.utils.data.IterableDataset) else default_workers()
-
-
-def _can_pin(loader: DataLoader) -> bool:
-    if not loader.pin_memory:
-        return False
-    if loader.pin_memory_device:
-        warnings.warn("pin_memory_device is ignored: memory is pinned for the current accelerator.", stacklevel=3)
-    accelerator = getattr(torch, "accelerator", torch.cuda)  # before torch 2.6 there is only the latter
-    if accelerator.is_available() and not torch.backends.mps.is_available():
-        return True
-    # It begins as PyTorch's warning does, so that filters for that one still match.
-    warnings.warn("'pin_memory' argument is set as true but no accelerator is found that can use it.", stacklevel=3)
-    return False
+def _automatic_workers(dataset: object) -> int:
+    """An IterableDataset may not split itself among workers, and may keep a state that only the caller can save."""
+    return 0 if isinstance(dataset, torch.utils.data.IterableDataset) else default_workers()

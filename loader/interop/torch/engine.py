@@ -1,7 +1,7 @@
 """The engine behind a PyTorch loader."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,64 +11,64 @@ from runflat.execution.fetchers import Fetcher
 from runflat.execution.job import Job
 from runflat.interop.torch.batched import BatchFetcher, fetches_batches
 from runflat.interop.torch.collate import TorchCollator
-from runflat.interop.torch.config import TorchConfig, config_of, dealer_of, shuffle_generator
+from runflat.interop.torch.config import TorchConfig, checked_options, config_of, dealer_of, is_plain_shuffle
 from runflat.interop.torch.job import Globals, TorchJob
+from runflat.runtime.checkpoint import Checkpoint
 from runflat.runtime.engine import Engine
-from runflat.runtime.scheduler import Scheduler
 from runflat.sampling import sharding
 from runflat.sampling.indexed import IndexedPlan
-from runflat.sampling.items import Items
 from runflat.sampling.plan import Plan
-from runflat.workers import Segment
+from runflat.seeds import derive
+from runflat.workers import USERS_START_METHOD
 
 
 class TorchPlan(IndexedPlan):
-    @property
-    def place(self) -> sharding.Shard:
+    advances_epoch = False
+    keeps_index_types = True
+
+    def declared_place(self) -> sharding.Shard | None:
         dealer = dealer_of(self.sampler if self.batch_sampler is None else self.batch_sampler)
-        return super().place if dealer is None else sharding.Shard(dealer.process_index, dealer.num_processes)
+        return sharding.Shard(dealer.process_index, dealer.num_processes) if dealer else super().declared_place()
+
+    @property
+    def draws_rank(self) -> int:
+        """Not the launcher's rank: those with the same indices, as under tensor parallelism, need the same draws."""
+        return (self.declared_place() or sharding.Shard()).rank
 
     @property
     def equal_steps(self) -> bool:
-        """Also with no sampler: each rank may have a dataset of its own, and still wait for the others."""
-        return super().equal_steps or (self.launch.world_size > 1 and self.has_samples())
+        """Also with no sampler, as each rank may have its own dataset; and where the caller counts an endless one."""
+        is_endless = self.batch_sampler is not None and not hasattr(self.batch_sampler, "__len__")
+        return super().equal_steps or ((self.launch.world_size > 1 or is_endless) and self.has_samples())
+
+    def spares(self) -> range | None:
+        return range(len(self.dataset)) if is_plain_shuffle(self.sampler, self.dataset) else None
 
 
 class TorchEngine(Engine):
-    """It outlives its loader where a framework rebuilds that, and so holds the options that PyTorch's lacks."""
-
     config: TorchConfig
     _indexed_plan = TorchPlan
+    _base_seed = 0  # of the workers
+    _passes_on_workers = 0  # since that was drawn
+    _resumes_own_shuffle = False  # from a state in which runflat did the shuffling, in place of a RandomSampler
 
-    @classmethod
-    def of(cls, loader: Any, options: Mapping[str, Any]) -> "TorchEngine":
-        engine = cls(config_of(loader, options), options.get("quarantine_dir"), seed=0)
-        engine.check()
-        return engine
-
-    def follow(self, loader: Any) -> "TorchEngine":
-        self.config = config_of(loader, self.config.options)
-        return self
+    def keep_workers(self, keep: bool) -> None:
+        """Whether the next pass counts as one on the workers of the last, for which PyTorch draws no new seed."""
+        self._passes_on_workers = self._passes_on_workers + 1 if keep else 0
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Lightning moves on after an epoch's last step, and has no use for an empty pass."""
+        self._resumes_own_shuffle = isinstance(state, Mapping) and str(state.get("order")).startswith("shuffled")
         super().load_state_dict(state)
         with contextlib.suppress(TypeError):  # a sampler with no length
             if self._position.upcoming(plan := self.plan()).step >= len(plan) > 0:
                 self.set_epoch(self.epoch + 1)
 
-    def draw_seed(self, loader: Any) -> int:
-        loaded = self._position.loaded
-        if self.config.seed is not None or (loaded and loaded.steps_taken):
-            return self.seed
-        generator = shuffle_generator(loader)
-        device = "cpu" if generator is None else generator.device
-        return int(torch.randint(1 << 53, (), generator=generator, device=device))
-
-    def start(self, seed: int) -> Iterator[Any]:
-        self._drawn_seed = seed
-        resumed_at_end = hasattr(self.config.batch_sampler, "skip_batches") and len(self.plan()) == 0  # by Accelerate
-        return iter(() if resumed_at_end else self)
+    def plan(self) -> Plan:
+        plan = super().plan()
+        if self._resumes_own_shuffle and isinstance(plan, TorchPlan) and is_plain_shuffle(plan.sampler, plan.dataset):
+            return replace(plan, shuffle=True, sampler=None)
+        return plan
 
     def job(self, plan: Plan) -> Job:
         return TorchJob(
@@ -78,28 +78,60 @@ class TorchEngine(Engine):
             script=Globals.take(),
         )
 
-    def _take_resources(self) -> None:
-        super()._take_resources()
-        self._base_seed = Segment(8)  # outside the snapshot, which would otherwise differ at each pass
+    def _plan_for_pass(self) -> Plan:
+        loaded = self._position.loaded
+        if not (loaded and loaded.steps_taken):
+            self._resumes_own_shuffle = False
+        return self.plan()
+
+    def _begin(self, plan: Plan, start: Checkpoint) -> int:
+        """Calls the sampler and draws from the generator in the order that PyTorch does."""
+        config, is_first = self.config, not self._passes_on_workers
+        if config.seed is not None or start.steps_taken:
+            seed = super()._begin(plan, start if config.seed is not None else start._replace(epoch=0))
+            self._base_seed = seed if is_first else self._base_seed
+            return seed
+        if not config.num_workers:
+            plan.open(None, None)
+        elif is_first and config.batch_sampler is not None:
+            iter(config.batch_sampler)
+        elif is_first and config.sampler is not None and not config.batched:
+            iter(config.sampler)
+        if is_first:
+            self._base_seed = int(torch.empty((), dtype=torch.int64).random_(generator=config.generator))
+        self.drawn_seed = self._base_seed if is_first else derive(self._base_seed, self._passes_on_workers)
+        if config.num_workers:
+            plan.open(None, None)
+        return self._pass_seed(0, plan.draws_rank)  # without the epoch, so that torch.manual_seed(n) repeats a pass
 
     def _fetcher(self) -> Callable[[Any], Fetcher]:
         config = self.config
-        return (
-            BatchFetcher
-            if config.indexed and config.batched and fetches_batches(config.dataset)
-            else super()._fetcher()
-        )
+        fetches = config.indexed and config.batched and fetches_batches(config.dataset)
+        return BatchFetcher if fetches else super()._fetcher()
 
     def _ranks(self) -> tuple[sharding.Shard, sharding.Shard]:
         """Frameworks add their sampler later, and PyTorch programs evaluate unsharded on purpose."""
         return sharding.resolved(self.config.shard, self.config.has_sampler, insist=False)
 
-    def _pass_seed(self, epoch: int, rank: int) -> int:
-        # A drawn seed is new at each pass anyway. Without the epoch, torch.manual_seed(n) repeats a pass.
-        seed = super()._pass_seed(0 if self.config.seed is None else epoch, rank)
-        self._base_seed.write(seed.to_bytes(8, "little"), 0)
-        return seed
+    def _start_method(self, job: Job) -> str:
+        return USERS_START_METHOD if self.config.start_method == "auto" else self.config.start_method
 
-    def _schedule(self, job: Job, first_items: Items) -> Scheduler:
-        settings = self.config.num_workers, *self._pool_settings()
-        return self._pools.scheduler(job, first_items, *settings, reload=not self.config.persistent)
+    def _persists(self, start_method: str) -> bool:
+        return self.config.persistent_workers
+
+
+class EngineSlot:
+    """A loader's runflat options and its engine. They outlive the loader where a framework rebuilds that."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self.options = checked_options(options)
+        self.engine: TorchEngine | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[Mapping[str, Any]]]:
+        return EngineSlot, (self.options,)  # for a trainer that sends the loader to its ranks
+
+    def follow(self, loader: Any) -> TorchEngine:
+        config = config_of(loader, self.options)
+        self.engine = self.engine or TorchEngine(config, self.options.get("quarantine_dir"), seed=0)
+        self.engine.config = config
+        return self.engine

@@ -5,7 +5,8 @@ from typing import Any
 import transformers
 
 from runflat.interop.torch.data_loader import DataLoader
-from runflat.interop.torch.engine import TorchEngine
+from runflat.interop.torch.engine import EngineSlot
+from runflat.interop.torch.patching import slot_of
 from runflat.interop.torch.rebuilding import Carrier, rebuilt
 
 
@@ -44,12 +45,12 @@ class TrainerMixin:
         if role == "test":  # predictions go by position, so a gap or a stand-in would misplace them
             options["on_error"] = "raise"
         # Each evaluation makes a loader that the accelerator keeps for ever, so they share one set of workers.
-        engine = self.loaders[role].current_engine() if role in self.loaders else TorchEngine.of(stock, options)
-        if engine.config.dataset is not stock.dataset:
-            engine.quarantine.bars.clear()  # they go by index
+        slot = slot_of(self.loaders[role]) if role in self.loaders else EngineSlot(options)
+        if slot.engine and slot.engine.config.dataset is not stock.dataset:
+            slot.engine.quarantine.bars.clear()  # they go by index
         method = stock.multiprocessing_context and stock.multiprocessing_context.get_start_method()
         changes = {} if workers != 0 else {"prefetch_factor": None, "persistent_workers": False}
-        prepared.base_dataloader = rebuilt(DataLoader, stock, engine, method, num_workers=workers, **changes)
+        prepared.base_dataloader = rebuilt(DataLoader, stock, slot, method, num_workers=workers, **changes)
         self.loaders[role] = prepared.base_dataloader
         return prepared
 

@@ -8,16 +8,15 @@ import numpy as np
 import torch
 from PIL import Image, ImageFile
 from torch.utils.data._utils import collate, worker
+from torch.utils.data._utils.worker import _generate_state
 
 from runflat.execution.job import Job
 from runflat.interop.torch.collate import registered, stack_privately
 from runflat.interop.torch.fusing import fuse_in
-from runflat.seeds import derive
-from runflat.workers import Segment
 
 
 class Globals(NamedTuple):
-    """What scripts set at their top, and count on forked workers to inherit."""
+    """What scripts set at their top. PyTorch's spawned workers run that again, and runflat's do not."""
 
     load_truncated_images: bool
     max_image_pixels: int | None
@@ -38,14 +37,14 @@ class Globals(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class TorchJob(Job):
     workers: int
-    base_seed: Segment
+    base_seed: int
     script: Globals
 
     def _prepare_worker(self, number: int) -> None:
         self.script.apply()
-        seed = int.from_bytes(self.base_seed.mapping()[:8], "little") + number
+        seed = self.base_seed + number
         random.seed(seed)
-        np.random.seed(derive(seed, 0) & 0xFFFFFFFF)
+        np.random.seed(_generate_state(self.base_seed, number))
         torch.default_generator.manual_seed(seed)
         worker._worker_info = worker.WorkerInfo(id=number, num_workers=self.workers, seed=seed, dataset=self.dataset)
         super()._prepare_worker(number)

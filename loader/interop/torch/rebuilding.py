@@ -10,8 +10,7 @@ from typing import Any, NoReturn
 
 from torch.utils.data import IterableDataset
 
-from runflat.interop.torch.engine import TorchEngine
-from runflat.workers import DEFAULT_START_METHOD
+from runflat.interop.torch.engine import EngineSlot
 
 _KEPT = (
     "num_workers",
@@ -30,13 +29,13 @@ _KEPT = (
 class Carrier(BaseContext):
     """Stands as a loader's `multiprocessing_context`."""
 
-    def __init__(self, engine: Any, method: str | None, dataset: object) -> None:
-        self.engine = engine
+    def __init__(self, slot: EngineSlot, method: str | None, dataset: object) -> None:
+        self.slot = slot
         self.method = method
         self.dataset = dataset  # a loader for any other is a new one, and no rebuild
 
     def get_start_method(self, allow_none: bool = False) -> str:
-        return self.method or DEFAULT_START_METHOD
+        return self.method or "auto"
 
     def Queue(self, maxsize: int = 0) -> NoReturn:
         """The first thing that PyTorch's own loader asks of a context."""
@@ -46,8 +45,8 @@ class Carrier(BaseContext):
         )
 
 
-def rebuilt(kind: type, stock: Any, engine: TorchEngine, method: str | None, **changes: object) -> Any:
-    """A loader of this kind on this engine, with the dataset, samplers and settings of one of PyTorch's."""
+def rebuilt(kind: type, stock: Any, slot: EngineSlot, method: str | None, **changes: object) -> Any:
+    """A loader of this kind on the engine in this slot, with the data, samplers and settings of one of PyTorch's."""
     arguments = {name: getattr(stock, name) for name in _KEPT if hasattr(stock, name)}
     if stock.batch_size is None and stock.batch_sampler is not None:
         arguments["batch_sampler"] = stock.batch_sampler
@@ -55,7 +54,7 @@ def rebuilt(kind: type, stock: Any, engine: TorchEngine, method: str | None, **c
         arguments |= {"batch_size": stock.batch_size, "drop_last": stock.drop_last}
         if not isinstance(stock.dataset, IterableDataset):
             arguments["sampler"] = stock.sampler
-    carrier = Carrier(engine, method, stock.dataset)  # the framework may have wrapped the dataset
+    carrier = Carrier(slot, method, stock.dataset)  # the framework may have wrapped the dataset
     return kind(stock.dataset, multiprocessing_context=carrier, **arguments | changes)
 
 
@@ -75,8 +74,6 @@ def hook_accelerate(kind: type) -> None:
         if keywords.get("use_stateful_dataloader"):
             raise ValueError("use_stateful_dataloader would replace the runflat loader with torchdata's. Turn it off.")
         original(self, *arguments, **keywords | {"multiprocessing_context": None})
-        self.base_dataloader = rebuilt(
-            kind, self.base_dataloader, carrier.engine, carrier.method, prefetch_factor=keywords.get("prefetch_factor")
-        )
+        self.base_dataloader = rebuilt(kind, self.base_dataloader, carrier.slot, carrier.method)
 
     DataLoaderAdapter.__init__ = init

@@ -1,0 +1,108 @@
+"""The random generators that users' code draws from: the global ones, and those that its objects hold."""
+
+import base64
+import contextlib
+import random
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from runflat.seeds import derive
+from runflat.workers import Search, global_generators
+
+States = Mapping[str, Any]  # by path, as plain data that JSON can hold
+
+
+class _Generator(NamedTuple):
+    seed: Callable[[int], object]
+    state: Callable[[], Any]
+    restore: Callable[[Any], object]
+
+
+class Generators:
+    """Those that can be reached from `roots`, other than through `skip`."""
+
+    def __init__(self, roots: dict[str, Any], skip: Iterable[object] = ()) -> None:
+        self._search = Search(roots, skip)
+        self._find()
+
+    def look_again(self) -> None:
+        """Code may make a generator, or import torch, on first use."""
+        if self._search.has_changed() or ("torch" in sys.modules and "torch" not in self._found):
+            self._find()
+
+    def seed(self, seed: int) -> None:
+        for salt, seed_one in self._seeders:
+            seed_one(derive(seed, salt))
+
+    def states(self) -> States:
+        return {path: generator.state() for path, generator in self._found.items()}
+
+    def restore(self, states: States) -> None:
+        for path in states.keys() & self._found.keys():
+            self._found[path].restore(states[path])
+
+    @contextlib.contextmanager
+    def preserved(self) -> Iterator[None]:
+        """Leaves them as they were."""
+        states = self.states()
+        try:
+            yield
+        finally:
+            try:
+                self.restore(states)
+            except KeyboardInterrupt:  # in the middle of it
+                self.restore(states)
+                raise
+
+    def _find(self) -> None:
+        kinds = random.Random, np.random.RandomState, np.random.Generator, *_torch_kinds()
+        found = self._search.find(global_generators(), kinds)
+        self._found = {path: generator for path, value in found if (generator := _generator(value))}
+        self._seeders = [(zlib.crc32(path.encode(errors="replace")), each.seed) for path, each in self._found.items()]
+
+
+def _torch_kinds() -> list[type]:
+    return [sys.modules["torch"].Generator] if "torch" in sys.modules else []
+
+
+def _generator(value: Any) -> _Generator | None:
+    """None for one that cannot be seeded, or that is on a GPU."""
+    if isinstance(value, random.SystemRandom):
+        return None
+    if isinstance(value, random.Random):
+        return _Generator(
+            value.seed,
+            lambda: _plain(value.getstate()),
+            lambda state: value.setstate((state[0], tuple(state[1]), state[2])),
+        )
+    if isinstance(value, np.random.RandomState):
+        return _Generator(
+            lambda seed: value.seed(seed & 0xFFFFFFFF), lambda: _plain(value.get_state(legacy=False)), value.set_state
+        )
+    if isinstance(value, np.random.Generator):
+        bits = value.bit_generator
+        return _Generator(
+            lambda seed: setattr(bits, "state", type(bits)(seed).state),
+            lambda: _plain(bits.state),
+            lambda state: setattr(bits, "state", state),
+        )
+    if value.device.type != "cpu":
+        return None
+    torch = sys.modules["torch"]
+    return _Generator(
+        value.manual_seed,
+        lambda: base64.b64encode(value.get_state().numpy()).decode(),
+        lambda state: value.set_state(torch.frombuffer(bytearray(base64.b64decode(state)), dtype=torch.uint8)),
+    )
+
+
+def _plain(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {name: _plain(part) for name, part in state.items()}
+    if isinstance(state, tuple):
+        return [list(part) if isinstance(part, tuple) else part for part in state]
+    return state.tolist() if isinstance(state, np.ndarray) else state
