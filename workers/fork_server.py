@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 import multiprocess
 import multiprocess.connection
 
-from runflat.workers import inheritance, system, worker
+from runflat.workers import after_fork, system, worker
 from runflat.workers.channel import Channel
 from runflat.workers.job import Job
 from runflat.workers.snapshot import Header
@@ -36,7 +36,7 @@ def serve(method: str, control_fd: int, lifeline: int, sentinel: int, inherited:
     """Run as the leader of a process group, which is killed on the way out."""
     try:
         system.kill_group_when_closed(lifeline)
-        inheritance.leave_signals_to_the_trainer()
+        after_fork.leave_signals_to_the_trainer()
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])  # the trainer's thread may have blocked SIGCHLD
         _ForkServer(method, Channel(control_fd), sentinel, inherited).run(lifeline)
@@ -114,7 +114,7 @@ class _ForkServer:
                 os.set_inheritable(fd, True)
             os.execv(sys.executable, python_command(f"worker.serve({number}, {channel_fd}, {progress_fd})"))
         job, offsets = self._inherited or (None, {})
-        inheritance.reopen(offsets)
+        after_fork.reopen(offsets)
         # As a process of the standard library's too, whose hooks give Manager proxies and queues their own connections.
         name, arguments = f"runflat-worker-{number}", (number, channel_fd, progress_fd, job)
         multiprocessing.Process(target=worker.serve, name=name, args=arguments, daemon=False)._bootstrap()  # type: ignore[attr-defined]

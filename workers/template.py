@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from runflat.workers import fork_server, inheritance, pickling
+from runflat.workers import after_fork, fork_server, pickling
 from runflat.workers.channel import Channel
 from runflat.workers.errors import WorkerError
 from runflat.workers.job import Job
@@ -93,7 +93,7 @@ def _fork_trainer(fds: tuple[int, int, int], job: Job) -> tuple[int, Callable[[]
     pickling.share_classes_with_forks()
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()  # or the workers would print it again
-    offsets = inheritance.read_offsets()  # now, since the trainer will move them
+    offsets = after_fork.read_offsets()  # now, since the trainer will move them
     if pid := os.fork():
         return pid, partial(os.waitpid, pid, 0)
     try:

@@ -8,7 +8,7 @@ import resource
 import sys
 import traceback
 
-from runflat.workers import inheritance, snapshot, system
+from runflat.workers import after_fork, snapshot, system
 from runflat.workers.channel import MAX_MESSAGE, Channel
 from runflat.workers.errors import WorkerError
 from runflat.workers.job import Handler, Job
@@ -26,7 +26,7 @@ def serve(number: int, channel_fd: int, progress_fd: int, inherited: Job | None 
     # Writing a core file would hold up the restart.
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     system.keep_freed_memory()
-    inheritance.leave_signals_to_the_trainer()
+    after_fork.leave_signals_to_the_trainer()
     try:
         return _run_tasks(number, channel, progress, inherited)
     except WorkerError as error:

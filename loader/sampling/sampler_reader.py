@@ -48,7 +48,7 @@ class SamplerReader(Iterator[Batch]):
     def __init__(
         self, sampler: Iterable[Any], batch_size: int | None, dataset: object, draws: SamplerDraws, seed: int
     ) -> None:
-        self.draws = SamplerDraws(draws.seeded, [])
+        self.draws = SamplerDraws(draws.seeded, list(draws.states))
         self._recorded = draws.states
         self._seed = seed
         self._reads = 0
@@ -108,10 +108,9 @@ class SamplerReader(Iterator[Batch]):
         self._generators.restore(self._recorded[number] if number < len(self._recorded) else {})
         before = self._generators.states()
         yield
-        after, known = self._generators.states(), global_generators() if self.draws.seeded else {}
-        self.draws.states.append(
-            {path: old for path, old in before.items() if after[path] != old and path not in known}
-        )
+        after, seeded = self._generators.states(), global_generators() if self.draws.seeded else {}
+        if number >= len(self._recorded):
+            self.draws.states.append({at: old for at, old in before.items() if after[at] != old and at not in seeded})
 
 
 def _plain(indices: list[Any]) -> tuple[list[Any], dict[Any, Any] | None]:

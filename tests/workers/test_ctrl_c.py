@@ -127,7 +127,7 @@ def test_ctrl_c_leaves_the_callers_generators_alone(make_loader):
     def states():
         return random.getstate(), np.random.get_state()[1].tolist()
 
-    sweep, before = Sweep(os.path.join(LOADER, "execution", "seeding"), os.path.join(LOADER, "seeds")), states()
+    sweep, before = Sweep(os.path.join(LOADER, "generators"), os.path.join(LOADER, "seeds")), states()
     while sweep.run(lambda: list(make_loader(Numbered(2), transform=add_noise))):
         assert states() == before
     assert len(sweep.places) > 20

@@ -67,7 +67,7 @@ def test_sample_is_blamed_for_a_third_kill_but_not_for_two(make_loader, tmp_path
 
 
 def test_kills_of_a_worker_that_has_nothing_to_do_never_add_up_to_an_error(make_loader):
-    loader = make_loader(Numbered(1), transform=lambda _: os.getpid(), num_workers=2)
+    loader = make_loader(Numbered(1), transform=lambda _: os.getpid(), num_workers=2, start_method="forkserver")
     for _ in range(25):
         (busy,) = run_epoch(loader)[0]
         kill([worker.pid for worker in workers_of_this_process() if worker.pid != busy])
@@ -205,6 +205,8 @@ def test_import_that_crashes_is_an_error(make_loader, tmp_path, monkeypatch):
     source = f"import os\nif os.getpid() != {os.getpid()}:\n    os._exit(3)\ndef step(sample):\n    return sample\n"
     (tmp_path / "dies_on_import.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
-    loader = make_loader(Numbered(4), transform=__import__("dies_on_import").step, num_workers=1)
+    loader = make_loader(
+        Numbered(4), transform=__import__("dies_on_import").step, num_workers=1, start_method="forkserver"
+    )
     with pytest.raises(WorkerError, match="no sample to blame"):
         list(loader)

@@ -140,7 +140,9 @@ def test_workers_outlive_the_thread_that_started_them_and_the_epoch(make_loader)
     loaders = []
 
     def build():
-        loaders.append(make_loader(Numbered(8), 2, transform=lambda _: os.getpid(), num_workers=1))
+        loaders.append(
+            make_loader(Numbered(8), 2, transform=lambda _: os.getpid(), num_workers=1, persistent_workers=True)
+        )
         loaders.append(next(iter(loaders[0])))
 
     thread = threading.Thread(target=build)
@@ -225,7 +227,7 @@ def test_descriptors_do_not_pile_up_over_epochs(make_loader):
 
 def test_tasks_that_are_taken_back_leak_no_descriptor(make_loader, tmp_path):
     gate = Gate(tmp_path / "gate")
-    loader = make_loader(Numbered(12, {1: gate}), num_workers=1, prefetch=12)
+    loader = make_loader(Numbered(12, {1: gate}), num_workers=1, prefetch=12, start_method="forkserver")
     counts = []
     for _ in range(6):
         next(iter(loader))  # the worker waits at the gate, so the next pass takes back all that is queued behind it

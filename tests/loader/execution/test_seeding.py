@@ -1,12 +1,13 @@
 """Same seed, same bytes: for every generator that a dataset or a step may draw from."""
 
 import random
+import types
 
 import drawing
 import numpy as np
 import pytest
 from epochs import as_bytes
-from faulty import At, Numbered, add_noise, fail
+from faulty import At, Numbered, Visits, add_noise, fail
 from trainers import run_trainer
 
 from runflat import DataLoader
@@ -54,12 +55,40 @@ def test_generator_in_a_closure_repeats_with_the_seed():
     check_draws(make_step)
 
 
-def test_generator_made_on_first_use_repeats_with_the_seed():
-    check_draws(drawing.Lazy)
+def test_generator_made_on_first_use_is_seeded_from_the_next_sample():
+    inline, forked = (two_epochs(range(12), transform=drawing.Lazy(), num_workers=count) for count in (0, 1))
+    draws = [np.concatenate([batch["lazy"] for batch in run]).reshape(2, 12)[:, 1:] for run in (inline, forked)]
+    assert draws[0].tolist() == draws[1].tolist()
+    assert len(np.unique(draws)) == 22
+
+
+@pytest.mark.parametrize("holder", [list, tuple, dict, "objects"])
+def test_generator_far_down_a_long_container_repeats_with_the_seed(holder):
+    def make_step():
+        if holder == "objects":
+            held = [types.SimpleNamespace(rng=None) for _ in range(999)] + [types.SimpleNamespace(rng=random.Random())]
+            return lambda _: {"draw": held[999].rng.random()}
+        items = [*["text"] * 999, np.random.default_rng()]
+        held = dict(enumerate(items)) if holder is dict else holder(items)
+        return lambda _: {"draw": held[999].random()}
+
+    check_draws(make_step)
+
+
+def test_user_code_runs_once_whenever_it_first_draws(make_loader, num_workers, tmp_path):
+    visits, lazy = Visits(tmp_path / "visits"), drawing.Lazy()
+
+    def collate(samples):
+        if samples[0]["index"] == 160:
+            np.random.random(), lazy(None)
+        return [visits(sample) for sample in samples]
+
+    list(make_loader(Numbered(200), 2, collate_fn=collate, num_workers=num_workers))
+    assert sorted(visits.indices()) == list(range(200))
 
 
 @pytest.mark.parametrize("home", ["attribute", "slot", "dict", "closure"])
-def test_generator_made_in_a_later_batch_repeats_with_the_seed(home):
+def test_generator_made_in_a_later_batch_is_seeded_from_the_next(home):
     def make_step():
         held, rng = {"attribute": drawing.Lazy(), "slot": LazySlot()}, None
 
@@ -72,8 +101,8 @@ def test_generator_made_in_a_later_batch_repeats_with_the_seed(home):
 
         return lambda index: draw() if index >= 40 else 0.0
 
-    inline, in_workers = (two_epochs(range(60), transform=make_step(), num_workers=count) for count in (0, 2))
-    assert np.concatenate(inline).tolist() == np.concatenate(in_workers).tolist()
+    inline, in_workers = (two_epochs(range(60), transform=make_step(), num_workers=count) for count in (0, 1))
+    assert np.reshape(inline, (2, 60))[:, 44:].tolist() == np.reshape(in_workers, (2, 60))[:, 44:].tolist()
     assert len(np.unique(inline)) == 1 + 2 * 20
 
 

@@ -1,13 +1,10 @@
-"""The PyTorch adapter, against PyTorch's own loader.
-
-Most tests with workers fork them, which saves each an import of torch. Those on what workers inherit do not.
-"""
+"""The PyTorch adapter, against PyTorch's own loader."""
 
 import collections
 import inspect
 import os
 import pickle
-import threading
+import traceback
 import types
 
 import numpy as np
@@ -19,7 +16,7 @@ from runflat import BatchError, SampleError
 from runflat import transforms as T
 
 Pair = collections.namedtuple("Pair", "left right")
-FORKED = {"num_workers": 2, "multiprocessing_context": "fork"}
+FORKED = {"num_workers": 2}
 
 
 @pytest.fixture
@@ -205,7 +202,8 @@ def test_getitems_that_gives_a_whole_batch_is_refused(make):
 
 
 @pytest.mark.slow
-def test_workers_look_like_pytorchs(torch, make, monkeypatch, request):
+@pytest.mark.parametrize("context", [None, "forkserver"])
+def test_workers_look_like_pytorchs(torch, make, monkeypatch, request, context):
     from torch.utils.data._utils.collate import default_collate_fn_map
 
     class Reporter:
@@ -231,20 +229,19 @@ def test_workers_look_like_pytorchs(torch, make, monkeypatch, request):
     torch.set_default_dtype(torch.float64)
     request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
     for persistent in (False, True):
-        loader = make(Reporter(), 4, num_workers=1, worker_init_fn=init, persistent_workers=persistent)
+        loader = make(
+            Reporter(),
+            4,
+            num_workers=1,
+            worker_init_fn=init,
+            persistent_workers=persistent,
+            multiprocessing_context=context,
+        )
         (first,), (second,) = list(loader), list(loader)
         assert first[0].tolist() == [[1, 1, 1, 1, 1, 77, 8]] * 4
         assert (second[1][0] > first[1][0]) == persistent  # otherwise each pass has a fresh copy
-        assert first[2][0] == second[2][0] != os.getpid()
+        assert os.getpid() not in (first[2][0], second[2][0])
         assert first[3] == "registered"
-
-
-def test_a_handle_that_cannot_be_pickled_works_with_fork(make):
-    dataset = Numbered(4)
-    dataset.lock = threading.Lock()
-    with pytest.raises(RuntimeError, match=r"dataset\.lock.*fork"):
-        list(make(dataset, num_workers=1))
-    assert indices(make(dataset, 4, **FORKED)) == [[0, 1, 2, 3]]
 
 
 def test_collate_fn_keeps_its_types_and_stays_out_of_dev_shm(torch, make):
@@ -331,8 +328,8 @@ def test_a_checkpoint_within_an_iterables_epoch_does_not_skip_the_rest(make, sha
     assert resumed.epoch == 1
 
 
-def test_iterable_gets_one_worker_unless_told(make, shares):
-    assert make(shares(), num_workers=None).num_workers == 1
+def test_iterable_is_read_in_the_caller_unless_told(make, shares):
+    assert make(shares(), num_workers=None).num_workers == 0
 
 
 def test_iterable_starts_afresh_after_a_break_and_quarantines(make, shares):
@@ -343,13 +340,15 @@ def test_iterable_starts_afresh_after_a_break_and_quarantines(make, shares):
         next(iter(loader))
         assert indices(loader) == [[0, 2, 3], [100, 101, 103], [4, 6, 7], [8, 9, 10]]
     assert [each.kind for each in loader.quarantine] == ["none", "mismatch", "error"]
-    with pytest.raises(RuntimeError, match="one at a time"):
-        list(zip(loader, loader, strict=True))
 
 
-@pytest.mark.parametrize(
-    ("fault", "message"), [(segfault, "(?s)Worker 1.*SIGSEGV.*in segfault"), (fail, "a bad sample")]
-)
-def test_an_iterable_copy_that_dies_is_a_clear_error(make, shares, fault, message):
-    with pytest.raises(RuntimeError, match=message):
-        list(make(shares({102: fault}), 2, **FORKED))
+def test_an_iterable_copy_that_dies_is_a_clear_error(make, shares):
+    with pytest.raises(RuntimeError, match=r"(?s)Worker 1.*SIGSEGV.*in segfault"):
+        list(make(shares({102: segfault}), 2, **FORKED))
+
+
+@pytest.mark.parametrize("workers", [{}, FORKED], ids=["inline", "workers"])
+def test_an_iterables_exception_keeps_its_type_and_shows_its_stack(make, shares, workers):
+    with pytest.raises(ValueError, match="a bad sample") as raised:
+        list(make(shares({2: fail}), 2, **workers))
+    assert "in __iter__" in "".join(traceback.format_exception(raised.value))

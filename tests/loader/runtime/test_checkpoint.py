@@ -148,7 +148,7 @@ def test_a_checkpoint_of_another_loader_is_refused(make_loader, change, message)
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"version": 2}, "Upgrade"), ({"step": "3"}, "damaged"), ({"barred": [{}]}, "damaged")]
+    ("change", "message"), [({"version": 3}, "Upgrade"), ({"step": "3"}, "damaged"), ({"barred": [{}]}, "damaged")]
 )
 def test_a_state_that_cannot_be_read_is_refused(make_loader, change, message):
     loader = make_loader(Numbered(20), 4)

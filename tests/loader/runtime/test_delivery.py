@@ -67,7 +67,9 @@ def test_workers_do_not_import_the_framework_for_output(make_loader):
 
         return "torch" in sys.modules
 
-    assert not any(make_loader(Numbered(2), transform=has_torch, output="torch", num_workers=1))
+    assert not any(
+        make_loader(Numbered(2), transform=has_torch, output="torch", num_workers=1, start_method="forkserver")
+    )
 
 
 def test_view_of_a_tensor_keeps_its_memory(make_loader):

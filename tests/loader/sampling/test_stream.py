@@ -259,7 +259,8 @@ def test_an_earlier_pass_takes_nothing_from_an_iterator_that_was_rewound(make_lo
             return next(self.items)
 
     loader = make_loader(Rewinding(), 2, num_workers=0)
-    earlier, later = iter(loader), iter(loader)
+    next(earlier := iter(loader))
+    first = next(later := iter(loader))
     with pytest.raises(RuntimeError, match="rewound"):
         list(earlier)
-    assert flat(later) == list(range(20))
+    assert flat([first, *later]) == list(range(20))
