@@ -43,8 +43,6 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             # Later versions of marshal give other bytes each time, and this one cannot write every constant.
             bare = value.replace(co_consts=(None,) * len(value.co_consts))
             return _code, (marshal.dumps(bare, 2), value.co_consts)
-        if id(value) in trainer_ids:
-            return _trainer_class, (trainer_ids[id(value)],)
         torch = sys.modules.get("torch")
         if torch and kind is torch.Tensor and _is_plain_tensor(value, torch):
             # As bytes, since numpy lacks some of torch's dtypes.
@@ -53,11 +51,22 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
+class _ReplyPickler(Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if id(value) in trainer_ids:
+            return _trainer_class, (trainer_ids[id(value)],)
+        return super().reducer_override(value)
+
+
 def dumps(value: Any, in_band: Callable[[pickle.PickleBuffer], bool] | None = None) -> bytes:
-    return b"".join(dump_in_parts(value, in_band))
+    """For the way back to the trainer, which alone knows its classes by their ids."""
+    pickler = _ReplyPickler(in_band)
+    pickler.dump(value)
+    return b"".join(pickler.parts())
 
 
 def dump_in_parts(value: Any, in_band: Callable[[pickle.PickleBuffer], bool] | None = None) -> list[Any]:
+    """For the way to a worker. The sender may itself be a worker, if a step runs a loader."""
     pickler = Pickler(in_band)
     pickler.dump(value)
     return pickler.parts()

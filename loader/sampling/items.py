@@ -39,8 +39,8 @@ class ItemPickler(pickling.Pickler):
         if value not in _class_pickles:
             if value.__module__ == "builtins" or super().reducer_override(value) is NotImplemented:
                 return super().reducer_override(value)
-            _class_pickles[value] = pickling.dumps(value)
-            pickling.trainer_classes[id(value)] = value
+            _class_pickles[value] = b"".join(pickling.dump_in_parts(value))
+        pickling.trainer_classes[id(value)] = value
         return _carried_class, (id(value), _class_pickles[value])
 
 

@@ -78,7 +78,7 @@ class RayPool:
 
     def submit(self, snapshot: Snapshot, request: object, *, urgent: bool = False, worker: int | None = None) -> Ticket:
         assert worker is None, "a task must be free to move to another node"
-        ticket = Ticket(next(self._numbers), snapshot, pickling.dumps(request))
+        ticket = Ticket(next(self._numbers), snapshot, b"".join(pickling.dump_in_parts(request)))
         self._locked(self._submit, ticket, urgent)
         return ticket
 
