@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 MAX_MESSAGE = 1 << 15
-_RIGHTS_SPACE = socket.CMSG_SPACE(32 * array.array("i").itemsize)
+MAX_DESCRIPTORS = 253  # in one message, on Linux
+_RIGHTS_SPACE = socket.CMSG_SPACE(MAX_DESCRIPTORS * array.array("i").itemsize)
 
 
 class Channel:

@@ -1,29 +1,25 @@
 """A job frozen in shared memory, for workers to load and for restarted workers to load again."""
 
-import importlib
+import copy
 import io
 import itertools
 import mmap
 import os
 import pickle
 import sys
-import types
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from runflat.workers import pickling
-from runflat.workers.errors import WorkerError
+from runflat.workers import inheritance, mapped_files, pickling, sharing
+from runflat.workers.inheritance import Inheritance
 from runflat.workers.job import Job
-from runflat.workers.object_graph import reachable
+from runflat.workers.job_pickler import JobPickler
 from runflat.workers.segment import Segment, aligned
-from runflat.workers.settings import take_settings, undo_settings
 
-_SMALL_BUFFER = 1024
 _COMPARE_CHUNK = 1 << 18
 _numbers = itertools.count(1)
-_attached: list[Segment] = []  # in a worker: the segments that came with the snapshot being loaded
 
 
 class Header(NamedTuple):
@@ -34,15 +30,40 @@ class Header(NamedTuple):
     directory: str
     modules: list[str]
     sizes: list[int]  # of the pickle, then of each buffer
+    files: dict[str, mapped_files.FileId]
+    descriptors: int  # how many the job has. They follow the snapshot's own, and the resource tracker's may follow them
+    inheritance: Inheritance | None  # None on another machine
+
+    @classmethod
+    def read(cls, fd: int) -> tuple["Header", int]:
+        """The header, and where the pickle begins."""
+        size = int.from_bytes(os.pread(fd, 8, 0), "little")
+        return pickle.loads(os.pread(fd, size, 8)), aligned(8 + size)
 
     @classmethod
     def enter(cls, fd: int) -> tuple["Header", int]:
-        """Take on the trainer's import path, arguments and directory. Returns the header and where it ends."""
-        size = int.from_bytes(os.pread(fd, 8, 0), "little")
-        header: Header = pickle.loads(os.pread(fd, size, 8))
+        """As `read`, and take on the trainer's import path, arguments, directory and environment."""
+        header, start = cls.read(fd)
         sys.path[:], sys.argv[:] = header.path, header.arguments  # some modules parse arguments on import
         os.chdir(header.directory)
-        return header, 8 + size
+        if header.inheritance:
+            header.inheritance.apply()
+        return header, start
+
+    def with_parts(self, parts: list[memoryview]) -> Segment:
+        """A segment that holds this header and then the parts."""
+        data = pickle.dumps(self)
+        parts = [memoryview(len(data).to_bytes(8, "little") + data), *parts]
+        *offsets, size = itertools.accumulate((aligned(len(part)) for part in parts), initial=0)
+        segment = Segment(size)
+        for offset, part in zip(offsets, parts, strict=True):
+            segment.write(part, offset)
+        return segment
+
+    def spans(self, start: int) -> list[slice]:
+        """Where the pickle and each buffer lie."""
+        offsets = itertools.accumulate(map(aligned, self.sizes), initial=start)
+        return [slice(offset, offset + size) for offset, size in zip(offsets, self.sizes, strict=False)]
 
 
 class Snapshot:
@@ -51,134 +72,81 @@ class Snapshot:
     def __init__(self, job: Job, segments: list[Segment] | None = None) -> None:
         """Without segments, the job can only run where it already is: in this process or a fork of it."""
         self.number = next(_numbers)
+        self.remote_number = self.number  # stays the same if nothing changes but what other machines do not get
         self.job = job
         self.segments = segments or []
+        # Held for a restarted worker, which needs a lock or a file even if the dataset has let go of it since.
+        self.shared: list[object] = []
+        self.needed: list[object] = []
 
     def renewed(self) -> "Snapshot":
         """The same bytes, for workers to load afresh."""
-        return Snapshot(self.job, self.segments)
+        snapshot = copy.copy(self)
+        snapshot.number = snapshot.remote_number = next(_numbers)
+        return snapshot
 
     @classmethod
     def take(cls, job: Job, previous: "Snapshot | None" = None) -> "Snapshot":
         """Freeze the job, or return `previous` if nothing has changed since."""
-        pickler = _JobPickler()
-        try:
-            pickler.dump(take_settings(job.parts()))
-            pickler.dump(job)
-            pickler.dump(dict(pickler.copied_classes))
-        except Exception as error:
-            raise WorkerError(_unsendable(job, pickler.last, error)) from error
-        parts = [memoryview(b"".join(pickler.parts())), *pickler.buffers]
-        sizes = [len(part) for part in parts]
-        header = pickle.dumps(Header(sys.path, sys.argv, os.getcwd(), sorted(pickler.modules), sizes))
-        parts.insert(0, memoryview(len(header).to_bytes(8, "little") + header))
-        *offsets, size = itertools.accumulate((aligned(len(part)) for part in parts), initial=0)
+        pickler = JobPickler()
+        parts = [memoryview(pickler.dump_job(job)), *pickler.buffers]
+        fds = pickler.sharing.fds
+        header = Header(
+            path=sys.path,
+            arguments=sys.argv,
+            directory=os.getcwd(),
+            modules=sorted(pickler.modules),
+            sizes=[len(part) for part in parts],
+            files=pickler.files.ids,
+            descriptors=len(fds),
+            inheritance=Inheritance.take(),
+        )
+        if previous and not _holds(previous.segments, header, parts, fds):
+            previous = None
+        if previous and Header.read(previous.segments[0].fd)[0] == header:
+            return previous
 
-        if previous and previous.segments[1:] == pickler.segments and previous.segments[0].size == size:
-            stored = np.frombuffer(previous.segments[0].mapping(), np.uint8)
-            if all(_same(stored[at : at + len(part)], part) for at, part in zip(offsets, parts, strict=True)):
-                return previous
-        segment = Segment(size)
-        for offset, part in zip(offsets, parts, strict=True):
-            segment.write(part, offset)
-        return cls(job, [segment, *pickler.segments])
+        if (tracker := inheritance.tracker_fd()) is not None:
+            fds = [*fds, tracker]
+        snapshot = cls(job, [header.with_parts(parts), *(Segment(fd=os.dup(fd)) for fd in fds)])
+        snapshot.shared, snapshot.needed = pickler.shared, pickler.needed
+        if previous:
+            snapshot.remote_number = previous.remote_number
+        return snapshot
 
 
 def load(fds: list[int]) -> Job:
     """In a worker: the job of the snapshot with these descriptors, which stay the caller's."""
-    header, end = Header.enter(fds[0])
+    header, start = Header.enter(fds[0])
+    for fd in fds[1 + header.descriptors :]:
+        inheritance.use_tracker(fd)
     memory = memoryview(mmap.mmap(fds[0], 0, access=mmap.ACCESS_COPY))  # a write stays in this worker
-    offsets = itertools.accumulate(map(aligned, header.sizes), initial=aligned(end))
-    data, *buffers = (memory[offset : offset + size] for offset, size in zip(offsets, header.sizes, strict=False))
-    _attached[:] = [Segment(fd=os.dup(fd)) for fd in fds[1:]]
+    data, *buffers = (memory[span] for span in header.spans(start))
     unpickler = pickle.Unpickler(io.BytesIO(data), buffers=buffers)
-    undo_settings()
-    for setting in unpickler.load():  # first, since the job may read them as it loads
-        setting.apply()
-    job: Job = unpickler.load()
+    try:
+        with sharing.receiving(fds[1:]):
+            job: Job = unpickler.load()
+    finally:  # afterwards, so that no file can slip in between; and a wrong one may be why the load failed
+        mapped_files.check_unchanged(header.files)
     copies = unpickler.load()
     pickling.trainer_classes.update(copies)
     pickling.trainer_ids.clear()
-    pickling.trainer_ids.update({id(copy): number for number, copy in copies.items()})
+    pickling.trainer_ids.update({id(kind): number for number, kind in copies.items()})
     return job
 
 
-class _JobPickler(pickling.Pickler):
-    """Also notes what the job needs: its modules, its shared segments and the classes sent by value."""
-
-    def __init__(self) -> None:
-        self.buffers = buffers = list[memoryview]()
-
-        def in_band(buffer: pickle.PickleBuffer) -> bool:  # not a method: a cycle would keep the buffers locked
-            small = buffer.raw().nbytes < _SMALL_BUFFER
-            if not small:
-                buffers.append(buffer.raw())
-            return small
-
-        super().__init__(in_band)
-        self.modules: set[str] = set()
-        self.segments: list[Segment] = []
-        self.copied_classes: dict[int, type] = {}
-        self.last: Any = None
-        self._generators = {id(generator): name for name, generator in pickling.global_generators().items()}
-
-    def reducer_override(self, value: Any) -> Any:
-        self.last = value
-        if isinstance(value, np.ndarray):
-            return _reduce_array(value)
-        if id(value) in self._generators:  # `from random import random` must not bring a copy along
-            return _global_generator, (self._generators[id(value)],)
-        if isinstance(value, Segment):
-            self.segments.append(value)
-            return _attached_segment, (len(self.segments) - 1,)
-        if isinstance(value, io.TextIOWrapper) and value not in (sys.stdout, sys.stderr):
-            raise TypeError("cannot pickle an open file")  # cloudpickle would send its text instead
-        reduced = super().reducer_override(value)
-        if isinstance(value, types.ModuleType):
-            self.modules.add(value.__name__)
-        elif isinstance(value, (type, types.FunctionType, types.BuiltinFunctionType)):
-            if reduced is NotImplemented:
-                self.modules.add(str(value.__module__))
-            elif isinstance(value, type) and value.__module__ != "builtins":
-                self.copied_classes[id(value)] = pickling.trainer_classes[id(value)] = value
-        return reduced
-
-
-def _reduce_array(array: NDArray[Any]) -> Any:
-    root = array
-    while isinstance(root.base, np.ndarray):
-        root = root.base
-    # A mapped file may be larger than memory, so workers map it again.
-    if isinstance(root, np.memmap) and root.mode != "c" and os.path.exists(root.filename or ""):
-        offset = root.offset + array.ctypes.data - root.ctypes.data
-        mode = "r" if root.mode == "r" else "r+"
-        return _mapped_array, (type(array), root.filename, mode, offset, array.shape, array.dtype, array.strides)
-    if type(array) is np.ndarray and not array.flags.forc:
-        return np.ascontiguousarray(array).__reduce_ex__(5)  # only contiguous data can be shared
-    return NotImplemented
-
-
-def _mapped_array(kind: Any, path: str, mode: Any, offset: int, shape: Any, dtype: Any, strides: Any) -> Any:
-    return np.ndarray(shape, dtype, np.memmap(path, mode=mode), offset, strides).view(kind)
-
-
-def _global_generator(name: str) -> Any:
-    importlib.import_module(name)
-    return pickling.global_generators()[name]
-
-
-def _attached_segment(position: int) -> Segment:
-    return _attached[position]
+def _holds(segments: list[Segment], header: Header, parts: list[memoryview], fds: list[int]) -> bool:
+    """Whether the segments hold this very job, whatever its inheritance."""
+    first, *others = segments
+    old, start = Header.read(first.fd)
+    if old._replace(inheritance=header.inheritance) != header:
+        return False
+    if not all(os.path.sameopenfile(segment.fd, fd) for segment, fd in zip(others, fds, strict=False)):
+        return False
+    stored = np.frombuffer(first.mapping(), np.uint8)
+    return all(_same(stored[span], part) for span, part in zip(old.spans(start), parts, strict=True))
 
 
 def _same(stored: NDArray[np.uint8], part: memoryview) -> bool:
     chunks = (slice(start, start + _COMPARE_CHUNK) for start in range(0, len(part), _COMPARE_CHUNK))
     return all(stored[chunk].tobytes() == part[chunk].tobytes() for chunk in chunks)
-
-
-def _unsendable(job: Job, culprit: Any, error: Exception) -> str:
-    path = next((path for path, value in reachable(job.parts()) if value is culprit), "Part of the dataset or a step")
-    return (
-        f"{path} (a {type(culprit).__name__}) cannot be sent to the workers: {error}. Create it in the worker, on "
-        'first use or in worker_init_fn; or pass start_method="fork" to let the workers inherit it.'
-    )

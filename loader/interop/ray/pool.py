@@ -66,6 +66,7 @@ class RayPool:
         self._backlog: deque[tuple[Ticket, bool]] = deque()  # and whether it is urgent
         self._actors: list[_Actor] = []
         self._snapshot_refs: weakref.WeakKeyDictionary[Snapshot, ray.ObjectRef] = weakref.WeakKeyDictionary()
+        self._last_put: dict[int, ray.ObjectRef] = {}  # at most one, by the snapshot's remote number
         self._losses: Counter[int] = Counter()  # by ticket
         self._some_cancelled = False
         self._connection = Connection.acquire(placement.address)
@@ -97,6 +98,7 @@ class RayPool:
             actors, self._actors, self._owner = self._actors, [], None
             self._backlog.clear()
             self._snapshot_refs.clear()
+            self._last_put.clear()
             try:
                 if self._connection.alive:
                     # Gently first, so that each reaps its workers.
@@ -119,8 +121,10 @@ class RayPool:
                 raise
 
     def _submit(self, ticket: Ticket, urgent: bool) -> None:
-        if ticket.snapshot not in self._snapshot_refs:
-            self._snapshot_refs[ticket.snapshot] = ray.put(RemoteSnapshot.of(ticket.snapshot))
+        if (snapshot := ticket.snapshot) not in self._snapshot_refs:
+            if snapshot.remote_number not in self._last_put:
+                self._last_put = {snapshot.remote_number: ray.put(RemoteSnapshot.of(snapshot))}
+            self._snapshot_refs[snapshot] = self._last_put[snapshot.remote_number]
         self._backlog.insert(0 if urgent else len(self._backlog), (ticket, urgent))
         self._dispatch()
 
@@ -169,7 +173,7 @@ class RayPool:
             if not ticket.cancelled:
                 actor = min(up, key=lambda actor: (len(actor.calls) + 1) / len(actor.workers))
                 snapshot_ref = self._snapshot_refs[ticket.snapshot]
-                task = Task(ticket.number, ticket.snapshot.number, snapshot_ref, ticket.request, urgent)
+                task = Task(ticket.number, ticket.snapshot.remote_number, snapshot_ref, ticket.request, urgent)
                 actor.calls[actor.handle.run.remote(task)] = ticket
 
     def _awaited(self) -> dict[ray.ObjectRef, _Actor]:

@@ -1,5 +1,6 @@
 """The loader on a real Ray cluster, whose nodes are all on this machine."""
 
+import multiprocessing
 import os
 import threading
 
@@ -161,6 +162,32 @@ def test_job_is_loaded_once_for_each_change(on_ray, tmp_path):
     dataset.shape = (5,)
     assert next(iter(loader))["x"].shape == (4, 5)
     assert log.read_text() == "00"
+
+
+def test_change_of_the_environment_is_not_sent(on_ray, tmp_path, monkeypatch):
+    starts = Visits(tmp_path / "starts")
+    options = {"transform": lambda _: os.getenv("TOKEN", "none"), "worker_init_fn": lambda at: starts({"index": at})}
+    loader = on_ray([0], num_workers=1, start_method="forkserver", **options)
+    for token in ("first", "second"):
+        monkeypatch.setenv("TOKEN", token)
+        assert run_epoch(loader) == [["none"]]
+    assert len(starts.pids()) == 1
+
+
+def test_shared_value_is_refused_by_name(on_ray):
+    dataset = Numbered(4)
+    dataset.epoch = multiprocessing.RawValue("i")
+    with pytest.raises(WorkerError, match=r"dataset\.epoch .* Ray cannot share"):
+        list(on_ray(dataset, num_workers=1, start_method="forkserver"))
+
+
+def test_memmap_reaches_the_node_as_the_trainer_sees_it(on_ray, tmp_path):
+    for value in (1, 2):
+        np.save(tmp_path / f"{value}.npy", np.full(4, value))
+    loader = on_ray(np.load(tmp_path / "1.npy", mmap_mode="r"), 4, num_workers=1, start_method="forkserver")
+    assert next(iter(loader)).tolist() == [1] * 4
+    os.replace(tmp_path / "2.npy", tmp_path / "1.npy")
+    assert next(iter(loader)).tolist() == [1] * 4
 
 
 def test_break_and_overlapping_passes(on_ray):
