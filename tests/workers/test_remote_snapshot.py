@@ -6,6 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
+from heaps import own_heap  # noqa: F401
 
 from runflat.workers import Snapshot, WorkerError
 from runflat.workers.remote_snapshot import RemoteSnapshot

@@ -12,6 +12,7 @@ import textwrap
 import numpy as np
 import pytest
 from epochs import run_epoch
+from heaps import own_heap  # noqa: F401
 from trainers import run_trainer, workers_of_this_process
 
 from runflat import WorkerError

@@ -9,6 +9,7 @@ import psutil
 import pytest
 from epochs import all_but, as_bytes, blamed, indices, is_intact, run_epoch
 from faulty import LARGE, SHORT_TIMEOUT, At, Numbered, Once, Raises, Visits, hold_the_gil, segfault
+from heaps import own_heap  # noqa: F401
 from ray_guard import loopback_only
 from trainers import run_trainer
 
