@@ -15,9 +15,9 @@ import psutil
 from runflat.workers import after_fork, fork_server, pickling
 from runflat.workers.channel import Channel
 from runflat.workers.errors import WorkerError
+from runflat.workers.inheritance import THREAD_VARIABLES
 from runflat.workers.job import Job
 
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _STOP_SECONDS = 1.0
 _lifelines: set[int] = set()
 
@@ -84,7 +84,7 @@ def _start_clean(fds: tuple[int, int, int], method: str) -> tuple[int, Callable[
         stdin=subprocess.DEVNULL,
         pass_fds=fds,
         start_new_session=True,
-        env=os.environ | dict.fromkeys(_THREAD_VARIABLES, "1"),
+        env=os.environ | dict.fromkeys(THREAD_VARIABLES, "1"),
     )
     return process.pid, process.wait
 

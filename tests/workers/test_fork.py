@@ -17,6 +17,7 @@ import psutil
 import pytest
 from epochs import all_but, blamed, indices, run_epoch
 from faulty import LARGE, At, Gate, Numbered, Once, Raises, Visits, segfault, wait_until
+from heaps import own_heap  # noqa: F401
 from pictures import encoded, photo, write_files
 from trainers import finish, run_trainer, trainer, workers_of_this_process
 

@@ -1,13 +1,14 @@
 """On clean data the drop-in does what PyTorch's loader does, in order, types and side effects."""
 
 import json
+import pickle
 import random
 import warnings
 
 import numpy as np
 import pytest
 from faulty import Numbered, fail, segfault
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from trainers import run_trainer
 
@@ -112,7 +113,14 @@ def train(kind, build, stops):
 
 
 @pytest.mark.slow
-@settings(max_examples=120, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(
+    max_examples=120,
+    phases=[Phase.generate],
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
 @given(
     samples=clean_datasets(),
     size=st.integers(1, 20),
@@ -130,6 +138,10 @@ def train(kind, build, stops):
 def test_the_drop_in_equals_pytorchs_loader(
     samples, size, form, order, collator, batch_size, drop_last, workers, persistent, prefetch, has_generator, stops
 ):
+    try:
+        pickle.dumps(samples)
+    except Exception:
+        workers = 0  # PyTorch's own loader would wait for ever
     if form is Shuffling and workers and persistent:
         stops = [None] * len(stops)  # after a break, PyTorch's own draws depend on how far its workers had got
 
@@ -137,7 +149,7 @@ def test_the_drop_in_equals_pytorchs_loader(
         dataset, generator = form(samples, size), torch.Generator().manual_seed(1) if has_generator else None
         options = {"batch_size": batch_size, "drop_last": drop_last and batch_size is not None, "generator": generator}
         options |= {"collate_fn": COLLATORS[collator] if batch_size else None, "num_workers": workers}
-        options |= {"persistent_workers": persistent, "prefetch_factor": prefetch} if workers else {}
+        options |= {"persistent_workers": persistent, "prefetch_factor": prefetch, "timeout": 20} if workers else {}
         return dataset, options | ({} if form is Shuffling else ORDERS[order](dataset, generator))
 
     assert_same(train(DataLoader, build, stops), train(data.DataLoader, build, stops))
@@ -259,7 +271,8 @@ def test_an_iterable_that_gives_more_than_its_length_warns():
     for kind in (DataLoader, data.DataLoader):
         with warnings.catch_warnings(record=True) as seen:
             warnings.simplefilter("always")
-            assert len(loader := kind(Whole(), num_workers=2)) == 4
+            loader = kind(Whole(), num_workers=2)
+            assert len(loader) == 4
             list(loader)
         counts.append(sum("was reported to be 4" in str(each.message) for each in seen))
     assert counts == [4, 4]
@@ -314,7 +327,8 @@ def test_it_is_generic_and_an_assigned_option_holds():
             super().__init__(range(2), 2, num_workers=0)
             self.transform, self.epoch, self.seed = "its own", 7, "too"
 
-    assert (next(iter(typed := Typed())).tolist(), typed.transform, typed.epoch) == ([0, 1], "its own", 7)
+    typed = Typed()
+    assert (next(iter(typed)).tolist(), typed.transform, typed.epoch) == ([0, 1], "its own", 7)
     loader = DataLoader(range(2), 2, num_workers=1)
     loader.transform = lambda sample: sample + 100
     assert next(iter(loader)).tolist() == [100, 101]
