@@ -16,6 +16,8 @@ _EPILOG = "Exit codes: 0 clean, 1 failures, 2 wrong use."
 
 def main() -> NoReturn:
     options = parser().parse_args()
+    if options.command == "run":
+        _run_program(options)
     try:
         code = _run(options)
         sys.stdout.flush()
@@ -25,6 +27,17 @@ def main() -> NoReturn:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
         code = PIPE_CLOSED
     sys.exit(code)
+
+
+def _run_program(options: argparse.Namespace) -> NoReturn:
+    """Not through `_run`, whose imports take time and change the environment that the program would inherit."""
+    from runflat.cli.run import run
+
+    try:
+        run(options)
+    except UsageError as error:
+        print(f"runflat: {error}", file=sys.stderr)
+        sys.exit(WRONG_USE)
 
 
 def _run(options: argparse.Namespace) -> int:
@@ -59,6 +72,18 @@ def parser() -> argparse.ArgumentParser:
         return commands.add_parser(
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", epilog=_EPILOG
         )
+
+    run = commands.add_parser(
+        "run",
+        help="run a PyTorch program, unchanged, with its DataLoaders on runflat",
+        description="Run a PyTorch program, unchanged, with its DataLoaders on runflat.",
+        usage="%(prog)s [-h] [--quarantine DIR] (SCRIPT | -m MODULE) [ARGS ...]",
+        epilog="The exit code is the program's.",
+        allow_abbrev=False,  # or argparse would judge the program's arguments too
+    )
+    run.add_argument("--quarantine", metavar="DIR", help="write the failures of all loaders and ranks here")
+    run.add_argument("-m", dest="module", action="store_true", help="run a module, as python -m does")
+    run.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT ARGS", help="as for python")
 
     check = command("check", "run every sample through the chain, and list what fails")
     add_target(check)
