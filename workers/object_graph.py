@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from itertools import islice
 from typing import Any
 
+SCRIPT_NAMES = ("__main__", "__mp_main__")  # the latter in a process that multiprocessing spawned
 PLAIN = (str, bytes, int, float, type(None), types.ModuleType)
 MAX_ITEMS = 256  # of a container, that are looked at one by one
 MAX_OBJECTS = 20_000
@@ -193,4 +194,4 @@ def is_users(module: str | None) -> bool:
     if package == "runflat" or package in sys.stdlib_module_names:
         return False
     file = str(getattr(sys.modules.get(str(module)), "__file__", ""))
-    return package == "__main__" or not ("/site-packages/" in file or "/dist-packages/" in file)
+    return package in SCRIPT_NAMES or not ("/site-packages/" in file or "/dist-packages/" in file)

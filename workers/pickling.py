@@ -23,6 +23,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """`in_band` says whether a buffer goes into the stream; if not, it must keep the buffer itself."""
 
     def __init__(self, in_band: Callable[[pickle.PickleBuffer], bool] | None = None) -> None:
+        # In a process that multiprocessing spawned, the script has this name, under which no worker can import it.
+        if (main := sys.modules["__main__"]).__name__ == "__mp_main__":
+            cloudpickle.register_pickle_by_value(main)
         self._parts: list[Any] = []  # large data gets here without a copy
         super().__init__(types.SimpleNamespace(write=self._parts.append), protocol=5, buffer_callback=in_band)
 
