@@ -81,6 +81,8 @@ def key_of(dataset: Any, index: object, sample: object) -> str | None:
     with contextlib.suppress(Exception):
         if path := path_in(dataset.samples[index]):  # as in torchvision's folders
             return path
+    with contextlib.suppress(Exception):  # as in Ultralytics' datasets
+        return str(dataset.im_files[index])
     with contextlib.suppress(Exception):  # as in PyTorch's Subset, which random_split gives
         return key_of(dataset.dataset, dataset.indices[index], sample)
     return path_in(sample)

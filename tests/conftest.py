@@ -9,6 +9,7 @@ import pytest
 
 from runflat import DataLoader
 
+os.environ["RES_OPTIONS"] = "attempts:0"  # torch.distributed would ask a name server about 127.0.0.1
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 pytest.register_assert_rewrite("epochs", "trainers")
 

@@ -131,15 +131,19 @@ def _children(value: Any, follow_globals: bool, look_further: Callable[[Any], bo
     elif issubclass(kind, functools.partial):
         yield from (("", value.func), (".args", value.args), (".keywords", value.keywords))
     else:
-        is_long = issubclass(kind, (dict, list, tuple)) and len(value) > MAX_ITEMS
-        count = None if is_long and look_further(value) else MAX_ITEMS
-        if issubclass(kind, dict):
-            for position, (key, child) in enumerate(islice(dict.items(value), count)):
-                yield f"[{key!r}]" if isinstance(key, str) else f"[{position}]", child
-        elif issubclass(kind, (list, tuple)):
-            yield from ((f"[{position}]", child) for position, child in enumerate(islice(value, count)))
+        if issubclass(kind, (dict, list, tuple)):
+            yield from _items(value, look_further)
         yield from ((f".{name}", child) for name, child in _attributes(value))
         yield "", kind
+
+
+def _items(container: Any, look_further: Callable[[Any], bool]) -> Iterator[Found]:
+    """Through the base class, so that no method of a subclass runs."""
+    base: Any = next(each for each in (dict, list, tuple) if issubclass(type(container), each))
+    count = None if base.__len__(container) > MAX_ITEMS and look_further(container) else MAX_ITEMS
+    pairs = dict.items(container) if base is dict else enumerate(base.__iter__(container))
+    for position, (key, child) in enumerate(islice(pairs, count)):
+        yield f"[{key!r}]" if isinstance(key, str) else f"[{position}]", child
 
 
 def _attributes(value: Any) -> Iterator[tuple[str, Any]]:

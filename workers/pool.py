@@ -188,8 +188,10 @@ class Pool:
                 self._assign(ticket, idle)
 
     def _worker_for(self, ticket: Ticket) -> WorkerHandle:
+        is_pinned = ticket.worker is not None
+        wanted = ticket.worker if is_pinned else ticket.preferred
         for handle in self._workers.values():
-            if handle.number == ticket.worker or (handle.number == ticket.preferred and not handle.is_far_behind):
+            if handle.number == wanted and (is_pinned or not handle.is_far_behind):
                 return handle
         return min(self._workers.values(), key=_load)
 

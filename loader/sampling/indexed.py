@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ class IndexedPlan(Plan):
     launch: Shard  # for a sampler that does not say which rank it serves
 
     keeps_index_types = False
+    opens_sampler_at_once = False  # and not for the first batch
 
     def __len__(self) -> int:
         if self.batch_sampler is not None:
@@ -83,12 +84,19 @@ class IndexedPlan(Plan):
         return [sampler for sampler in found if sampler is not None]
 
     def open(self, draws: SamplerDraws | None, seed: int | None) -> None:
-        sampler, size = (self.sampler, self.batch_size) if self.batch_sampler is None else (self.batch_sampler, None)
-        if sampler is not None:
+        if self.samplers():
             # On several ranks, one that does not say its rank may count on how the user seeded each.
             seeded = seed is not None and (self.launch.world_size == 1 or self.declared_place() is not None)
-            self._reader = SamplerReader(sampler, size, self.dataset, draws or SamplerDraws(seeded, []), seed or 0)
+            self._reader = SamplerReader(
+                self._open_samplers, self.samplers()[0], self.dataset, draws or SamplerDraws(seeded, []), seed or 0
+            )
             self.sampler_draws = self._reader.draws
+
+    def _open_samplers(self) -> Iterator[Iterable[Any]]:
+        if self.sampler is None:
+            return iter(self.samplers()[0])
+        indices = iter(self.sampler) if self.opens_sampler_at_once else chain.from_iterable([self.sampler])
+        return iter(lambda: list(islice(indices, self.batch_size)), [])
 
     def feed(self, seed: int, epoch: int, first_step: int, workers: int) -> Feed[PlannedBatch]:
         return Feed(self._from_samplers() if self.samplers() else self._from_dataset(seed, first_step))

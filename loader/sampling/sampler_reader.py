@@ -3,9 +3,8 @@
 import contextlib
 import operator
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import islice
 from typing import Any, NamedTuple
 
 from runflat.generators import Generators, States
@@ -42,11 +41,16 @@ class Batch(NamedTuple):
 class SamplerReader(Iterator[Batch]):
     """Reads no further ahead than it must, since the training loop may change what a sampler gives next.
 
-    `sampler` gives indices, or with no `batch_size`, batches. A resume passes the `draws` that were recorded.
+    `start` returns an iterator over the batches of `sampler`. A resume passes the `draws` that were recorded.
     """
 
     def __init__(
-        self, sampler: Iterable[Any], batch_size: int | None, dataset: object, draws: SamplerDraws, seed: int
+        self,
+        start: Callable[[], Iterator[Iterable[Any]]],
+        sampler: object,
+        dataset: object,
+        draws: SamplerDraws,
+        seed: int,
     ) -> None:
         self.draws = SamplerDraws(draws.seeded, list(draws.states))
         self._recorded = draws.states
@@ -57,8 +61,7 @@ class SamplerReader(Iterator[Batch]):
         self._block = _Block([])
         self._error: Exception | None = None
         with self._reading():
-            given = iter(sampler)
-        self._batches = given if batch_size is None else iter(lambda: list(islice(given, batch_size)), [])
+            self._batches = start()
 
     def __next__(self) -> Batch:
         if not self._ahead:

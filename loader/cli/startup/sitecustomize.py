@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 MODULE = "torch.utils.data.dataloader"
 METHOD = "_get_iterator"  # the one that `patch` replaces
-QUARANTINE = os.environ.get("RUNFLAT_RUN_QUARANTINE")
 
 
 class ImportHook:
@@ -46,7 +45,7 @@ def patch_on_first_use(loader_class: "Any") -> None:
             sys.stderr.write(f"runflat: {sys.executable} cannot import runflat, and keeps PyTorch's loader: {error}\n")
             setattr(loader_class, METHOD, original)
         else:
-            patch(**{"quarantine_dir": QUARANTINE} if QUARANTINE else {})
+            patch()
         return getattr(loader_class, METHOD)(loader)
 
     setattr(loader_class, METHOD, first_use)

@@ -56,13 +56,13 @@ class BatchFetcher(Fetcher):
 
     def prefetch(self, runner: SampleRunner) -> None:
         task = runner.task
-        indices = [index for index in task.references if identity(index) not in task.barred]
+        indices = [task.original(index) for index in task.references if identity(index) not in task.barred]
         if task.batch_deaths or not indices:  # this call may be what ended the last worker
             return
         started = runner.progress.begin(WHOLE_BATCH, 0)
         runner.seed(seeds.derive(task.seed, seeds.BATCH_FETCH))
         try:
-            samples = self._fetch([task.original(index) for index in indices])
+            samples = self._fetch(list(indices))
         except NOT_THE_SAMPLES_FAULT:
             raise
         except BaseException:  # the sample at fault will raise it again, alone

@@ -1,6 +1,7 @@
 """The engine behind a PyTorch loader."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -66,13 +67,18 @@ class TorchEngine(Engine):
 
     def plan(self) -> Plan:
         plan = super().plan()
-        if self._resumes_own_shuffle and isinstance(plan, TorchPlan) and is_plain_shuffle(plan.sampler, plan.dataset):
-            return replace(plan, shuffle=True, sampler=None)
+        if isinstance(plan, TorchPlan):
+            plan.opens_sampler_at_once = not self.config.batched
+            if self._resumes_own_shuffle and is_plain_shuffle(plan.sampler, plan.dataset):
+                plan.shuffle, plan.sampler = True, None
         return plan
 
     def job(self, plan: Plan) -> Job:
+        job = replace(super().job(plan), collator=TorchCollator)
+        if self.config.read_in_workers and not self.config.num_workers:  # PyTorch calls its __iter__ at once
+            job = replace(job, dataset=itertools.islice(job.dataset, None))
         return TorchJob(
-            **vars(replace(super().job(plan), collator=TorchCollator)),
+            **vars(job),
             workers=self.config.num_workers,
             base_seed=self._base_seed,
             script=Globals.take(),

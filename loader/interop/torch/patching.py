@@ -1,6 +1,7 @@
 """Puts PyTorch's own DataLoader class on runflat, for programs that build their loaders out of the user's reach."""
 
 import copy
+import os
 from typing import Any
 
 from torch.utils.data import DataLoader, IterDataPipe, MapDataPipe
@@ -49,7 +50,8 @@ class Fallback:
 
 def attach(loader: object, options: dict[str, Any] | EngineSlot) -> None:
     """`options` come on top of those that `patch` was given."""
-    vars(loader)[_SLOT] = options if isinstance(options, EngineSlot) else EngineSlot(_options | options)
+    of_the_run = {"quarantine_dir": os.environ.get("RUNFLAT_RUN_QUARANTINE")}  # from `runflat run`
+    vars(loader)[_SLOT] = options if isinstance(options, EngineSlot) else EngineSlot(of_the_run | _options | options)
 
 
 def slot_of(loader: object) -> EngineSlot:

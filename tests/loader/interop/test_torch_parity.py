@@ -1,5 +1,6 @@
 """On clean data the drop-in does what PyTorch's loader does, in order, types and side effects."""
 
+import contextlib
 import json
 import pickle
 import random
@@ -8,7 +9,7 @@ import warnings
 import numpy as np
 import pytest
 from faulty import Numbered, fail, segfault
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, assume, given, settings
 from hypothesis import strategies as st
 from trainers import run_trainer
 
@@ -114,7 +115,7 @@ def train(kind, build, stops):
 
 @pytest.mark.slow
 @settings(
-    max_examples=120,
+    max_examples=250,
     phases=[Phase.generate],
     derandomize=True,
     database=None,
@@ -152,7 +153,11 @@ def test_the_drop_in_equals_pytorchs_loader(
         options |= {"persistent_workers": persistent, "prefetch_factor": prefetch, "timeout": 20} if workers else {}
         return dataset, options | ({} if form is Shuffling else ORDERS[order](dataset, generator))
 
-    assert_same(train(DataLoader, build, stops), train(data.DataLoader, build, stops))
+    theirs = None
+    with contextlib.suppress(TypeError, RuntimeError):  # in workers, it cannot stack every mix of dtypes
+        theirs = train(data.DataLoader, build, stops)
+    assume(theirs)
+    assert_same(train(DataLoader, build, stops), theirs)
 
 
 def ids(batches):
