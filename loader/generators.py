@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from runflat.seeds import derive
+from runflat.seeds import derive, derive_all
 from runflat.workers import Search, global_generators
 
+_WORTH_EXPECTING = 16
 States = Mapping[str, Any]  # by path, as plain data that JSON can hold
 
 
@@ -20,6 +21,7 @@ class _Generator(NamedTuple):
     seed: Callable[[int], object]
     state: Callable[[], Any]
     restore: Callable[[Any], object]
+    mask: int = (1 << 64) - 1  # of the seeds that it takes
 
 
 class Generators:
@@ -27,6 +29,7 @@ class Generators:
 
     def __init__(self, roots: dict[str, Any], skip: Iterable[object] = ()) -> None:
         self._search = Search(roots, skip)
+        self._expected: dict[int, list[int]] = {}
         self._find()
 
     def look_again(self) -> None:
@@ -34,9 +37,19 @@ class Generators:
         if self._search.has_changed() or ("torch" in sys.modules and "torch" not in self._found):
             self._find()
 
+    def expect(self, seeds: range) -> None:
+        """Work out at once what these seeds will give each generator."""
+        if len(seeds) >= _WORTH_EXPECTING:
+            derived = derive_all(seeds, self._salts) & np.array(self._masks, np.uint64)
+            self._expected = dict(zip(seeds, derived.tolist(), strict=True))
+
     def seed(self, seed: int) -> None:
-        for salt, seed_one in self._seeders:
-            seed_one(derive(seed, salt))
+        derived = self._expected.get(seed)
+        derived = derived or [derive(seed, salt) & mask for salt, mask in zip(self._salts, self._masks, strict=True)]
+        for seed_one, value in zip(self._seeders, derived):  # noqa: B905, since strict= takes as long as a seed
+            seed_one(value)
+        for each in self._pythons:
+            each.gauss_next = None
 
     def states(self) -> States:
         return {path: generator.state() for path, generator in self._found.items()}
@@ -62,7 +75,11 @@ class Generators:
         kinds = random.Random, np.random.RandomState, np.random.Generator, *_torch_kinds()
         found = self._search.find(global_generators(), kinds)
         self._found = {path: generator for path, value in found if (generator := _generator(value))}
-        self._seeders = [(zlib.crc32(path.encode(errors="replace")), each.seed) for path, each in self._found.items()]
+        self._salts = [zlib.crc32(path.encode(errors="replace")) for path in self._found]
+        self._seeders = [each.seed for each in self._found.values()]
+        self._masks = [each.mask for each in self._found.values()]
+        self._pythons: list[Any] = [value for _, value in found if type(value) is random.Random]
+        self._expected = {}
 
 
 def _torch_kinds() -> list[type]:
@@ -75,14 +92,12 @@ def _generator(value: Any) -> _Generator | None:
         return None
     if isinstance(value, random.Random):
         return _Generator(
-            value.seed,
+            super(random.Random, value).seed if type(value) is random.Random else value.seed,  # which skips some Python
             lambda: _plain(value.getstate()),
             lambda state: value.setstate((state[0], tuple(state[1]), state[2])),
         )
     if isinstance(value, np.random.RandomState):
-        return _Generator(
-            lambda seed: value.seed(seed & 0xFFFFFFFF), lambda: _plain(value.get_state(legacy=False)), value.set_state
-        )
+        return _Generator(value.seed, lambda: _plain(value.get_state(legacy=False)), value.set_state, 0xFFFFFFFF)
     if isinstance(value, np.random.Generator):
         bits = value.bit_generator
         return _Generator(

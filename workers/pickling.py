@@ -1,12 +1,13 @@
 """Pickling that sends lambdas and notebook classes by value, and leaves array data out of the stream."""
 
+import itertools
 import marshal
 import pickle
 import random
 import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import cloudpickle
@@ -82,12 +83,20 @@ def global_generators() -> dict[str, Any]:
 
 
 def share_classes_with_forks() -> None:
-    """Enter every class that exists now, since a fork will have each at the same address."""
-    pending: list[type] = [object]
-    while pending:
-        kind = pending.pop()
-        trainer_classes[id(kind)] = kind
-        pending += type.__subclasses__(kind) if kind is not type else type.__subclasses__(type)
+    """Enter every class that could not go by its name, since a fork will have each at the same address."""
+    found: dict[int, type] = {}
+    level: list[type] = [object]
+    while level:
+        found.update(zip(map(id, level), level, strict=True))
+        children: Iterable[type] = itertools.chain.from_iterable(map(type.__subclasses__, level))
+        level = [kind for kind in children if id(kind) not in found]
+    trainer_classes.update({number: kind for number, kind in found.items() if not _is_importable(kind)})
+
+
+def _is_importable(kind: type) -> bool:
+    home = str(kind.__module__)
+    module = None if home in ("__main__", "__mp_main__") else sys.modules.get(home)
+    return type(module) is types.ModuleType and vars(module).get(kind.__name__) is kind
 
 
 def _code(bare: bytes, constants: tuple[object, ...]) -> types.CodeType:

@@ -114,17 +114,31 @@ class Pool:
         for ticket in tickets:
             ticket.cancelled = self._some_cancelled = True
 
-    def close(self, grace: float = _GRACE_SECONDS) -> list[Slab]:
-        """Returns the slabs that were free, for another pool to use."""
+    def retire(self) -> list[Slab]:
+        """Start to close, and give up the free slabs for another pool to use. `close` must follow, at any time.
+
+        A fork of a large process takes long to exit, and nobody need wait for workers that have no task.
+        """
         if self.closed:
             return []
         with self._lock, uninterrupted():
+            free = self._slabs.give_up_free()
+            if not self._template or any(map(_load, self._workers.values())):
+                self.close()
+                return free
+            for handle in self._workers.values():
+                handle.dismiss()
+            self._template.send(("stop", _GRACE_SECONDS))
+            return free
+
+    def close(self, grace: float = _GRACE_SECONDS) -> None:
+        if self.closed:
+            return
+        with self._lock, uninterrupted():
             self._owner = None
-            free = self._slabs.free()
             self._stop(grace)
             self._backlog.clear()
             self._slabs.close()
-            return free
 
     def forfeit_lent_slabs(self) -> None:
         self._slabs.forfeit_lent()

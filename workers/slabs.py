@@ -96,8 +96,8 @@ class Slabs:
         self._lent[lease] = when_dropped(memory, self._lent.pop, lease)
         return self._unpickle(data, buffers=buffers)
 
-    def free(self) -> list[Slab]:
-        return list(self._free.copy())
+    def give_up_free(self) -> list[Slab]:
+        return [self._free.popleft() for _ in range(len(self._free))]
 
     def forfeit_lent(self) -> None:
         for lease in self._lent.copy():

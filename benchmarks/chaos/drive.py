@@ -1,5 +1,6 @@
 """A training loop that has a bad day."""
 
+import contextlib
 import itertools
 import json
 import math
@@ -8,6 +9,7 @@ import numpy as np
 
 from chaos import checks
 from chaos.checks import Seen, require
+from chaos.threads import LOCK
 from runflat import SampleError
 
 MAX_STOPS = 3  # in one epoch
@@ -95,11 +97,14 @@ class Drive:
         limit = rng.randint(0, max(steps_left, 0)) if stop == "break" else None
         blows = self._draw_blows(steps_left, ctrl_c=stop == "Ctrl-C")
         parting = self._draw_ctrl_c() if stop == "break" else None  # for the finalizers
+        is_locked = scenario.has_threads and rng.random() < 0.1
+        self._counts["passes begun with a lock held"] += is_locked
         received, has_ended = [], False
         try:
             self._outside.allow_ctrl_c()
             self._outside.aim(blows.get(-1))
-            batches = iter(self._loader)
+            with LOCK if is_locked else contextlib.nullcontext():
+                batches = iter(self._loader)
             for step in itertools.islice(itertools.count(), limit):
                 self._outside.aim(blows.get(step))
                 received.extend(itertools.islice(batches, 1))  # in one go, which leaves Ctrl-C no gap in our own code

@@ -109,17 +109,15 @@ class Numbers:
 class Noise:
     """A step that draws from a generator of one kind."""
 
-    KINDS = ("random", "numpy", "own", "late")
+    KINDS = ("random", "numpy", "own")
 
     def __init__(self, kind):
         self.kind = kind
         self.rng = np.random.default_rng() if kind == "own" else None
 
     def __call__(self, sample):
-        if self.kind in ("own", "late"):
-            if sample["id"] % 61 != 60:  # seldom, so that it is first needed in some later batch
-                return {**sample, "noise": 0.0}
-            self.rng = self.rng or np.random.default_rng()
+        if self.kind == "own" and sample["id"] % 61 != 60:  # seldom, so that it is first needed in some later batch
+            return {**sample, "noise": 0.0}
         return {**sample, "noise": {"random": random, "numpy": np.random}.get(self.kind, self.rng).random()}
 
 

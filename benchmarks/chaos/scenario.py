@@ -4,6 +4,7 @@ import random
 
 from chaos import corpus
 from chaos.rigging import ERRORS, Fault, Noise, Numbers, Rigged, Trap, stamp, weigh
+from chaos.threads import log_under_lock
 from runflat import DataLoader
 from runflat import transforms as T
 
@@ -37,7 +38,8 @@ class Scenario:
         self.is_encoded = self.source_name in ("ImageFolder", "TarShards", "boxes")
         self.epochs = 1 if self.form == "iterator" else rng.choice([1, 2, 2])
         self.ranks = 1 if self.form in ("sampler", "iterator") else self._pick({1: 86, 2: 11, 3: 3})
-        self.start_method = self._pick({"forkserver": 77, "fork": 20, "spawn": 3})
+        self.start_method = self._pick({"auto": 70, "fork": 7, "forkserver": 20, "spawn": 3})
+        self.has_threads = self.form != "untouched" and rng.random() < 0.5
         self.output = rng.choice(["numpy", "numpy", "torch" if torch else "numpy"])
         self.cache = rng.choice([None, None, "memory", "folder"]) if self.is_encoded else None
         self.options = self._draw_options()
@@ -74,6 +76,7 @@ class Scenario:
             folder if workers else None,
             num_workers=workers,
             start_method=self.start_method,
+            persistent_workers=self.rng.random() < 0.3,
             prefetch=self.rng.choice([None, None, None, 1, 3, 40]),
             sample_timeout=SHORT_TIMEOUT if hangs else 60,
             output=self.output,
@@ -158,6 +161,7 @@ class Scenario:
             steps += maybe(0.5, T.Normalize((0.5, 0.4, 0.3), (0.2, 0.3, 0.2))) + maybe(0.5, T.ToCHW())
             batch_steps += maybe(0.1 * (not self._mixes()), T.CutMix(num_classes=corpus.CLASSES))
         steps += maybe(0.5 * (self.form != "untouched"), *map(Noise, Noise.KINDS))
+        steps += [log_under_lock] * self.has_threads
         return [step for step in steps if step], batch_steps + maybe(0.15, weigh)
 
     def _trap(self, place, folder):

@@ -21,6 +21,7 @@ from chaos import corpus
 from chaos.drive import play
 from chaos.scenario import Scenario
 from chaos.supervisor import LINGER_SECONDS, STACK_SIGNAL
+from chaos.threads import busy_threads
 
 
 class Outside:
@@ -96,7 +97,9 @@ def run(scenario, folder, outside):
     counts, ignored = Counter(), outside.ignored_ctrl_cs
     folder.mkdir()
     (folder / "deaths").touch()
-    play(scenario, folder, outside, counts)
+    with busy_threads() if scenario.has_threads else contextlib.nullcontext():
+        play(scenario, folder, outside, counts)
+    counts["scenarios with threads"] = int(scenario.has_threads)
     deaths = Counter((folder / "deaths").read_text().splitlines())
     shutil.rmtree(folder)
     counts["Ctrl-Cs that Python dropped in a finalizer"] = outside.ignored_ctrl_cs - ignored

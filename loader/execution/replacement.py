@@ -26,6 +26,13 @@ class RowCollector:
             Result(seconds=self._samples.seconds, unread=self._task.unread, dropped=self._task.dropped),
         )
         self._samples.result = result  # for the batch steps to add to
+        if not self._outcomes and not task.barred:
+            planned = self._samples.run_planned()
+            self._outcomes = dict(enumerate(planned, task.seed))
+            rows = [row for row in planned if type(row) is Row]
+            if rows and len(rows) == len(planned):
+                result.indices, result.stand_ins = list(task.references), [False] * len(rows)
+                return rows, self._counted(rows, result)
         places: list[Outcome] = []
         unfit = set(task.barred)
         for seed, reference in enumerate(task.references, task.seed):
@@ -57,10 +64,13 @@ class RowCollector:
                 rows.append(row)
                 result.indices.append(row.reference)
                 result.stand_ins.append(True)
+        return rows, self._counted(rows, result)
+
+    def _counted(self, rows: list[Row], result: Result) -> Result:
         result.dropped_boxes = sum(row.dropped_boxes for row in rows) if self._samples.pipeline.steps else 0
         result.cache_hits = self._samples.cache.hits if self._samples.cache else 0
         result.other_failures += self._samples.bad_partners.values()
-        return rows, result
+        return result
 
     def exclude(self, failures: dict[int, Failure]) -> None:
         if (

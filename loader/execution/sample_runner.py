@@ -75,8 +75,9 @@ class SampleRunner:
     def begin(self, task: Task, progress: Progress) -> None:
         self.task = task
         self.progress = progress
-        if self.generators and self._has_run:
+        if self.generators:
             self.generators.look_again()
+            self.generators.expect(range(task.seed, task.seed + len(task.references)))
         if self.cache:
             self.cache.hits = 0
         for context in self._contexts:
@@ -92,11 +93,24 @@ class SampleRunner:
         count = self._all if step_count is None else step_count
         outcome = self._attempt(reference, seed, count)
         if not self._has_run and self.generators:
-            self._has_run = True
             self.generators.look_again()
+        self._has_run = True
         if type(outcome) is Failure and outcome.kind == "read":  # the cause may have been the disk or the network
             return self._attempt(reference, seed, count)
         return outcome
+
+    def run_planned(self) -> list[Outcome]:
+        """The task's own samples. Most tasks have no history, and for cheap samples each call counts."""
+        task, attempt, count = self.task, self._attempt, self._all
+        if task.lost or not self._has_run:
+            return [self.run(reference, seed) for seed, reference in enumerate(task.references, task.seed)]
+        outcomes: list[Outcome] = []
+        for seed, reference in enumerate(task.references, task.seed):
+            outcome = attempt(reference, seed, count)
+            outcomes.append(
+                attempt(reference, seed, count) if type(outcome) is Failure and outcome.kind == "read" else outcome
+            )
+        return outcomes
 
     def seed(self, seed: int) -> None:
         if self.generators:

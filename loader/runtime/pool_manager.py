@@ -14,8 +14,8 @@ from runflat.workers.slabs import Slab
 
 # New shared memory is slow, so a pass leaves its slabs to the loader's next. Only the latest few do, since some
 # frameworks build a loader for each evaluation, and keep them all.
-_spare_slabs: deque[list[Slab]] = deque()
-_MAX_SPARE_SETS = 2
+_retired: deque[tuple[Pool, list[Slab]]] = deque()
+_MAX_RETIRED = 2
 
 
 class PoolSettings(NamedTuple):
@@ -88,9 +88,12 @@ class PoolManager:
     def _end_pass(self, pool: AnyPool) -> None:
         if pool is self._pool or any(each.pool is pool and each.is_active for each in list(self._schedulers)):
             return
-        if isinstance(slabs := pool.close(), list) and slabs:
-            self._slabs.clear()
-            self._slabs = slabs
-            _spare_slabs.append(slabs)
-            if len(_spare_slabs) > _MAX_SPARE_SETS:
-                _spare_slabs.popleft().clear()
+        if not isinstance(pool, Pool):
+            return pool.close()
+        self._slabs.clear()
+        self._slabs = pool.retire()
+        _retired.append((pool, self._slabs))
+        if len(_retired) > _MAX_RETIRED:
+            oldest, slabs = _retired.popleft()
+            oldest.close()
+            slabs.clear()

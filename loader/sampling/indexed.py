@@ -94,7 +94,8 @@ class IndexedPlan(Plan):
 
     def _open_samplers(self) -> Iterator[Iterable[Any]]:
         if self.sampler is None:
-            return iter(self.samplers()[0])
+            batches: Iterable[Iterable[Any]] = self.samplers()[0]
+            return iter(batches)
         indices = iter(self.sampler) if self.opens_sampler_at_once else chain.from_iterable([self.sampler])
         return iter(lambda: list(islice(indices, self.batch_size)), [])
 

@@ -170,7 +170,7 @@ def test_kill_of_all_at_once_loses_nothing(make_loader, check_unharmed, start_me
 
 @pytest.mark.slow
 def test_worker_that_is_stopped_while_idle_is_replaced(make_loader):
-    loader = make_loader(Numbered(4), 2, num_workers=1, sample_timeout=SHORT_TIMEOUT)
+    loader = make_loader(Numbered(4), 2, num_workers=1, sample_timeout=SHORT_TIMEOUT, persistent_workers=True)
     run_epoch(loader)
     (worker,) = workers_of_this_process()
     worker.suspend()

@@ -19,7 +19,7 @@ from epochs import all_but, blamed, indices, run_epoch
 from faulty import LARGE, At, Gate, Numbered, Once, Raises, Visits, segfault, wait_until
 from heaps import own_heap  # noqa: F401
 from pictures import encoded, photo, write_files
-from trainers import finish, run_trainer, trainer, workers_of_this_process
+from trainers import finish, is_gone, run_trainer, trainer, workers_of_this_process
 
 from runflat import WorkerError
 from runflat import transforms as T
@@ -48,7 +48,7 @@ def test_only_a_job_with_something_of_the_users_is_forked(make_loader, tmp_path,
     (worker,) = workers_of_this_process()
     assert (worker.cmdline() == psutil.Process().cmdline()) == forks
     list(batches)
-    assert worker.is_running() != forks
+    wait_until(lambda: is_gone(worker) == forks)
 
 
 def test_any_setting_holds_from_the_next_pass(make_loader, monkeypatch):

@@ -41,7 +41,7 @@ def test_pause_of_the_training_loop_is_no_timeout(make_loader):
 @pytest.mark.slow
 def test_pause_after_a_break_restarts_no_worker(make_loader, tmp_path):
     gate = Gate(tmp_path / "gate")
-    loader = make_loader(Numbered(2, {1: gate}), num_workers=1, prefetch=2, sample_timeout=2)
+    loader = make_loader(Numbered(2, {1: gate}), num_workers=1, prefetch=2, sample_timeout=2, persistent_workers=True)
     next(iter(loader))
     gate.open()  # so the reply comes when nobody is listening
     time.sleep(2.2)

@@ -52,10 +52,10 @@ def test_tensors_keep_their_dtype_share_memory_and_stay_intact(output):
     pytest.importorskip(output)
     # In a process of its own, since a framework's threads would make the forks of later tests unsafe.
     run_trainer(f"""
-        import test_output
-        test_output.check_dtypes_and_structure({output!r})
-        test_output.check_no_copy({output!r})
-        test_output.check_tensors_stay_intact({output!r})
+        import test_delivery
+        test_delivery.check_dtypes_and_structure({output!r})
+        test_delivery.check_no_copy({output!r})
+        test_delivery.check_tensors_stay_intact({output!r})
     """)
 
 
