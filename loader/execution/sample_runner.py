@@ -112,6 +112,9 @@ class SampleRunner:
             )
         return outcomes
 
+    def trial(self) -> Result:
+        return Result(failures=[outcome for outcome in self.run_planned() if type(outcome) is Failure])
+
     def seed(self, seed: int) -> None:
         if self.generators:
             self.generators.seed(seed)

@@ -24,6 +24,7 @@ class Task:
     items: Items | None = None  # from a stream
     first_count: int | None = None  # how many of the stream's first items are among them
     step: int = 0
+    is_trial: bool = False  # only run the samples, to see whether they pass
     spares_on_request: bool = False
     originals: dict[Any, Any] | None = None  # what the dataset is given for a reference, if not that itself
     turn: Turn | None = None  # if a worker is to read the samples from its own iterator

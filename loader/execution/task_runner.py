@@ -42,6 +42,8 @@ class TaskRunner:
             try:
                 if task.replay:
                     outbox.pack(self._replay(task.replay, outbox))
+                elif task.is_trial:
+                    outbox.pack(self._samples.trial())
                 else:
                     self._fetcher.prefetch(self._samples)
                     self._assemble(task, outbox)
