@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from runflat.data_loader import DataLoader as DataLoader
     from runflat.errors import BatchError as BatchError
     from runflat.errors import EmptyEpoch as EmptyEpoch
+    from runflat.errors import Outage as Outage
     from runflat.errors import Skip as Skip
     from runflat.errors import TooManyFailures as TooManyFailures
     from runflat.failures.failure import Failure as Failure
@@ -32,6 +33,7 @@ _HOMES = {
     "DataLoader": "data_loader",
     "EmptyEpoch": "errors",
     "Failure": "failures.failure",
+    "Outage": "errors",
     "SampleError": "failures.failure",
     "Skip": "errors",
     "Stats": "runtime.stats",

@@ -41,6 +41,7 @@ class Config:
     on_error: OnError = "skip"
     max_failures: float = 0.05
     sample_timeout: float | None = 60
+    outage_timeout: float | None = 1800
     output: Output = "numpy"
     prefetch: int | None = None
     ordered: bool = True
@@ -130,6 +131,7 @@ CHECKS: dict[str, Check] = {
     "on_error": lambda name, value: one_of(name, value, get_args(OnError)),
     "max_failures": _budget,
     "sample_timeout": checks.seconds,
+    "outage_timeout": checks.seconds,
     "output": lambda name, value: one_of(name, value, get_args(Output)),
     "prefetch": _optional_integer(1),
     "worker_init_fn": checks.function,

@@ -104,6 +104,7 @@ class DataLoader(BaseLoader):
             SampleError. The default is "replace" with `drop_last`, and otherwise "skip".
         max_failures: Raise TooManyFailures above this share of an epoch, or if it is an integer, this count.
         sample_timeout: Seconds for one sample, and for each batch step. None means no limit.
+        outage_timeout: Seconds to wait while samples that passed before fail too, before Outage is raised.
         quarantine_dir: A folder to write the failures to, for `read_quarantine` and `runflat report`.
         output: The framework whose tensors the batches hold. They are not copied.
         prefetch: How many batches are made ahead. The default depends on their size.
@@ -138,6 +139,7 @@ class DataLoader(BaseLoader):
         on_error: OnError | None = None,
         max_failures: float = 0.05,
         sample_timeout: float | None = 60,
+        outage_timeout: float | None = 1800,
         quarantine_dir: str | os.PathLike[str] | None = None,
         output: Output = "numpy",
         prefetch: int | None = None,
@@ -165,6 +167,7 @@ class DataLoader(BaseLoader):
         self.on_error = on_error or default_on_error(drop_last, batch_sampler)
         self.max_failures = max_failures
         self.sample_timeout = sample_timeout
+        self.outage_timeout = outage_timeout
         self.output = output
         self.prefetch = prefetch
         self.ordered = ordered

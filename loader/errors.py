@@ -17,6 +17,10 @@ class EmptyEpoch(RuntimeError):
     """An epoch delivered nothing, though the dataset has samples."""
 
 
+class Outage(RuntimeError):
+    """Samples that had passed have kept failing for `outage_timeout` seconds. A checkpoint resumes at that batch."""
+
+
 class FirstItemsNeeded(BatchError):
     """From a task to its loader, and never to the user: send this task again with the stream's first items."""
 

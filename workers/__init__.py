@@ -1,6 +1,6 @@
 """Runs tasks in supervised processes and returns their results through shared memory."""
 
-from runflat.workers.errors import WorkerError
+from runflat.workers.errors import WorkerError, WorkerUnfit
 from runflat.workers.fingerprint import Fingerprint
 from runflat.workers.inline import InlinePool
 from runflat.workers.interrupts import uninterrupted, when_dropped
@@ -32,6 +32,7 @@ __all__ = [
     "StartMethod",
     "Ticket",
     "WorkerError",
+    "WorkerUnfit",
     "available_memory",
     "global_generators",
     "reachable",

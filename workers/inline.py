@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from runflat.workers.errors import WorkerUnfit
 from runflat.workers.job import Handler
 from runflat.workers.progress import Progress
-from runflat.workers.protocol import Ticket
+from runflat.workers.protocol import Death, Ticket
 from runflat.workers.slabs import Outbox, Reply
 from runflat.workers.snapshot import Snapshot
 
@@ -29,8 +30,11 @@ class InlinePool:
             return []
         ticket, outbox = next(iter(tickets)), Outbox()
         self._handler = self._handler or ticket.snapshot.job.start(None)
-        self._handler(ticket.request, outbox, self._progress)
-        ticket.outcome = Reply(lambda: outbox.packed, 0)
+        try:
+            self._handler(ticket.request, outbox, self._progress)
+            ticket.outcome = Reply(lambda: outbox.packed, 0)
+        except WorkerUnfit as error:
+            ticket.outcome = Death(self._progress.status(), False, "it gave up", str(error), gave_up=True)
         return [ticket]
 
     def cancel(self, tickets: Iterable[Ticket]) -> None:

@@ -24,7 +24,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from runflat.workers import pickling
-from runflat.workers.errors import WorkerError
+from runflat.workers.errors import STOPPED, WorkerError
 from runflat.workers.interrupts import uninterrupted
 from runflat.workers.protocol import Death, Ticket
 from runflat.workers.slabs import Slab, Slabs
@@ -90,6 +90,7 @@ class Pool:
         request: Any,
         *,
         urgent: bool = False,
+        fresh: bool = False,
         worker: int | None = None,
         preferred: int | None = None,
     ) -> Ticket:
@@ -97,7 +98,7 @@ class Pool:
 
         Large data in the request is not copied until the task is sent, so it must not change.
         """
-        ticket = Ticket(next(self._numbers), snapshot, pickling.dump_in_parts(request), worker, preferred)
+        ticket = Ticket(next(self._numbers), snapshot, pickling.dump_in_parts(request), worker, preferred, fresh)
         self._work(self._submit, ticket, urgent)
         return ticket
 
@@ -148,10 +149,12 @@ class Pool:
         # In a fork the lock may be held for ever; and another thread may close the pool while this one waits for it.
         with contextlib.nullcontext() if self.closed else self._lock:
             if self.closed:
-                raise WorkerError("The workers of this pass were stopped. Start a new pass.")
+                raise WorkerError(STOPPED)
             try:
                 return action(*arguments)
             except BaseException as error:
+                if self.closed and isinstance(error, Exception):  # by a signal handler, in the middle of the action
+                    raise WorkerError(STOPPED) from None
                 self.close(grace=0)  # Ctrl-C can strike between any two lines, so nothing here can be trusted now
                 if isinstance(error, OSError) and error.errno:
                     raise WorkerError(f"Cannot run the workers: {error}. Lower num_workers or prefetch.") from error
@@ -168,6 +171,8 @@ class Pool:
             for key, _ in self._selector.select(seconds):
                 if self._selector.get_map().get(key.fd) is key:  # an earlier event may have closed it
                     key.data()
+            if self.closed:
+                raise WorkerError(STOPPED)
             self._dispatch()
             # Only time that the pool saw pass counts, since the whole job may have been suspended.
             now = monotonic()
@@ -176,9 +181,7 @@ class Pool:
             finished = [ticket for ticket in tickets if ticket.outcome]
             if finished or not block:
                 return finished
-            seconds = (
-                3600 if seconds == math.inf and not any(map(_load, self._workers.values())) else min(seconds, interval)
-            )
+            seconds = min(seconds, interval)
 
     def _dispatch(self) -> None:
         if self._some_cancelled:
@@ -191,12 +194,16 @@ class Pool:
                 self._backlog.popleft()
                 continue
             self._start_for(self._backlog[0].snapshot)
-            handle = self._worker_for(self._backlog[0])
+            is_fresh = self._backlog[0].fresh
+            handle = self._start_worker(self._first, is_extra=True) if is_fresh else self._worker_for(self._backlog[0])
             if _load(handle) >= _MAX_QUEUED:
                 return
             self._assign(self._backlog.popleft(), handle)
         # Nothing waits behind a slow task while a worker is free.
-        for idle in [handle for handle in self._workers.values() if not handle.tickets]:
+        for idle in [handle for handle in self._workers.values() if not handle.tickets and not handle.is_dismissed]:
+            if idle.is_extra:
+                idle.dismiss()
+                continue
             busy = list(filter(_may_give_up_tasks, self._workers.values()))
             if busy and (ticket := min(busy, key=lambda handle: min(handle.tickets)).take_back()):
                 self._assign(ticket, idle)
@@ -204,10 +211,14 @@ class Pool:
     def _worker_for(self, ticket: Ticket) -> WorkerHandle:
         is_pinned = ticket.worker is not None
         wanted = ticket.worker if is_pinned else ticket.preferred
-        for handle in self._workers.values():
+        regular = self._regular_workers()
+        for handle in regular:
             if handle.number == wanted and (is_pinned or not handle.is_far_behind):
                 return handle
-        return min(self._workers.values(), key=_load)
+        return min(regular, key=_load)
+
+    def _regular_workers(self) -> list[WorkerHandle]:
+        return [handle for handle in self._workers.values() if not handle.is_extra]
 
     def _assign(self, ticket: Ticket, handle: WorkerHandle) -> None:
         ticket.lease = ticket.lease or self._slabs.lease(handle.number)
@@ -217,6 +228,8 @@ class Pool:
         self._backlog.extendleft(sorted(tickets, key=lambda ticket: -ticket.number))
 
     def _start_for(self, snapshot: Snapshot) -> None:
+        if self.closed:
+            raise WorkerError(STOPPED)
         if not self._template:
             with uninterrupted():
                 self._template = Template(self._start_method, snapshot.job)
@@ -226,17 +239,18 @@ class Pool:
         if snapshot.number > self._preloaded and self._start_method == "forkserver":
             self._template.send(("preload",), [snapshot.segments[0].fd])
             self._preloaded = snapshot.number
-        if len(self._workers) < self.size:
-            running = {handle.number for handle in self._workers.values()}
+        if len(regular := self._regular_workers()) < self.size:
+            running = {handle.number for handle in regular}
             for number in sorted(set(range(self._first, self._first + self.size)) - running):
                 self._start_worker(number)
 
     @uninterrupted()
-    def _start_worker(self, number: int) -> None:
+    def _start_worker(self, number: int, *, is_extra: bool = False) -> WorkerHandle:
         assert self._template
-        handle = WorkerHandle(number, self._template, self._timeout)
+        handle = WorkerHandle(number, self._template, self._timeout, is_extra=is_extra)
         self._workers[handle.serial] = handle
         self._selector.register(handle.channel, selectors.EVENT_READ, lambda: self._hear_worker(handle))
+        return handle
 
     def _hear_worker(self, handle: WorkerHandle) -> None:
         while message := handle.channel.take():
@@ -267,8 +281,9 @@ class Pool:
         else:
             self._count_idle_death(handle, death.cause, death.stack)
         self._remove(handle)
-        self.restarts += 1
-        self._start_worker(handle.number)
+        self.restarts += not handle.is_dismissed
+        if not handle.is_extra:
+            self._start_worker(handle.number)
 
     def _fork_again(self, death: Death) -> None:
         """At another moment, the trainer's threads may hold no lock."""

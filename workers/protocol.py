@@ -17,6 +17,7 @@ class Death:
     timed_out: bool
     cause: str  # such as "SIGSEGV" or "exit code 0"
     stack: str
+    gave_up: bool = False  # by raising WorkerUnfit, whose message is then in `stack`
 
 
 @dataclass(eq=False)
@@ -28,6 +29,7 @@ class Ticket:
     request: Any
     worker: int | None = None  # the only one that may run it
     preferred: int | None = None  # the one that runs it, unless that one falls far behind
+    fresh: bool = False  # whether it gets a new worker, which runs nothing else
     outcome: Reply | Death | None = None
     cancelled: bool = False
     lease: Lease | None = None
@@ -48,6 +50,7 @@ class AnyPool(Protocol):
         request: object,
         *,
         urgent: bool = False,
+        fresh: bool = False,
         worker: int | None = None,
         preferred: int | None = None,
     ) -> Ticket: ...

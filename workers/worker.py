@@ -10,13 +10,14 @@ import traceback
 
 from runflat.workers import after_fork, snapshot, system
 from runflat.workers.channel import MAX_MESSAGE, Channel
-from runflat.workers.errors import WorkerError
+from runflat.workers.errors import UNFIT_EXIT_CODE, WorkerError, WorkerUnfit
 from runflat.workers.job import Handler, Job
 from runflat.workers.progress import IDLE, STARTING, Progress
 from runflat.workers.segment import Segment
 from runflat.workers.slabs import SlabOutbox
 
 _MAX_MAPPED_SLABS = 32
+_SPARE_DESCRIPTORS = 8
 
 
 def serve(number: int, channel_fd: int, progress_fd: int, inherited: Job | None = None) -> None:
@@ -29,6 +30,9 @@ def serve(number: int, channel_fd: int, progress_fd: int, inherited: Job | None 
     after_fork.leave_signals_to_the_trainer()
     try:
         return _run_tasks(number, channel, progress, inherited)
+    except WorkerUnfit as error:
+        os.write(progress.fd, str(error).encode(errors="replace"))
+        os._exit(UNFIT_EXIT_CODE)
     except WorkerError as error:
         channel.send(("fault", str(error)))
     except BaseException:
@@ -49,6 +53,9 @@ def _run_tasks(number: int, channel: Channel, progress: Progress, inherited: Job
         message, fds = channel.receive()
         if not message:
             return
+        if handlers and (not fds or fds[0] > _open_file_limit() - _SPARE_DESCRIPTORS):  # the lowest that was free
+            progress.enter(message[0])
+            raise WorkerUnfit("it has nearly as many open files as it may")
         (ticket, snapshot_number, slab_number, size), (slab_fd, *snapshot_fds) = message, fds
         if snapshot_number not in handlers:
             progress.enter(STARTING)
@@ -77,6 +84,10 @@ def _run_tasks(number: int, channel: Channel, progress: Progress, inherited: Job
             os._exit(1)
         _flush()
         channel.send(("done", ticket, *outbox.packed))
+
+
+def _open_file_limit() -> int:
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
 def _flush() -> None:

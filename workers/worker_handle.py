@@ -9,7 +9,7 @@ import psutil
 
 from runflat.workers import system
 from runflat.workers.channel import Channel
-from runflat.workers.errors import WorkerError
+from runflat.workers.errors import UNFIT_EXIT_CODE, WorkerError
 from runflat.workers.interrupts import uninterrupted
 from runflat.workers.progress import IDLE, STARTING, Progress, Status
 from runflat.workers.protocol import Death, Ticket
@@ -25,8 +25,10 @@ _serials = itertools.count()
 class WorkerHandle:
     """One worker's queue, tasks and clock. A restarted worker gets a new handle with the same number."""
 
-    def __init__(self, number: int, template: Template, timeout: float) -> None:
+    def __init__(self, number: int, template: Template, timeout: float, *, is_extra: bool = False) -> None:
         self.number = number
+        self.is_extra = is_extra  # it runs one task, beside the regular worker with its number
+        self.is_dismissed = False
         self.serial = next(_serials)
         self.tickets: dict[int, Ticket] = {}
         # The worker's end stays open here too, so that queued tasks can be taken back.
@@ -115,12 +117,15 @@ class WorkerHandle:
         while self._queue.take():
             pass
         self.channel.send(())
+        self.is_dismissed = True
 
     def death(self, exit_code: int) -> Death:
         names = {-number.value: number.name for number in signal.Signals}
         cause = f"no progress for {self._timeout:g} s" if self._stuck_at else names.get(exit_code)
         status = self._stuck_at or self._progress.status()
-        return Death(status, bool(self._stuck_at), cause or f"exit code {exit_code}", self._progress.stack())
+        stack = self._progress.stack()
+        gave_up = exit_code == UNFIT_EXIT_CODE and bool(stack)
+        return Death(status, bool(self._stuck_at), cause or f"exit code {exit_code}", stack, gave_up)
 
     def close(self) -> None:
         self.channel.close()

@@ -42,7 +42,7 @@ def _run_program(options: argparse.Namespace) -> NoReturn:
 
 def _run(options: argparse.Namespace) -> int:
     from runflat.cli.terminal import Terminal
-    from runflat.errors import BatchError, EmptyEpoch, TooManyFailures
+    from runflat.errors import BatchError, EmptyEpoch, Outage, TooManyFailures
     from runflat.transforms import AnnotationError, ChainError
     from runflat.workers import WorkerError
 
@@ -52,7 +52,7 @@ def _run(options: argparse.Namespace) -> int:
     except UsageError as error:
         terminal.error(error)
         return WRONG_USE
-    except (AnnotationError, BatchError, ChainError, EmptyEpoch, TooManyFailures, WorkerError) as error:
+    except (AnnotationError, BatchError, ChainError, EmptyEpoch, Outage, TooManyFailures, WorkerError) as error:
         terminal.error(error)  # the data or the chain is at fault, and a training run would end in the same way
         return FAILURES
     except BrokenPipeError:

@@ -6,7 +6,7 @@ from typing import Any
 
 from runflat.cache import Storage
 from runflat.collation.collate import Collator
-from runflat.dataset import is_ours, is_plain_data, users_parts
+from runflat.dataset import is_ours, is_plain_data, key_of, users_parts
 from runflat.failures.failure import Step
 from runflat.transforms import Transform
 from runflat.workers import Segment
@@ -61,6 +61,9 @@ class Pipeline:
     def resample_position(self) -> int:
         """Where the crops, resizes and flips that were put off are booked."""
         return self.collate_position + 1
+
+    def key_of(self, reference: object) -> str | None:
+        return key_of(self.dataset, reference, None)
 
     def step_names(self) -> list[str]:
         return ["dataset", *(step.name for step in self.steps + self.batch_steps), "collate", "resample"]

@@ -1,6 +1,8 @@
 """One sample, from the dataset through its steps."""
 
+import contextlib
 import itertools
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +16,7 @@ from runflat.collation.tree import Path, may_hold_none
 from runflat.dataset import key_of, path_in
 from runflat.errors import FirstItemsNeeded, Skip
 from runflat.execution.pipeline import Pipeline
-from runflat.execution.task import Result, Task
+from runflat.execution.task import CONTROL, Result, Task
 from runflat.failures import diagnose
 from runflat.failures.failure import Failure, identity
 from runflat.generators import Generators
@@ -25,7 +27,7 @@ from runflat.transforms.compose import UserStep
 from runflat.transforms.context import Context
 from runflat.transforms.fields import map_pending
 from runflat.transforms.render.pending import Pending
-from runflat.workers import Progress, WorkerError
+from runflat.workers import Progress, WorkerError, WorkerUnfit
 
 MAX_DRAWS = 64  # for one stand-in or partner
 _SMALL_SOURCE = 1 << 16
@@ -71,6 +73,11 @@ class SampleRunner:
         self._chains = [self._with_pixel_work(count) for count in range(len(pipeline.steps) + 1)]
         self._all = len(pipeline.steps)
         self.context = self._contexts[self._all]
+        # A control runs with no cache, and up to the first step that would draw other samples.
+        self._control_context = Context(pipeline.dataset, per_object, clean_files)
+        mixers = (at for at, step in enumerate(pipeline.steps) if any(part.draws_partners for part in step.parts))
+        self._unmixed = next(mixers, self._all)
+        self._directory = "" if in_caller else os.getcwd()
 
     def begin(self, task: Task, progress: Progress) -> None:
         self.task = task
@@ -95,9 +102,7 @@ class SampleRunner:
         if not self._has_run and self.generators:
             self.generators.look_again()
         self._has_run = True
-        if type(outcome) is Failure and outcome.kind == "read":  # the cause may have been the disk or the network
-            return self._attempt(reference, seed, count)
-        return outcome
+        return self._second_try(outcome, count) if type(outcome) is Failure else outcome
 
     def run_planned(self) -> list[Outcome]:
         """The task's own samples. Most tasks have no history, and for cheap samples each call counts."""
@@ -107,13 +112,53 @@ class SampleRunner:
         outcomes: list[Outcome] = []
         for seed, reference in enumerate(task.references, task.seed):
             outcome = attempt(reference, seed, count)
-            outcomes.append(
-                attempt(reference, seed, count) if type(outcome) is Failure and outcome.kind == "read" else outcome
-            )
+            outcomes.append(self._second_try(outcome, count) if type(outcome) is Failure else outcome)
         return outcomes
 
     def trial(self) -> Result:
-        return Result(failures=[outcome for outcome in self.run_planned() if type(outcome) is Failure])
+        """All that counts is whether the worker lives. With no samples of its own, the task runs its controls."""
+        if not self.task.references:
+            self._check_controls()
+        for seed, reference in enumerate(self.task.references, self.task.seed):
+            if identity(reference) not in self.task.barred:
+                self.run(reference, seed)
+        return Result()
+
+    def _second_try(self, failure: Failure, step_count: int) -> Outcome:
+        """Where the cause may lie outside the sample, it must fail again between two controls that pass."""
+        task = self.task
+        if diagnose.is_shortage(failure) and not (task.is_in_fresh_worker or self._in_caller or task.turn):
+            raise WorkerUnfit(failure.brief)
+        if not diagnose.may_be_outage(failure) or not (task.controls or failure.kind == "read"):
+            return failure
+        self._check_controls()
+        outcome = self._attempt(failure.index, failure.seed, step_count)
+        if type(outcome) is Failure:
+            self._check_controls()
+        return outcome
+
+    def _check_controls(self) -> None:
+        """Raises WorkerUnfit unless one of them passes. The pool then finds out whether the worker is the reason."""
+        cause = self._controls_failure()
+        if cause and self.task.is_in_fresh_worker and not self._in_caller:
+            os.chdir(self._directory)  # if a step has left it, another worker would fare no better
+            cause = self._controls_failure()
+        if cause:
+            raise WorkerUnfit(cause)
+
+    def _controls_failure(self) -> str | None:
+        cause = None
+        for control in self.task.controls:
+            self._control_context.epoch = control.epoch
+            self.progress.begin(CONTROL, 0)
+            _drop_from_page_cache(self.pipeline.key_of(control.reference))
+            outcome = self._attempt(control.reference, control.seed, self._unmixed, is_control=True)
+            if type(outcome) is not Failure or not diagnose.may_be_outage(outcome):
+                return None
+            if outcome.kind != "read" and not control.is_recent:  # the code may have changed since it passed
+                return None
+            cause = cause or outcome.brief
+        return cause
 
     def seed(self, seed: int) -> None:
         if self.generators:
@@ -150,12 +195,12 @@ class SampleRunner:
             position = min(position, self._decode_position)
         return diagnose.with_error(self.draft(row, position, history.get(position)), error, self.pipeline, history)
 
-    def _attempt(self, reference: Any, seed: int, step_count: int) -> Outcome:
+    def _attempt(self, reference: Any, seed: int, step_count: int, is_control: bool = False) -> Outcome:
         progress, seconds = self.progress, self.seconds
-        chain, context = self._chains[step_count], self._contexts[step_count]
+        chain, context = self._chains[step_count], self._control_context if is_control else self._contexts[step_count]
         row, position, suspect = Row(reference, seed, None), 0, seed in self.task.suspects
         history: diagnose.History = {}
-        started = progress.begin(seed, 0)
+        started = progress.begin(CONTROL if is_control else seed, 0)
         if self.generators:
             self.generators.seed(seed)
         try:
@@ -252,6 +297,12 @@ class SampleRunner:
             chain.append((position, step.run))
             pending = not isinstance(step, UserStep)
         return chain + pixel_work if pending else chain
+
+
+def _drop_from_page_cache(path: str | None) -> None:
+    if path and hasattr(os, "posix_fadvise") and os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _runs_user_code(step: Any) -> bool:

@@ -2,13 +2,24 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from runflat.failures.failure import Failure
 from runflat.sampling.items import Items
 from runflat.sampling.plan import Turn
 
 WHOLE_BATCH = -1  # what a worker says it is on, in place of a sample's seed
+CONTROL = -2
+
+
+class Control(NamedTuple):
+    """A sample that has passed, and how."""
+
+    reference: Any
+    seed: int
+    epoch: int
+    item: bytes | None  # of a stream
+    is_recent: bool = True  # whether that was in this pass
 
 
 @dataclass
@@ -25,6 +36,8 @@ class Task:
     first_count: int | None = None  # how many of the stream's first items are among them
     step: int = 0
     is_trial: bool = False  # only run the samples, to see whether they pass
+    is_in_fresh_worker: bool = False
+    controls: Sequence[Control] = ()
     spares_on_request: bool = False
     originals: dict[Any, Any] | None = None  # what the dataset is given for a reference, if not that itself
     turn: Turn | None = None  # if a worker is to read the samples from its own iterator

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
@@ -22,6 +23,8 @@ NONE_HINT = "cv2.imread gives None for a file that it cannot read; Decode says w
 _MAX_FIELDS, _MAX_MESSAGE, _MAX_TRACEBACK = 24, 2000, 8000
 _MAX_BOXES = 100
 _PILLOW_REFUSALS = ("cannot identify image file", "image file is truncated", "broken data stream")
+_SHORTAGE = re.compile(r"MemoryError: |\[Errno (12|23|24)\]|can't allocate memory|Insufficient memory")
+_SYSTEM_ERROR = re.compile(r"\[Errno \d+\]|^[\w.]*(OSError|Connection\w*Error|Timeout\w*): ", re.MULTILINE)
 # What torch, CuPy and the driver say.
 _CUDA_AFTER_FORK = (
     " in forked subprocess",
@@ -96,6 +99,19 @@ def none_makers(history: History, position: int) -> dict[Path, int]:
     """For each field that is None in what this step got, the step that made it so."""
     paths = [path for path, value in leaves(history[position]) if value is None]
     return {path: _maker(history, position, path, _is_none_field) for path in paths}
+
+
+def is_shortage(failure: Failure) -> bool:
+    """Of memory or descriptors, which the worker may have leaked."""
+    return bool(_SHORTAGE.search(f"{failure.error_type}: {failure.message}"))
+
+
+def may_be_outage(failure: Failure) -> bool:
+    """An error of the system or the network, also under another error; or a None, as cv2.imread gives for those."""
+    if failure.kind not in ("error", "none"):
+        return failure.kind == "read"
+    is_none = failure.kind == "none" or NONE_HINT in (failure.hint or "")
+    return is_none or is_shortage(failure) or bool(_SYSTEM_ERROR.search(failure.traceback))
 
 
 def is_cuda_after_fork(error: BaseException) -> bool:

@@ -10,7 +10,7 @@ from runflat.sampling.sampler_reader import SamplerDraws
 
 FORMAT_VERSION = 2
 COUNTS = ("delivered", "quarantined", "filtered", "stand_ins", "dropped_boxes")
-_BAR_FIELDS = ("key", "epoch", "seed", "chain_length", "kind", "message")
+_BAR_FIELDS = ("key", "epoch", "seed", "chain_length", "kind", "message", "count")
 
 
 class Checkpoint(NamedTuple):
@@ -125,5 +125,6 @@ def _saved_bar(name: Hashable, failure: Failure) -> dict[str, Any]:
 
 
 def _loaded_bar(bar: Mapping[str, Any]) -> tuple[Hashable, Failure]:
+    bar = {"count": 1, **bar}  # which version 1 lacks
     failure = Failure(bar["index"], step=Step(*bar["step"]), **{each: bar[each] for each in _BAR_FIELDS})
     return bytes.fromhex(bar["item"]) if "item" in bar else bar["index"], checked(failure)

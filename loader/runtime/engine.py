@@ -20,6 +20,7 @@ from runflat.failures.failure import FATAL_KINDS, Failure, SampleError
 from runflat.failures.jsonl import RecordWriter
 from runflat.runtime import checkpoint
 from runflat.runtime.checkpoint import Checkpoint
+from runflat.runtime.controls import Controls
 from runflat.runtime.delivery import converter
 from runflat.runtime.iterator import EpochIterator
 from runflat.runtime.pool_manager import PoolManager, PoolSettings
@@ -65,6 +66,7 @@ class Engine:
         self._memory = DecodingMemory()
         self._streams = StreamHistory()
         self._first_items: Items = {}
+        self._controls: Controls | None = None
         weakref.finalize(self, self._pools.close)
 
     def variant(self, **changes: Any) -> "Engine":
@@ -83,9 +85,10 @@ class Engine:
         seed = self._begin(plan, self._position.upcoming(plan))
         job = self.job(plan)
         settings = self._pool_settings(job, self.config.num_workers)
+        self._controls = Controls(job, self.config.outage_timeout or math.inf, self._controls)
         persistent = self._persists(settings.start_method)
         scheduler = self._pools.scheduler(
-            job, plan.first_items, settings, persistent=persistent, make_pool=self._make_pool
+            job, plan.first_items, self._controls, settings, persistent=persistent, make_pool=self._make_pool
         )
         self.quarantine.open()
         current = self._position.start(plan)
@@ -135,7 +138,9 @@ class Engine:
         )
         pools, workers = PoolManager(), int(failure.kind in FATAL_KINDS)
         try:
-            scheduler = pools.scheduler(job, self._first_items, self._pool_settings(job, workers), persistent=False)
+            scheduler = pools.scheduler(
+                job, self._first_items, Controls(job, 0), self._pool_settings(job, workers), persistent=False
+            )
             scheduler.add(task)
             _, result = scheduler.take(ordered=True)
         finally:

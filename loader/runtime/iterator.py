@@ -2,6 +2,7 @@
 
 import operator
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -56,9 +57,7 @@ class EpochIterator(Iterator[Any]):
         self._planned = stats.delivered + stats.quarantined + stats.filtered  # so far; above 0 after a resume
         stats.planned = self._planned + max((plan.sample_count() or 0) - start.steps_taken * plan.batch_size, 0)
         self._recorder = StatsRecorder(stats, quarantine, config.on_error, config.max_failures)
-        # Those set during this epoch hold from the next, also across a stop.
-        bars = quarantine.bars.items()
-        self._bars = {name: each for name, each in bars if not (current.resumed and each.epoch == stats.epoch)}
+        self._bars = quarantine.start_pass(is_guarded=scheduler.pool.size > 0)
         self._barred = frozenset(self._bars)
         self._convert = converter(config.output)
         self._restarts_before = scheduler.pool.restarts
@@ -68,6 +67,7 @@ class EpochIterator(Iterator[Any]):
             config.prefers_workers or (config.persistent_workers and config.ordered)
         )
         self._dropped = 0
+        self._lock = threading.Lock()
         self._open: dict[int, PlannedBatch] = {}  # by step: those with the workers, and those to be dropped
         # Ranks must have taken the same steps at any moment, for a break or for one rank's checkpoint to suit all.
         self._ordered = config.ordered or plan.equal_steps
@@ -83,6 +83,14 @@ class EpochIterator(Iterator[Any]):
     def __next__(self) -> Any:
         if not self._end.alive:
             raise StopIteration
+        if not self._lock.acquire(blocking=False):
+            raise ValueError("This pass is already waiting for a batch, in another thread. Give each its own pass.")
+        try:
+            return self._next_or_end()
+        finally:
+            self._lock.release()
+
+    def _next_or_end(self) -> Any:
         self._position.touch(self._pass)
         before, counts, started = self._pass.checkpoint, _counts(self.stats), monotonic()
         settled: list[PlannedBatch] = []
@@ -139,6 +147,7 @@ class EpochIterator(Iterator[Any]):
 
     def _note_wait(self, started: float) -> None:
         self.stats.restarts = self._scheduler.pool.restarts - self._restarts_before
+        self.stats.outage_seconds = self._scheduler.controls.outage_seconds
         self.stats.wait_seconds += monotonic() - started
 
     def _prefetch(self) -> None:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from runflat.execution.job import Job
+from runflat.runtime.controls import Controls
 from runflat.runtime.scheduler import Scheduler
 from runflat.sampling.items import Items
 from runflat.workers import AnyPool, Fingerprint, InlinePool, Pool, Snapshot, uninterrupted
@@ -40,6 +41,7 @@ class PoolManager:
         self,
         job: Job,
         first_items: Items,
+        controls: Controls,
         settings: PoolSettings,
         *,
         persistent: bool,
@@ -47,7 +49,7 @@ class PoolManager:
     ) -> Scheduler:
         """With `persistent`, workers keep their copy of the job for as long as it has not changed."""
         if not settings.workers:
-            return Scheduler(InlinePool(), Snapshot(job), job, first_items)
+            return Scheduler(InlinePool(), Snapshot(job), job, first_items, controls)
         forks = settings.start_method == "fork"
         fingerprint = Fingerprint(job) if forks and persistent else None
         fits = self._pool and not self._pool.closed and settings == self._settings
@@ -64,7 +66,9 @@ class PoolManager:
         self._settings, self._fingerprint = settings, fingerprint
         assert self._pool
         assert self._snapshot
-        scheduler = Scheduler(self._pool, self._snapshot, job, first_items, partial(self._end_pass, self._pool))
+        scheduler = Scheduler(
+            self._pool, self._snapshot, job, first_items, controls, partial(self._end_pass, self._pool)
+        )
         self._schedulers.add(scheduler)
         if forks and not persistent:
             self._replace(None)

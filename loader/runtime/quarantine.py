@@ -1,10 +1,10 @@
-"""The failures of one loader, and the samples that it does not try again."""
+"""The failures of one loader, and the samples that it leaves out for a while."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from runflat.execution.task import Task
+from runflat.execution.task import Result, Task
 from runflat.failures.failure import FATAL_KINDS, Failure, identity
 from runflat.failures.jsonl import RecordWriter
 from runflat.sampling.items import Items, digest
@@ -25,7 +25,8 @@ class Quarantine(Sequence[Failure]):
     """The failures so far, oldest first: one for each sample and cause, from the last epoch in which it failed."""
 
     def __init__(self, writer: RecordWriter | None = None) -> None:
-        self.bars: dict[Hashable, Failure] = {}  # samples that are not tried again
+        self.bars: dict[Hashable, Failure] = {}  # samples that crashed or hung when they were last tried
+        self._sits_out: dict[Hashable, int] = {}  # for so many more passes
         self._failures: list[Failure] = []
         self._places: dict[Hashable, int] = {}
         self._kept: dict[int, Circumstances] = {}  # by place
@@ -38,25 +39,42 @@ class Quarantine(Sequence[Failure]):
 
     def add(self, failure: Failure, task: Task) -> bool:
         """Returns whether this is news. A sample may be drawn, and fail, many times in one epoch."""
-        name = identity(failure.index) if task.items is None else digest(task.items[failure.index])
+        name = _name(failure.index, task)
         place = self._places.setdefault((name, failure.cause), len(self._failures))
         if place == len(self._failures):
             self._failures.append(failure)
         elif (earlier := self._failures[place]).epoch == failure.epoch:
+            self._bar(name, earlier)
             return False
         else:
             failure = self._failures[place] = replace(failure, count=earlier.count + 1)
-        if failure.kind in FATAL_KINDS:
-            self.bars[name] = failure
+        self._bar(name, failure)
         self._keep_for_replay(place, failure, task)
         if self._writer:
             self._writer.write(failure)
         return True
 
+    def start_pass(self, *, is_guarded: bool) -> dict[Hashable, Failure]:
+        """The bars that hold in this pass. With no workers, all do: a crash would end the trainer."""
+        holding = {name: each for name, each in self.bars.items() if self._sits_out.get(name) or not is_guarded}
+        self._sits_out = {name: passes - 1 for name, passes in self._sits_out.items() if passes > 1}
+        return holding
+
+    def lift_bars(self, task: Task, result: Result) -> None:
+        """Of the samples that have passed in this batch."""
+        for index in result.indices if self.bars else ():
+            self.bars.pop(_name(index, task), None)
+
+    def _bar(self, name: Hashable, failure: Failure) -> None:
+        """It is tried in the next pass, since an outage can be partial. After each further failure the wait doubles."""
+        if failure.kind in FATAL_KINDS:
+            self.bars[name], self._sits_out[name] = failure, 2 ** (failure.count - 1) - 1
+
     def bar(self, bars: Mapping[Hashable, Failure]) -> None:
-        """Take on those of a checkpoint."""
+        """Take on those of a checkpoint. Each is tried again in the next pass."""
         for name, failure in bars.items():
             self.bars.setdefault(name, failure)
+            self._sits_out.pop(name, None)
             if self._places.setdefault((name, failure.cause), len(self._failures)) == len(self._failures):
                 self._failures.append(failure)
 
@@ -75,6 +93,7 @@ class Quarantine(Sequence[Failure]):
     def clear(self) -> None:
         """Forget the failures and lift the bars, from the next pass on. Records on disk stay."""
         self.bars.clear()
+        self._sits_out.clear()
         self._failures.clear()
         self._places.clear()
         self._kept.clear()
@@ -96,3 +115,8 @@ class Quarantine(Sequence[Failure]):
 
     def __repr__(self) -> str:
         return "\n".join([f"{len(self)} in quarantine", *map(str, self._failures[:20])])
+
+
+def _name(index: Any, task: Task) -> Hashable:
+    """A stream's item goes by its content, since its place may change."""
+    return identity(index) if task.items is None else digest(task.items[index])

@@ -1,37 +1,58 @@
 """The tasks that are with the workers."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from runflat.errors import BatchError, FirstItemsNeeded, SparesNeeded
 from runflat.execution.job import Job
 from runflat.execution.task import Result, Task
-from runflat.runtime.retry import note_death
+from runflat.failures.diagnose import may_be_outage
+from runflat.runtime.controls import Controls
+from runflat.runtime.retry import Retry, Run, Steps
 from runflat.sampling.items import Items
-from runflat.workers import AnyPool, Death, Reply, Snapshot, Ticket
+from runflat.workers import AnyPool, Death, Reply, Snapshot, Ticket, WorkerError
+from runflat.workers.errors import STOPPED
+
+
+class _Unreadable(BatchError):
+    """Something in a reply could be pickled, but not unpickled."""
+
+
+@dataclass(eq=False)
+class _Entry:
+    task: Task
+    ticket: Ticket | None  # None once it has its result
+    find_spares: Callable[[], Sequence[Any]] | None
+    outages: int  # the count when the task was sent
+    retries: Steps[Result] | None = None
+    result: Result | None = None
 
 
 class Scheduler:
-    """Sees each task through to a result, by running it again as often as its worker dies."""
+    """Sees each task through to a result."""
 
     def __init__(
-        self, pool: AnyPool, snapshot: Snapshot, job: Job, first_items: Items, on_end: Callable[[], None] | None = None
+        self,
+        pool: AnyPool,
+        snapshot: Snapshot,
+        job: Job,
+        first_items: Items,
+        controls: Controls,
+        on_end: Callable[[], None] | None = None,
     ) -> None:
         self.pool = pool
         self.job = job
+        self.controls = controls
         self.largest_reply = 0
+        self.has_needed_spares = False
         self._first_items = first_items  # of a stream
         self._snapshot: Snapshot | None = snapshot
         self._on_end = on_end
-        self.has_needed_spares = False
-        self._find_spares: dict[int, Callable[[], Sequence[Any]]] = {}  # by step
-        self._tasks: list[Task] = []  # oldest first
-        self._tickets: list[Ticket] = []
-        self._deaths: defaultdict[tuple[int, int], list[str]] = defaultdict(list)  # causes, by task and sample
+        self._entries: list[_Entry] = []  # oldest first
 
     def __len__(self) -> int:
-        return len(self._tasks)
+        return len(self._entries)
 
     @property
     def is_active(self) -> bool:
@@ -41,79 +62,122 @@ class Scheduler:
         self, task: Task, find_spares: Callable[[], Sequence[Any]] | None = None, preferred: int | None = None
     ) -> None:
         """`find_spares` gives the task's spares, should it come to need them."""
-        if find_spares:
-            self._find_spares[task.step], task.spares_on_request = find_spares, True
-        self._tickets.append(self._submit(task, urgent=False, preferred=preferred))
-        self._tasks.append(task)
+        task.spares_on_request = find_spares is not None
+        if self.controls.are_wanted:
+            self.controls.give(task)
+        self._entries.append(_Entry(task, self._submit(task, preferred=preferred), find_spares, self.controls.outages))
 
     def take(self, *, ordered: bool) -> tuple[Task, Result]:
         """Wait for the oldest task, or if not `ordered` for any."""
-        while True:
+        while self._snapshot:
             # Listed before looking for a result, since a pass in another thread may bring one in at any moment.
-            running = [ticket for ticket in self._tickets if not isinstance(ticket.outcome, Reply)]
+            running = [each.ticket for each in self._entries if each.ticket and not _awaits_its_turn(each)]
             # Even with a result at hand, give the pool its turn: it has no thread of its own.
-            for ticket in self.pool.wait(running, block=self._ready(ordered) is None):
-                if isinstance(ticket.outcome, Death):
-                    self._recover(self._tickets.index(ticket), ticket.outcome)
-            if (place := self._ready(ordered)) is not None and (result := self._open(place)):
-                del self._tickets[place]
-                task = self._tasks.pop(place)
-                self._find_spares.pop(task.step, None)
-                if result.error:
-                    raise result.error from result.cause or result.error.__cause__
-                return task, result
+            self.pool.wait(running, block=self._ready(ordered) is None)
+            for entry in list(self._entries):
+                if entry.ticket and entry.ticket.outcome and not _awaits_its_turn(entry):
+                    self._advance(entry)
+            if ready := self._ready(ordered):
+                if ready.ticket:
+                    self._advance(ready)
+                if result := ready.result:
+                    self._entries.remove(ready)
+                    if result.error:
+                        raise result.error from result.cause or result.error.__cause__
+                    return ready.task, result
+        raise WorkerError(STOPPED)
 
     def cancel(self) -> None:
-        self.pool.cancel(self._tickets)
-        self._tasks, self._tickets, self._snapshot = [], [], None
+        self.pool.cancel([entry.ticket for entry in self._entries if entry.ticket])
+        self.release()
+        self._entries = []
         if self._on_end:
             self._on_end()
 
     def release(self) -> None:
-        """Free the memory of a scheduler whose pool is closed. The tasks stay, so that `take` raises."""
-        self._tickets, self._snapshot = [], None
+        """Free the memory of a scheduler whose pool is closed. The entries stay, so that `take` raises."""
+        self._entries = [_Entry(entry.task, None, None, 0) for entry in self._entries]
+        self._snapshot = None
 
-    def _ready(self, ordered: bool) -> int | None:
-        candidates = self._tickets[:1] if ordered else self._tickets
-        return next((place for place, ticket in enumerate(candidates) if isinstance(ticket.outcome, Reply)), None)
+    def _ready(self, ordered: bool) -> _Entry | None:
+        candidates = self._entries[:1] if ordered else self._entries
+        return next((entry for entry in candidates if entry.result or _awaits_its_turn(entry)), None)
 
-    def _open(self, place: int) -> Result | None:
-        reply: Any = self._tickets[place].outcome
-        task = self._tasks[place]
-        self.largest_reply = max(self.largest_reply, reply.size)
+    def _advance(self, entry: _Entry) -> None:
+        """Its ticket has an outcome."""
+        assert entry.ticket
+        outcome, entry.ticket = self._opened(entry.ticket), None
+        if not entry.retries and isinstance(outcome, Result):
+            self.controls.learn(entry.task, outcome)
+            if not (outcome.error or outcome.failures or outcome.other_failures):
+                entry.result = outcome
+                return
         try:
-            result: Result = reply.open()
-        except Exception as error:  # something in it could be pickled, but not unpickled
-            if task.isolate:
-                raise BatchError(f"The batch of samples {task.references} cannot be unpickled: {error!r}") from error
-            task.isolate = True
-            self._again(place)
-            return None
-        if isinstance(result.error, FirstItemsNeeded):
+            if entry.retries:
+                run = entry.retries.send(outcome)
+            else:
+                entry.retries = self._retries(entry.task, outcome, entry.outages, entry.find_spares)
+                run = next(entry.retries)
+        except StopIteration as end:
+            entry.result = end.value
+        else:
+            entry.ticket = self._submit(run.task, urgent=True, fresh=run.fresh)
+
+    def _retries(
+        self, task: Task, outcome: Result | Death, outages: int, find_spares: Callable[[], Sequence[Any]] | None
+    ) -> Steps[Result]:
+        retry, fresh = Retry(self.job, task, self.controls, self._run_now), False
+        while isinstance(outcome, Death) or self._amend(task, outcome):
+            if find_spares and task.spares_on_request:
+                task.spares, task.spares_on_request, self.has_needed_spares = find_spares(), False, True
+            if isinstance(outcome, Death):
+                yield from retry.after_death(outcome, outages)
+                fresh = True
+            self.controls.give(task)
+            outages = self.controls.outages
+            outcome = yield Run(task, fresh)
+            if isinstance(outcome, Result):
+                self.controls.learn(task, outcome)
+        return outcome
+
+    def _amend(self, task: Task, result: Result) -> bool:
+        """Returns whether the task lacked something, and is to run again with it."""
+        error = result.error
+        if isinstance(error, _Unreadable):
+            was_isolated, task.isolate = task.isolate, True
+            result.error = BatchError(f"The batch of samples {task.references} cannot be unpickled: {error}")
+            return not was_isolated
+        if isinstance(error, FirstItemsNeeded):
             task.items, task.first_count = self._first_items | (task.items or {}), len(self._first_items)
-            self._again(place)
-            return None
-        if isinstance(result.error, SparesNeeded):
-            self._again(place)
-            return None
+        if isinstance(error, (FirstItemsNeeded, SparesNeeded)):
+            return True
+        in_doubt = isinstance(error, BatchError) or any(map(may_be_outage, result.failures + result.other_failures))
+        self.controls.are_wanted |= in_doubt
+        return in_doubt and not task.controls and bool(self.controls.known)
+
+    def _run_now(self, task: Task) -> Result | Death:
+        ticket = self._submit(task, urgent=True, fresh=True)
+        self.pool.wait([ticket])
+        return self._opened(ticket)
+
+    def _opened(self, ticket: Ticket) -> Result | Death:
+        if isinstance(outcome := ticket.outcome, Death):
+            return outcome
+        assert outcome
+        self.largest_reply = max(self.largest_reply, outcome.size)
+        try:
+            result: Result = outcome.open()
+        except Exception as error:
+            return Result(error=_Unreadable(repr(error)))
         return result
 
-    def _recover(self, place: int, death: Death) -> None:
-        task = self._tasks[place]
-        causes = self._deaths[task.seed, death.status.item]
-        causes.append(death.cause)
-        note_death(self.job, task, death, causes)
-        self._again(place)
+    def _submit(self, task: Task, *, urgent: bool = False, fresh: bool = False, preferred: int | None = None) -> Ticket:
+        if not self._snapshot:
+            raise WorkerError(STOPPED)
+        task.is_in_fresh_worker, worker = fresh, task.turn.worker if task.turn else None
+        return self.pool.submit(self._snapshot, task, urgent=urgent, fresh=fresh, worker=worker, preferred=preferred)
 
-    def _again(self, place: int) -> None:
-        task = self._tasks[place]
-        if task.spares_on_request:
-            task.spares, task.spares_on_request = self._find_spares[task.step](), False
-            self.has_needed_spares = True
-        self._tickets[place] = self._submit(task, urgent=True)
 
-    def _submit(self, task: Task, *, urgent: bool, preferred: int | None = None) -> Ticket:
-        assert self._snapshot
-        return self.pool.submit(
-            self._snapshot, task, urgent=urgent, worker=task.turn.worker if task.turn else None, preferred=preferred
-        )
+def _awaits_its_turn(entry: _Entry) -> bool:
+    """A first reply is opened only when it is handed on, since its arrays hold a slab from then."""
+    return entry.retries is None and entry.ticket is not None and isinstance(entry.ticket.outcome, Reply)

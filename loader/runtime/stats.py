@@ -27,7 +27,7 @@ class Stats:
         dropped_boxes: Boxes that steps cropped away, or found to have no area.
         cache_hits, restarts: Images that the cache spared a decode, and workers that were replaced.
         step_seconds: The time in each step, summed over the workers.
-        wait_seconds: How long the training loop waited for batches.
+        wait_seconds, outage_seconds: How long the training loop waited for batches, and how much of that for outages.
     """
 
     epoch: int = 0
@@ -42,6 +42,7 @@ class Stats:
     restarts: int = 0
     step_seconds: dict[str, float] = field(default_factory=dict)
     wait_seconds: float = 0.0
+    outage_seconds: float = 0.0
 
     def _repr_html_(self) -> str:
         from runflat.reports.pages import stats_html  # here, since Jinja is slow to import
@@ -70,6 +71,7 @@ class StatsRecorder:
                 is_news = self._quarantine.add(failure, task)
             if is_news:
                 self._log(failure)
+        self._quarantine.lift_bars(task, result)
         failures = result.failures + [bars[index] for index in result.barred]
         for failure in failures:
             self._by_cause[failure.cause].append(failure)

@@ -27,6 +27,7 @@ class Task(NamedTuple):
     snapshot_ref: ray.ObjectRef  # a host fetches it only if it lacks that snapshot
     request: bytes
     urgent: bool
+    fresh: bool
 
 
 class Packed(NamedTuple):
@@ -100,7 +101,9 @@ class Host:
     def _submit(self, task: Task) -> None:
         snapshot = self._snapshots.get(task.snapshot) or task.snapshot_ref.future().result().unpack()
         self._snapshots[task.snapshot] = self._last_snapshot = snapshot
-        self._tickets[task.number] = self._pool.submit(snapshot, _Pickled(task.request), urgent=task.urgent)
+        self._tickets[task.number] = self._pool.submit(
+            snapshot, _Pickled(task.request), urgent=task.urgent, fresh=task.fresh
+        )
 
     def _cancel(self, numbers: list[int]) -> None:
         for number in self._tickets.keys() & numbers:

@@ -83,11 +83,12 @@ class RayPool:
         request: object,
         *,
         urgent: bool = False,
+        fresh: bool = False,
         worker: int | None = None,
         preferred: int | None = None,
     ) -> Ticket:
         assert worker is None, "a task must be free to move to another node"
-        ticket = Ticket(next(self._numbers), snapshot, b"".join(pickling.dump_in_parts(request)))
+        ticket = Ticket(next(self._numbers), snapshot, b"".join(pickling.dump_in_parts(request)), fresh=fresh)
         self._locked(self._submit, ticket, urgent)
         return ticket
 
@@ -181,7 +182,9 @@ class RayPool:
             if not ticket.cancelled:
                 actor = min(up, key=lambda actor: (len(actor.calls) + 1) / len(actor.workers))
                 snapshot_ref = self._snapshot_refs[ticket.snapshot]
-                task = Task(ticket.number, ticket.snapshot.remote_number, snapshot_ref, ticket.request, urgent)
+                task = Task(
+                    ticket.number, ticket.snapshot.remote_number, snapshot_ref, ticket.request, urgent, ticket.fresh
+                )
                 actor.calls[actor.handle.run.remote(task)] = ticket
 
     def _awaited(self) -> dict[ray.ObjectRef, _Actor]:

@@ -37,7 +37,7 @@ class TorchConfig(Config):
 
 
 def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """runflat's own. None means the default, except that it lifts `sample_timeout`."""
+    """runflat's own. None means the default, except that it lifts a timeout."""
     for name in options:
         if name in _REFUSED:
             raise TypeError(f"This DataLoader has no {name}: {_REFUSED[name]}.")
@@ -67,6 +67,7 @@ def config_of(loader: Any, options: Mapping[str, Any]) -> TorchConfig:
         "prefetch": (loader.prefetch_factor or 0) * loader.num_workers or None,
         "sample_timeout": options.get("sample_timeout", loader.timeout or (None if iterable else 60)),
     }
+    settings |= {name: None for name in ["outage_timeout"] if name in options}
     settings |= {name: value for name, value in options.items() if value is not None and name != "quarantine_dir"}
     collate_fn = None if loader.collate_fn is default_collate else loader.collate_fn
     return TorchConfig(
