@@ -3,7 +3,7 @@
     python benchmarks/soak.py --samples 5000000 --deaths 5000 --seed 0
     python benchmarks/soak.py --scenario 1000017
 
-It runs until it has reached both counts, and stops at the first scenario that breaks a promise. A scenario's seed
+It runs until it has reached all its counts, and stops at the first scenario that breaks a promise. A scenario's seed
 fixes its data, settings, faults and stops. Just where a signal lands is up to the machine, so a rare failure may
 take several runs of its scenario.
 """
@@ -50,6 +50,7 @@ def main():
                 shown = now
                 print(f"{now - started:4.0f} s: {progress(counts, deaths, usage['end'])}", flush=True)
             is_enough = counts["samples"] >= arguments.samples and deaths.total() >= arguments.deaths
+            is_enough &= sum(count for name, count in counts.items() if name.startswith("outages")) >= arguments.outages
             if (is_enough and not arguments.scenario) or now - started > 60 * arguments.minutes:
                 break
     figures = {
@@ -71,6 +72,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--samples", type=int, default=200_000, help="to deliver, not counting the reference runs")
     parser.add_argument("--deaths", type=int, default=200, help="of workers")
+    parser.add_argument("--outages", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--minutes", type=float, default=math.inf, help="start no scenario after this long")
     parser.add_argument("--scenario", type=int, nargs="+", help="run just these")

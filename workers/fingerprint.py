@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from runflat.workers.object_graph import MAX_ITEMS, MAX_OBJECTS, PLAIN, walk
+from runflat.workers.object_graph import MAX_ITEMS, PLAIN, walk
 
 
 class Fingerprint:
@@ -12,14 +12,10 @@ class Fingerprint:
 
     def __init__(self, job: object) -> None:
         self._objects = list(walk({"job": job}, follow_globals=False))  # held, so that their ids stay theirs
-        self._summary = [(path, _summary(value)) for path, value in self._objects]
-
-    def summary(self) -> list[tuple[str, object]] | None:
-        """None if the job is too large to tell."""
-        return self._summary if sum(not issubclass(type(v), PLAIN) for _, v in self._objects) < MAX_OBJECTS else None
+        self.summary = [(path, _summary(value)) for path, value in self._objects]
 
     def matches(self, other: "Fingerprint") -> bool:
-        return (summary := self.summary()) is not None and summary == other.summary()
+        return self.summary == other.summary
 
 
 def _summary(value: object) -> object:

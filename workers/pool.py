@@ -36,7 +36,8 @@ _MAX_QUEUED = 16  # for each worker; far below what would fill a socket
 # Deaths in a row outside any task before the pool gives up. A kill from outside says less about the set-up.
 _MAX_IDLE_DEATHS, _MAX_IDLE_KILLS = 3, 20
 _LOOK_SECONDS = 0.25
-_GRACE_SECONDS = 1.0  # to finish a task before the end, since a worker that is killed may hold a lock that is shared
+# Before a worker is killed at the end: to finish its task, since it may hold a shared lock; or to flush its queues.
+_BUSY_GRACE_SECONDS, _IDLE_GRACE_SECONDS = 1.0, 5.0
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 Value = TypeVar("Value")
 
@@ -129,15 +130,16 @@ class Pool:
                 return free
             for handle in self._workers.values():
                 handle.dismiss()
-            self._template.send(("stop", _GRACE_SECONDS))
+            self._template.send(("stop", _IDLE_GRACE_SECONDS))
             return free
 
-    def close(self, grace: float = _GRACE_SECONDS) -> None:
+    def close(self, *, at_once: bool = False) -> None:
         if self.closed:
             return
         with self._lock, uninterrupted():
             self._owner = None
-            self._stop(grace)
+            is_busy = any(map(_load, self._workers.values()))
+            self._stop(0 if at_once else _BUSY_GRACE_SECONDS if is_busy else _IDLE_GRACE_SECONDS)
             self._backlog.clear()
             self._slabs.close()
 
@@ -155,7 +157,7 @@ class Pool:
             except BaseException as error:
                 if self.closed and isinstance(error, Exception):  # by a signal handler, in the middle of the action
                     raise WorkerError(STOPPED) from None
-                self.close(grace=0)  # Ctrl-C can strike between any two lines, so nothing here can be trusted now
+                self.close(at_once=True)  # Ctrl-C can strike between any two lines, so nothing here can be trusted now
                 if isinstance(error, OSError) and error.errno:
                     raise WorkerError(f"Cannot run the workers: {error}. Lower num_workers or prefetch.") from error
                 raise

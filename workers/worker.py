@@ -1,6 +1,7 @@
 """The worker process: takes a task, runs it, replies."""
 
 import contextlib
+import errno
 import faulthandler
 import os
 import pickle
@@ -30,10 +31,11 @@ def serve(number: int, channel_fd: int, progress_fd: int, inherited: Job | None 
     after_fork.leave_signals_to_the_trainer()
     try:
         return _run_tasks(number, channel, progress, inherited)
-    except WorkerUnfit as error:
-        os.write(progress.fd, str(error).encode(errors="replace"))
-        os._exit(UNFIT_EXIT_CODE)
     except WorkerError as error:
+        has_leaked = getattr(error.__cause__, "errno", None) == errno.EMFILE and progress.status().ticket > 0
+        if has_leaked or isinstance(error, WorkerUnfit):
+            os.write(progress.fd, str(error).encode(errors="replace"))
+            os._exit(UNFIT_EXIT_CODE)
         channel.send(("fault", str(error)))
     except BaseException:
         text = traceback.format_exc()[-MAX_MESSAGE // 8 :]

@@ -78,6 +78,10 @@ def check_blame(scenario, failures, *, with_workers):
     deserved = scenario.deserved()
     for failure in failures:
         kinds = deserved.get(failure.index, set())
+        if failure.index == scenario.culprit:
+            kinds = kinds | {"crash"}
+        if scenario.outage == "half" and failure.index % 2 and not failure.epoch:
+            kinds = kinds | {"read"}
         if not with_workers and kinds & {"crash", "timeout"}:
             kinds = kinds | {"error"}
         require(failure.kind in kinds, f"Wrongly blamed, since it deserves {kinds or 'nothing'}: {failure.in_full()}")

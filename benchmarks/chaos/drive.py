@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import math
+import threading
 
 import numpy as np
 
@@ -46,13 +47,17 @@ class Drive:
         self._kept = []  # with their checksums
         self._share_kept = self._rng.choice([0, 0.02, 0.02, 0.3, 1])
         self._had_no_workers = False
+        self._outage = None  # the timer that ends it
 
     def run(self):
         scenario, epochs = self._scenario, []
         self._open()
         for epoch in range(scenario.epochs):
             epochs.append(seen := self._epoch(epoch))
-            if scenario.form != "iterator":  # whose draws depend on where it was left
+            # An iterator's draws depend on where it was left, and the others lose samples that the reference has.
+            if not (
+                scenario.form == "iterator" or scenario.culprit is not None or (scenario.outage == "half" and not epoch)
+            ):
                 with scenario.reference(self._rank) as reference:
                     expected = undisturbed(reference, epoch)
                 checks.check_against_reference(seen, expected, ordered=scenario.options["ordered"])
@@ -65,6 +70,7 @@ class Drive:
     def _epoch(self, epoch):
         seen = Seen()
         self._loader.set_epoch(epoch)
+        self._may_have_outage = self._scenario.outage != "half" or not epoch
         for stops in itertools.count():
             if self._pass(seen, may_stop=stops < MAX_STOPS):
                 return seen
@@ -112,6 +118,7 @@ class Drive:
                     break
                 with self._outside.ctrl_c_put_off():
                     self._train(seen, *received.pop())
+                    self._now_and_then(steps_left)
             self._counts["breaks"] += not has_ended
             self._outside.aim(parting)
             del batches
@@ -123,11 +130,33 @@ class Drive:
             seen.stopped_by = error.failure.index
         finally:
             self._outside.calm()
+            self._end_outage()
         if received:
             self._train(seen, *received.pop())
         if has_ended:
             seen.finish(self._loader.stats())
         return has_ended or seen.stopped_by is not None
+
+    def _now_and_then(self, steps):
+        """An outage or a peek. Both come after a batch, since a loader in which nothing has passed has no controls."""
+        scenario, rng = self._scenario, self._rng
+        if scenario.outage and self._may_have_outage and rng.random() < 4 / max(steps, 8):
+            is_stall = scenario.outage == "stall"
+            if not (self._outage and self._outage.is_alive()) and (self._loader.num_workers or not is_stall):
+                (flag := self._folder / "down").symlink_to(scenario.outage)
+                self._outage = threading.Timer(
+                    rng.uniform(0.4, 1.2) if is_stall else rng.uniform(0.005, 0.15), flag.unlink
+                )
+                self._outage.start()
+                self._counts[f"outages: {scenario.outage}"] += 1
+        may_peek = scenario.ranks == 1 and scenario.form != "iterator" and scenario.options["on_error"] != "raise"
+        if may_peek and scenario.outage != "half" and rng.random() < 0.3 / max(steps, 8):
+            next(iter(self._loader))
+            self._counts["peeks"] += 1
+
+    def _end_outage(self):
+        if self._outage:
+            self._outage.join()
 
     def _draw_blows(self, steps, *, ctrl_c):
         """By the step that they follow: a delay, a target, and a pick among the workers. Step -1 is the start."""

@@ -2,14 +2,17 @@
 
 import contextlib
 import ctypes
+import errno
 import os
 import random
+import resource
 import signal
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from runflat import Skip
 
@@ -98,12 +101,61 @@ class Numbers:
     """A user's own dataset."""
 
     width: int
+    buckets: int = 1
 
     def __len__(self):
         return 1 << 20
 
     def __getitem__(self, index):
-        return {"x": np.full(self.width, index, np.float32)}
+        return {"x": np.full(self.width + index % self.buckets, index, np.float32)}
+
+
+class Storage:
+    """A step that stands for a read. While the link `down` exists, it fails or stalls as that says."""
+
+    def __init__(self, folder):
+        self.flag = folder and str(folder / "down")
+
+    def __call__(self, sample):
+        while self.flag and os.path.lexists(self.flag):
+            with contextlib.suppress(FileNotFoundError):  # it has just ended
+                kind = os.readlink(self.flag)
+                if kind == "half" and not sample["id"] % 2:
+                    break
+                if kind != "stall":
+                    raise OSError(errno.EIO, "the storage is away")
+                time.sleep(0.01)
+        return sample
+
+
+class Damage:
+    """A step that harms its worker, with no fault of any sample's: by a leak, or by a crash on the next sample."""
+
+    def __init__(self, folder, harm, culprit):
+        self.folder, self.harm, self.culprit = folder, harm, culprit
+        self.is_hurt = False
+
+    def __call__(self, sample):
+        if not self.folder:
+            return sample
+        if self.harm == "leak":
+            if not self.is_hurt:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 120,) * 2)
+            self.is_hurt = True
+            if sample["id"] % 16 == 0:
+                os.open(os.devnull, os.O_RDONLY)
+        elif self.is_hurt:
+            with (self.folder / "deaths").open("a") as file:
+                file.write("delayed\n")
+            DEATHS["segfault"]()
+        else:
+            self.is_hurt = sample["id"] == self.culprit
+        return sample
+
+
+def stack(samples):
+    """A user's own collator, which an odd shape makes raise."""
+    return {name: np.stack([sample[name] for sample in samples]) for name in samples[0]}
 
 
 class Noise:

@@ -3,7 +3,7 @@
 import random
 
 from chaos import corpus
-from chaos.rigging import ERRORS, Fault, Noise, Numbers, Rigged, Trap, stamp, weigh
+from chaos.rigging import ERRORS, Damage, Fault, Noise, Numbers, Rigged, Storage, Trap, stack, stamp, weigh
 from chaos.threads import log_under_lock
 from runflat import DataLoader
 from runflat import transforms as T
@@ -17,6 +17,7 @@ SOURCES = {
     "boxes": (14, 600),
 }
 CRASHES = ["segfault", "segfault", "abort", "exit"]
+BUCKETS = 4
 SHORT_TIMEOUT = 0.3
 MAX_NUMBERS = 20_000_000  # in a user's dataset, all of which may be kept
 
@@ -26,7 +27,7 @@ class Scenario:
         self.seed = seed
         self.rng = rng = random.Random(seed)
         self.source_name = self._pick({name: weight for name, (weight, _) in SOURCES.items()})
-        self.form = self._pick({"indexed": 68, "sampler": 7, "stream": 13, "iterator": 5, "untouched": 7})
+        self.form = self._pick({"indexed": 60, "sampler": 15, "stream": 13, "iterator": 5, "untouched": 7})
         self.size = rng.randint(*rng.choice([(40, 200), *[(200, SOURCES[self.source_name][1])] * 5]))
         self._source = sources.get(self.source_name) or Numbers(
             min(rng.choice([1, 8, 600, 3000]), MAX_NUMBERS // self.size)
@@ -44,7 +45,24 @@ class Scenario:
         self.cache = rng.choice([None, None, "memory", "folder"]) if self.is_encoded else None
         self.options = self._draw_options()
         self._chain_seed = rng.random()
-        self.faults = {} if self.form == "untouched" else self._draw_faults()
+        self._draw_surroundings()
+        self.faults = {} if self.form == "untouched" or self.harm == "delayed crash" else self._draw_faults()
+
+    def _draw_surroundings(self):
+        """What goes wrong besides samples, and the user's own ways of batching."""
+        rng, is_users = self.rng, self.source_name == "user's dataset"
+        self.outage = None if self.form == "untouched" else self._pick({None: 30, "errors": 50, "stall": 12, "half": 8})
+        if self.outage == "half" and (self.form == "iterator" or self.options["on_error"] == "raise"):
+            self.outage = "errors"
+        self.epochs = 2 if self.outage == "half" else self.epochs
+        self.harm = self._pick({None: 70, "leak": 15, "delayed crash": 15}) if is_users else None
+        if self.harm == "delayed crash" and (self.outage == "half" or self.options["on_error"] == "raise"):
+            self.harm = None
+        self.culprit = rng.randrange(self.size) if self.harm == "delayed crash" else None
+        self.has_collator = is_users and rng.random() < 0.3
+        if is_users and self.form == "sampler" and rng.random() < 0.7:
+            self._source.buckets, self.options["drop_last"] = BUCKETS, False
+        self.has_buckets = is_users and self._source.buckets > 1
 
     def __str__(self):
         steps, batch_steps = self._chain(None)
@@ -70,7 +88,7 @@ class Scenario:
     def loader(self, rank, folder):
         """Each has its own number of workers. With none, it too raises in place of dying."""
         workers = self._pick({0: 0 if self.form == "iterator" else 6, 1: 25, 2: 40, 3: 20, 5: 9})
-        hangs = any(fault.name.startswith("hang") for fault in self.faults.values())
+        hangs = self.outage == "stall" or any(fault.name.startswith("hang") for fault in self.faults.values())
         return self._loader(
             rank,
             folder if workers else None,
@@ -88,6 +106,14 @@ class Scenario:
         forms = {"stream": dataset.stream, "iterator": dataset.stream(), "untouched": self._source}
         if self.form == "sampler":
             options["sampler"] = EpochSampler(self.size)
+        if self.has_buckets:
+            options |= {
+                "sampler": None,
+                "batch_size": 1,
+                "batch_sampler": Buckets(self.size, self.options["batch_size"]),
+            }
+        if self.has_collator:
+            options["collate_fn"] = stack
         steps, batch_steps = self._chain(folder)
         return DataLoader(
             forms.get(self.form, dataset),
@@ -126,7 +152,7 @@ class Scenario:
         rare = [
             (0.12, Fault(rng.choice(["hang", "hang in C"]), rng.choice(places), rng.choice([None, 1]))),
             (0.1, Fault("SIGKILL", rng.choice(places), rng.choice([None, 2]))),
-            (0.3 * (self.source_name == "user's dataset"), Fault("odd shape", "step")),
+            (0.3 * (self.source_name == "user's dataset" and not self.has_buckets), Fault("odd shape", "step")),
             # Barred, such a sample is no partner any more, while in the reference it still is.
             (0.25 * (not self._mixes()), Fault(rng.choice(["error", *CRASHES]), "batch step")),
         ]
@@ -161,6 +187,8 @@ class Scenario:
             steps += maybe(0.5, T.Normalize((0.5, 0.4, 0.3), (0.2, 0.3, 0.2))) + maybe(0.5, T.ToCHW())
             batch_steps += maybe(0.1 * (not self._mixes()), T.CutMix(num_classes=corpus.CLASSES))
         steps += maybe(0.5 * (self.form != "untouched"), *map(Noise, Noise.KINDS))
+        steps.insert(0, self.outage and Storage(folder))
+        steps.append(self.harm and Damage(folder, self.harm, self.culprit))
         steps += [log_under_lock] * self.has_threads
         return [step for step in steps if step], batch_steps + maybe(0.15, weigh)
 
@@ -185,3 +213,18 @@ class EpochSampler:
 
     def __iter__(self):
         return iter(random.Random(self.epoch).sample(range(self.size), self.size))
+
+
+class Buckets(EpochSampler):
+    """Batches of samples that have one shape."""
+
+    def __init__(self, size, batch_size):
+        super().__init__(size)
+        buckets = [range(first, size, BUCKETS) for first in range(BUCKETS)]
+        self.batches = [each[at : at + batch_size] for each in buckets for at in range(0, len(each), batch_size)]
+
+    def __len__(self):
+        return len(self.batches)
+
+    def __iter__(self):
+        return iter(random.Random(self.epoch).sample(self.batches, len(self.batches)))

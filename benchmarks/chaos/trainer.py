@@ -99,7 +99,10 @@ def run(scenario, folder, outside):
     (folder / "deaths").touch()
     with busy_threads() if scenario.has_threads else contextlib.nullcontext():
         play(scenario, folder, outside, counts)
-    counts["scenarios with threads"] = int(scenario.has_threads)
+    traits = {"threads": scenario.has_threads, "buckets": scenario.has_buckets, "a collator": scenario.has_collator}
+    counts.update(
+        f"scenarios with {name}" for name, has in (traits | {f"a {scenario.harm}": scenario.harm}).items() if has
+    )
     deaths = Counter((folder / "deaths").read_text().splitlines())
     shutil.rmtree(folder)
     counts["Ctrl-Cs that Python dropped in a finalizer"] = outside.ignored_ctrl_cs - ignored

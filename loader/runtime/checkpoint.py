@@ -42,8 +42,9 @@ class Checkpoint(NamedTuple):
         """While passing over what was delivered before a stop: is the sampler giving the same again?"""
         if step == self.step - 1 and isinstance(self.last, tuple) and differ(self.last, checksums_of(known_by)):
             raise ValueError(
-                "Cannot resume: the sampler or stream gives other samples than before the stop. Seed it, or let the "
-                f"loader shuffle; or to start that epoch afresh, call set_epoch({self.epoch}) and load no state."
+                "Cannot resume: the sampler or stream gives other samples than before the stop. Give the loader "
+                "a seed= and the sampler an order that depends on the epoch alone; or to start that epoch afresh, call "
+                f"set_epoch({self.epoch}) and load no state."
             )
 
 
@@ -80,7 +81,7 @@ def loaded(state: Mapping[str, Any], plan: Plan, seed: int | None) -> tuple[Chec
         differences = [
             f"{name} was {state[name]!r}, and is {now!r}" for name, now in ours.items() if state[name] != now
         ]
-        numbers = [state["epoch"], state["step"], *state["ahead"], *state["last_batch"], *state["counts"].values()]
+        numbers = [abs(state["epoch"]), state["step"], *state["ahead"], *state["last_batch"], *state["counts"].values()]
         if not (
             all(type(number) is int and number >= 0 for number in (state["seed"], *numbers))
             and max(numbers) < 2**63

@@ -29,7 +29,6 @@ from runflat.runtime.quarantine import Quarantine
 from runflat.runtime.stats import Stats
 from runflat.sampling import sharding
 from runflat.sampling.indexed import IndexedPlan
-from runflat.sampling.items import Items
 from runflat.sampling.plan import Plan
 from runflat.sampling.stream import StreamHistory, StreamPlan
 from runflat.sampling.worker_iterators import WorkerPlan
@@ -66,6 +65,7 @@ class Engine:
         self._memory = DecodingMemory()
         self._streams = StreamHistory()
         self._first_items: Items = {}
+        self._iterated: WorkerPlan | None = None  # of the latest pass
         self._controls: Controls | None = None
         weakref.finalize(self, self._pools.close)
 
@@ -94,6 +94,7 @@ class Engine:
         current = self._position.start(plan)
         batches = EpochIterator(self.config, plan, seed, scheduler, self._position, current, self.quarantine, self)
         self.stats, self._first_items = batches.stats, plan.first_items
+        self._iterated = plan if isinstance(plan, WorkerPlan) else None
         return batches
 
     def epoch_settings(self) -> object:
@@ -113,7 +114,8 @@ class Engine:
 
     def state_dict(self) -> dict[str, Any]:
         plan = self.plan()
-        reached = self._position.reached(plan)
+        is_over = self._iterated is not None and self._iterated.is_exhausted
+        reached = self._position.upcoming(plan) if is_over else self._position.reached(plan)
         if reached.steps_taken and reached is not self._position.loaded:
             reached = reached._replace(dataset_state=plan.dataset_state())
         return checkpoint.saved(reached, plan, self.seed, self.quarantine.bars)
@@ -122,6 +124,7 @@ class Engine:
         plan = self.plan()
         loaded, self.drawn_seed, bars = checkpoint.loaded(state, plan, self.config.seed)
         self._position.restore(loaded, plan)
+        self._iterated = None
         plan.load_dataset_state(loaded.dataset_state)
         self.quarantine.bar(bars)
 

@@ -83,20 +83,15 @@ class EpochIterator(Iterator[Any]):
     def __next__(self) -> Any:
         if not self._end.alive:
             raise StopIteration
-        if not self._lock.acquire(blocking=False):
-            raise ValueError("This pass is already waiting for a batch, in another thread. Give each its own pass.")
-        try:
-            return self._next_or_end()
-        finally:
-            self._lock.release()
-
-    def _next_or_end(self) -> Any:
         self._position.touch(self._pass)
         before, counts, started = self._pass.checkpoint, _counts(self.stats), monotonic()
         settled: list[PlannedBatch] = []
+        if not self._lock.acquire(blocking=False):
+            raise ValueError("This pass is already waiting for a batch, in another thread. Give each its own pass.")
         try:
             batch = self._next_batch(settled)
             self._note_wait(started)
+            self._lock.release()  # after an error, the pass is over
         except BaseException as error:
             with uninterrupted():
                 if self._pass.state != "ended":

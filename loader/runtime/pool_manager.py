@@ -3,9 +3,11 @@
 import weakref
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from runflat.dataset import is_indexed
 from runflat.execution.job import Job
 from runflat.runtime.controls import Controls
 from runflat.runtime.scheduler import Scheduler
@@ -51,7 +53,9 @@ class PoolManager:
         if not settings.workers:
             return Scheduler(InlinePool(), Snapshot(job), job, first_items, controls)
         forks = settings.start_method == "fork"
-        fingerprint = Fingerprint(job) if forks and persistent else None
+        # A worker's iterator goes on from pass to pass, generators and all, so it is kept whatever has changed.
+        compared = job if is_indexed(job.dataset) else replace(job, dataset=None)
+        fingerprint = Fingerprint(compared) if forks and persistent else None
         fits = self._pool and not self._pool.closed and settings == self._settings
         if not forks:
             self._snapshot = Snapshot.take(job, self._snapshot if fits else None)

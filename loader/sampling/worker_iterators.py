@@ -15,6 +15,7 @@ class WorkerPlan(Plan):
     """A sample's index is its place in the order of turns."""
 
     advances_epoch = False
+    is_exhausted = False  # whether a short last batch has taken the dataset to its end, and so out of this epoch
 
     def __init__(self, batch_size: int, drop_last: bool, dataset: Any, workers: int, prefetch: int | None) -> None:
         super().__init__(batch_size, drop_last, Shard())
@@ -58,6 +59,7 @@ class WorkerPlan(Plan):
         return PlannedBatch(next(self._steps), slot, list(range(slot, slot + self.batch_size)), (), turn=turn)
 
     def finished(self, batch: PlannedBatch, unread: int) -> None:
+        self.is_exhausted = self.resumes_midway and unread > 0
         self._has_samples |= unread < self.batch_size
         if batch.turn and not unread:
             self._due.append(batch.turn._replace(number=batch.turn.number + self._turns_ahead))

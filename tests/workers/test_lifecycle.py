@@ -213,7 +213,7 @@ def test_no_descriptor_is_left_behind(start_method):
 
 def test_descriptors_do_not_pile_up_over_epochs(make_loader):
     dataset = Numbered(12, shape=LARGE)
-    loader = make_loader(dataset, 2, num_workers=1, prefetch=1)
+    loader = make_loader(dataset, 2, num_workers=1, prefetch=1, start_method="forkserver")
 
     def counts_after(epochs):
         for _ in range(epochs):

@@ -36,6 +36,19 @@ class TorchConfig(Config):
     generator: Any
 
 
+class Unsized:
+    """A dataset with no length, of which only its sampler knows the indices."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.wrapped = [dataset]
+
+    def __len__(self) -> int:
+        return 0
+
+    def __getitem__(self, index: object) -> Any:
+        return self.wrapped[0][index]
+
+
 def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """runflat's own. None means the default, except that it lifts a timeout."""
     for name in options:
@@ -71,7 +84,7 @@ def config_of(loader: Any, options: Mapping[str, Any]) -> TorchConfig:
     settings |= {name: value for name, value in options.items() if value is not None and name != "quarantine_dir"}
     collate_fn = None if loader.collate_fn is default_collate else loader.collate_fn
     return TorchConfig(
-        loader.dataset,
+        loader.dataset if iterable or hasattr(loader.dataset, "__len__") else Unsized(loader.dataset),
         batch_size,
         collate_fn=collate_fn if batched else Alone(loader.collate_fn),
         shuffle=bool(shuffle),

@@ -32,6 +32,12 @@ class LoaderIterator(Iterator[Any]):
             self._batches = iter(engine)
         self._epoch_settings = engine.epoch_settings()
 
+    def _shutdown_workers(self) -> None:
+        """Programs call this on PyTorch's iterator."""
+        self._batches = iter(())
+        if self._config.persistent_workers:
+            self._engine.close()
+
     def __len__(self) -> int:
         return len(self._engine.plan())
 

@@ -12,6 +12,7 @@ from torch.utils.data._utils.worker import _generate_state
 
 from runflat.execution.job import Job
 from runflat.interop.torch.collate import registered, stack_privately
+from runflat.interop.torch.config import Unsized
 from runflat.interop.torch.fusing import fuse_in
 
 
@@ -46,6 +47,7 @@ class TorchJob(Job):
         random.seed(seed)
         np.random.seed(_generate_state(self.base_seed, number))
         torch.default_generator.manual_seed(seed)
-        worker._worker_info = worker.WorkerInfo(id=number, num_workers=self.workers, seed=seed, dataset=self.dataset)
+        dataset = self.dataset.wrapped[0] if isinstance(self.dataset, Unsized) else self.dataset
+        worker._worker_info = worker.WorkerInfo(id=number, num_workers=self.workers, seed=seed, dataset=dataset)
         super()._prepare_worker(number)
         fuse_in(self.dataset)

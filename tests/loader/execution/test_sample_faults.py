@@ -26,7 +26,7 @@ def test_any_exception_costs_one_sample(make_loader, num_workers):
     assert [(each.kind, each.step.position, each.error_type) for each in loader.quarantine] == [
         ("error", position, kind.__name__) for position in (0, 2) for kind in kinds
     ]
-    assert loader.stats().restarts == 0
+    assert loader.stats().restarts == (2 if num_workers else 0)  # a MemoryError is tried again in a fresh worker
 
 
 def test_failure_says_where_and_with_what(make_loader, num_workers):
@@ -179,7 +179,7 @@ def test_read_that_fails_once_is_delivered(make_loader, num_workers, tmp_path):
 
 def test_only_a_read_gets_a_second_try(make_loader, tmp_path):
     visits, missing = Visits(tmp_path / "visits"), tmp_path / "missing.npy"
-    loader = make_loader(Numbered(3), 3, transform=[visits, At({0: lambda _: missing.read_bytes(), 1: fail})])
+    loader = make_loader(Numbered(3), transform=[visits, At({0: lambda _: missing.read_bytes(), 1: fail})])
     run_epoch(loader)
     assert visits.indices() == [0, 0, 1, 2]
     assert blamed(loader) == [(0, "read"), (1, "error")]

@@ -385,3 +385,41 @@ def test_patch_reaches_pytorchs_class_and_its_subclasses_whenever_they_were_made
     """
     assert run_trainer(code, tmp_path)[0] == "[0, 2, 3] [0, 2, 3] [(1, 'crash')] [0, 1, 3] 3 0\n"
     assert sorted(failure.index for failure in runflat.read_quarantine(tmp_path)) == [1, 2]
+
+
+def test_a_persistent_iterable_draws_on_when_its_attributes_change():
+    def epochs(kind):
+        seed_all(0)
+        dataset = Shuffling([0], 9)
+        loader = kind(dataset, 4, num_workers=2, persistent_workers=True)
+        return [setattr(dataset, "epoch", epoch) or list(loader) for epoch in range(3)]
+
+    assert_same(epochs(DataLoader), epochs(data.DataLoader))
+
+
+def test_a_dataset_needs_no_length_beside_a_sampler():
+    class Endless:
+        def __getitem__(self, index):
+            return index
+
+    for workers in (0, 1):
+        batches = iter(DataLoader(Endless(), 2, sampler=[7, 8, 9], num_workers=workers))
+        assert [batch.tolist() for batch in batches] == [[7, 8], [9]]
+
+
+def test_a_state_from_an_iterables_short_last_batch_does_not_repeat_the_epoch():
+    first, second = (DataLoader(Stateful(), 4) for _ in range(2))
+    states = [first.state_dict() for _ in first]
+    second.load_state_dict(states[-1])
+    assert (states[-1]["epoch"], states[-1]["dataset_state"], second.epoch) == (1, None, 1)
+
+
+@pytest.mark.parametrize("told", ["nobody", "the sampler", "the loader"])
+def test_a_state_from_the_last_step_does_not_repeat_the_epoch(told):
+    first, second = (DataLoader(range(8), 4, sampler=data.DistributedSampler(range(8), 1, 0)) for _ in range(2))
+    first.sampler.set_epoch(2)
+    second.load_state_dict([first.state_dict() for _ in first][-1])
+    if told != "nobody":
+        (second if told == "the loader" else second.sampler).set_epoch(2)
+        assert list(second) == []
+    assert second.epoch == 3

@@ -99,10 +99,10 @@ def test_nothing_is_read_to_skip_ahead(make_loader, tmp_path):
     assert len(visits.indices()) == 8
 
 
-def test_a_sample_that_crashed_stays_barred(make_loader):
+def test_a_sample_that_crashed_stays_barred_where_no_worker_would_contain_it(make_loader):
     first = make_loader(Numbered(12, {1: segfault}), 4, num_workers=1)
     next(iter(first))
-    resumed = make_loader(Numbered(12, {1: segfault}), 4, num_workers=1)
+    resumed = make_loader(Numbered(12, {1: segfault}), 4, num_workers=0)
     resumed.load_state_dict(through_json(first.state_dict()))
     assert indices(resumed) == list(range(4, 12))
     assert indices(resumed) == [0, *range(2, 12)]

@@ -34,15 +34,15 @@ def test_sample_that_raised_gets_its_chance_every_epoch(make_loader):
     assert indices(run_epoch(loader)) == all_but(4)
 
 
-def test_sample_that_crashed_is_barred_until_the_quarantine_is_cleared(make_loader, tmp_path):
+def test_sample_that_crashed_in_two_epochs_is_barred_unless_the_quarantine_is_cleared(make_loader, tmp_path):
     visits = Visits(tmp_path / "visits")
     loader = make_loader(Numbered(6), 2, transform=[visits, At({3: segfault})], num_workers=1)
-    run_epoch(loader)
-    assert (visits.indices().count(3), loader.stats().restarts) == (2, 2)
+    run_epoch(loader), run_epoch(loader)
+    assert (visits.indices().count(3), loader.stats().restarts) == (4, 2)
 
     loader.transform = visits
     assert indices(run_epoch(loader)) == all_but(6, 3)
-    assert (visits.indices().count(3), loader.stats().restarts, loader.stats().quarantined) == (2, 0, 1)
+    assert (visits.indices().count(3), loader.stats().restarts, loader.stats().quarantined) == (4, 0, 1)
 
     loader.quarantine.clear()
     assert indices(run_epoch(loader)) == all_but(6)

@@ -134,9 +134,9 @@ def test_a_crashing_item_is_barred_by_its_content_wherever_it_comes(make_loader)
     def crash_on_five(number):
         return ctypes.string_at(0) if number == 5 else number
 
-    orders = iter([range(12), range(11, -1, -1)])
+    orders = iter([range(12), range(12), range(11, -1, -1)])
     loader = make_loader(lambda: next(orders), 4, transform=crash_on_five, num_workers=2)
-    for restarts in (2, 0):
+    for restarts in (2, 2, 0):
         assert sorted(flat(loader)) == [*range(5), *range(6, 12)]
         assert (loader.stats().quarantined, loader.stats().restarts) == (1, restarts)
     with pytest.raises(SampleError, match="SIGSEGV"):
