@@ -29,6 +29,7 @@ from runflat.runtime.quarantine import Quarantine
 from runflat.runtime.stats import Stats
 from runflat.sampling import sharding
 from runflat.sampling.indexed import IndexedPlan
+from runflat.sampling.items import Items
 from runflat.sampling.plan import Plan
 from runflat.sampling.stream import StreamHistory, StreamPlan
 from runflat.sampling.worker_iterators import WorkerPlan
