@@ -13,29 +13,40 @@ class Pass:
     checkpoint: Checkpoint
     state: Literal["loaded", "running", "left", "ended"]  # ended: it has told its loop that there is no more
     resumed: bool = False
-    untouched_resume: bool = False  # its loop has not asked for a batch, and frameworks call iter() to no purpose
+    requests: int = 0  # how often its loop has asked for a batch
+
+    @property
+    def untouched_resume(self) -> bool:
+        """Frameworks call iter() to no purpose."""
+        return self.resumed and not self.requests
 
 
 class Position:
-    """Numbers the passes, follows the latest, and keeps in step with a sampler that has `set_epoch`."""
+    """Numbers the passes, follows the training loop's, and keeps in step with a sampler that has `set_epoch`.
+
+    A pass that starts in the middle of another may be a peek, which must change nothing. So it uses up its epoch
+    only with its second batch, and is followed only once it is asked for two in a row, or the other is gone.
+    """
 
     def __init__(self) -> None:
-        self._latest: Pass | None = None
+        self._followed: Pass | None = None
+        self._newest: Pass | None = None
+        self._last_asked: Pass | None = None
         self._next = 0
         self._samplers_epoch: int | None = None  # as last seen or set
         self._was_set = False  # since the last pass started
 
     def __getstate__(self) -> dict[str, object]:
         """No pass is running in a copy."""
-        latest = self._latest and replace(self._latest)
-        if latest:
-            self.leave(latest)
-        return vars(self) | {"_latest": latest}
+        followed = self._followed
+        if followed:
+            followed = replace(followed, state="left" if followed.state == "running" else followed.state)
+        return vars(self) | {"_followed": followed, "_newest": None, "_last_asked": None}
 
     @property
     def loaded(self) -> Checkpoint | None:
         """One that no pass has taken up yet."""
-        last = self._latest
+        last = self._followed
         return last.checkpoint if last and (last.state == "loaded" or last.untouched_resume) else None
 
     def epoch_settings(self, plan: Plan) -> tuple[bool, int | None]:
@@ -44,12 +55,12 @@ class Position:
     def set_epoch(self, epoch: int, plan: Plan) -> None:
         if not self.loaded or self.loaded.epoch != epoch:
             self._set(epoch, epoch, plan)
-            self._latest = self._latest if self._latest and self._latest.state == "running" else None
+            self._followed = self._followed if self._followed and self._followed.state == "running" else None
 
     def restore(self, checkpoint: Checkpoint, plan: Plan) -> None:
         epoch, samplers_epoch = checkpoint.epoch, checkpoint.sampler_epoch
         self._set(epoch, epoch if samplers_epoch is None and plan.advances_epoch else samplers_epoch, plan)
-        self._latest = Pass(checkpoint, "loaded")
+        self._followed = Pass(checkpoint, "loaded")
 
     def upcoming(self, plan: Plan) -> Checkpoint:
         """Where the next pass starts."""
@@ -63,7 +74,7 @@ class Position:
 
     def reached(self, plan: Plan) -> Checkpoint:
         """Where a state that is taken now would resume."""
-        last = self._latest
+        last = self._followed
         return last.checkpoint if last and last.state in ("running", "left") else self.upcoming(plan)
 
     def check_in_step(self, plan: Plan) -> None:
@@ -76,16 +87,27 @@ class Position:
     def start(self, plan: Plan) -> Pass:
         checkpoint = self.upcoming(plan)
         resumed = checkpoint is self.loaded
-        self._latest = current = Pass(
-            checkpoint._replace(sampler_draws=plan.sampler_draws), "running", resumed, resumed
-        )
+        self._newest = current = Pass(checkpoint._replace(sampler_draws=plan.sampler_draws), "running", resumed)
         if (theirs := self._set_on_sampler(plan)) is not None:
             self._samplers_epoch = theirs
-        self._next, self._was_set = checkpoint.epoch + 1, False
+        was_set, last = self._was_set or theirs is not None, self._followed
+        # Whoever has set another epoch is done with the last pass, even if its iterator is still there.
+        has_moved_on = was_set and last and last.checkpoint.epoch != checkpoint.epoch
+        if has_moved_on or not (last and last.state == "running" and last.requests):
+            self._followed = current
+        if was_set or self._followed is current:
+            self._next, self._was_set = checkpoint.epoch + 1, False
         return current
 
     def touch(self, current: Pass) -> None:
-        current.untouched_resume = False
+        """Its loop asks for a batch."""
+        current.requests += 1
+        is_alone = current.requests == 1 and not (self._followed and self._followed.state == "running")
+        if current is self._last_asked or (is_alone and current is self._newest):
+            self._follow(current)
+        elif current.requests == 2:
+            self._use_up_epoch(current)
+        self._last_asked = current
 
     def move(self, current: Pass, checkpoint: Checkpoint, plan: Plan) -> None:
         """The training loop has received a batch; or with an earlier checkpoint, it has not after all."""
@@ -99,12 +121,25 @@ class Position:
         current.state = "ended"
 
     def leave(self, current: Pass) -> None:
-        if current.state == "running":
-            current.state = "left"
+        if current.state != "running":
+            return
+        current.state, newest = "left", self._newest
+        # `batches = iter(loader)` starts the new pass before it lets go of the old one.
+        if current is self._followed and newest and newest.state == "running" and not newest.requests:
+            self._follow(newest)
+
+    def _follow(self, current: Pass) -> None:
+        if current is not self._followed and not self.loaded:
+            self._followed = current
+            self._use_up_epoch(current)
+
+    def _use_up_epoch(self, current: Pass) -> None:
+        if current is self._newest and not self._was_set:
+            self._next = current.checkpoint.epoch + 1
 
     def _unfinished(self, plan: Plan) -> Checkpoint | None:
         """That of a pass which stopped short, if nobody has set the epoch since."""
-        last = self._latest
+        last = self._followed
         if not last or last.state == "ended" or self._was_set or last.untouched_resume:
             return None
         with contextlib.suppress(TypeError):  # a stream or sampler with no length
