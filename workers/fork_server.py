@@ -7,7 +7,7 @@ import multiprocessing
 import os
 import signal
 import sys
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, NamedTuple, NoReturn
 
 import multiprocess
@@ -17,6 +17,8 @@ from runflat.workers import after_fork, system, worker
 from runflat.workers.channel import Channel
 from runflat.workers.job import Job
 from runflat.workers.snapshot import Header
+
+_REAP_SECONDS = 0.5
 
 
 class Inherited(NamedTuple):
@@ -33,9 +35,10 @@ def python_command(call: str) -> list[str]:
 
 
 def serve(method: str, control_fd: int, lifeline: int, sentinel: int, inherited: Inherited | None = None) -> NoReturn:
-    """Run as the leader of a process group, which is killed on the way out."""
+    """Run as the leader of a session. All that it has started is killed on the way out."""
     try:
         system.kill_group_when_closed(lifeline)
+        system.keep_descendants()
         after_fork.leave_signals_to_the_trainer()
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])  # the trainer's thread may have blocked SIGCHLD
@@ -43,8 +46,20 @@ def serve(method: str, control_fd: int, lifeline: int, sentinel: int, inherited:
     except BaseException:
         sys.excepthook(*sys.exc_info())
     finally:
+        with contextlib.suppress(BaseException):  # a fork of the trainer must never return to its code
+            _end_descendants()
         os.killpg(os.getpid(), signal.SIGKILL)
         os._exit(1)
+
+
+def _end_descendants() -> None:
+    """Reap them too, since a container's first process may not."""
+    system.kill_all_below(os.getpid())
+    deadline = monotonic() + _REAP_SECONDS
+    with contextlib.suppress(ChildProcessError):
+        while monotonic() < deadline:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                sleep(0.001)
 
 
 class _ForkServer:
@@ -54,6 +69,7 @@ class _ForkServer:
         self._sentinel = sentinel
         self._inherited = inherited
         self._workers: dict[int, Any] = {}
+        self._own_children = system.children(os.getpid())  # of imports and fork hooks, and so no worker's
         # SIGCHLD and not a pipe for each worker, which the worker's own children would hold open.
         self._exits, self._wake = os.pipe()
         os.set_blocking(self._wake, False)
@@ -69,10 +85,16 @@ class _ForkServer:
                 os.read(self._exits, 4096)
             elif not self._obey():
                 return
-            for serial, process in list(self._workers.items()):
-                if process.exitcode is not None:
-                    self._control.send(("exited", serial, process.exitcode))
-                    self._workers.pop(serial).close()
+            self._report_exits()
+
+    def _report_exits(self) -> None:
+        dead = {serial: process for serial, process in self._workers.items() if process.exitcode is not None}
+        # A living worker adopts its own orphans, so any that have come here are a dead one's.
+        spared = self._own_children | {process.pid for process in self._workers.values()}
+        system.kill_orphans([process.pid for process in dead.values()], spared)
+        for serial, process in dead.items():
+            self._control.send(("exited", serial, process.exitcode))
+            self._workers.pop(serial).close()
 
     def _obey(self) -> bool:
         (command, *arguments), fds = self._control.receive()
@@ -92,9 +114,11 @@ class _ForkServer:
         return bool(command != "stop")
 
     def _preload(self, snapshot_fd: int) -> None:
+        before = system.children(os.getpid())
         for module in Header.enter(snapshot_fd)[0].modules:
             with contextlib.suppress(BaseException):  # a worker will meet the same error, and report it
                 importlib.import_module(module)
+        self._own_children |= system.children(os.getpid()) - before
 
     def _start(self, serial: int, number: int, *fds: int) -> None:
         gc.freeze()  # or a worker's first collection would copy every page of imported objects
@@ -104,6 +128,7 @@ class _ForkServer:
         self._control.send(("started", serial, process.pid))
 
     def _become_worker(self, number: int, channel_fd: int, progress_fd: int) -> None:
+        system.keep_descendants()
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self._control.close()

@@ -8,8 +8,11 @@ import os
 import signal
 import sys
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
+
+import psutil
 
 # The variable lets the tests run the portable route on Linux.
 LINUX = sys.platform == "linux" and not os.environ.get("RUNFLAT_PORTABLE")
@@ -24,6 +27,7 @@ DUMP_SIGNAL = signal.SIGVTALRM
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MFD_CLOEXEC = 1
+_PR_SET_CHILD_SUBREAPER = 36
 _FUTEX = {"x86_64": "202", "aarch64": "98"}.get(os.uname().machine)
 _PRIVATE_WAITS = (0x80, 0x89, 0x189)  # FUTEX_WAIT and FUTEX_WAIT_BITSET, on memory that no other process has
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -64,6 +68,68 @@ def kill_group_when_closed(lifeline: int) -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
         fcntl.fcntl(lifeline, getattr(fcntl, "F_SETSIG", 10), signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, fcntl.fcntl(lifeline, fcntl.F_GETFL) | os.O_ASYNC)
+
+
+def keep_descendants() -> None:
+    """Make it possible to tell later which processes this one has started, directly or not.
+
+    On Linux it adopts their orphans, whatever their session. Elsewhere it leads a group, which they can leave.
+    """
+    if LINUX:
+        _libc.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    elif os.getpgrp() != os.getpid():
+        os.setpgid(0, 0)
+
+
+def children(pid: int) -> set[int]:
+    """On Linux; elsewhere none. Not psutil's, which reads every process of the machine."""
+    found: set[int] = set()
+    with contextlib.suppress(OSError):  # the process is gone
+        for thread in os.listdir(f"/proc/{pid}/task") if LINUX else ():
+            with contextlib.suppress(OSError):
+                found.update(map(int, Path(f"/proc/{pid}/task/{thread}/children").read_bytes().split()))
+    return found
+
+
+def kill_orphans(dead: Collection[int], spared: Collection[int]) -> None:
+    """Kill what this process's `dead` children had started. Its `spared` children keep theirs.
+
+    It never waits, since a process that is stuck on a disk may take for ever to die. Call it again at each SIGCHLD.
+    """
+    for pid in () if LINUX else dead:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+    for pid in children(os.getpid()).difference(spared):
+        _kill({pid} | _descendants(pid))
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(pid, os.WNOHANG)
+
+
+def kill_all_below(leader: int) -> None:
+    """Kill all that the leader of a session has started, directly or not."""
+    killed = {leader}
+    while found := (_descendants(leader) if LINUX else _session(leader)) - killed:  # one may have forked meanwhile
+        _kill(found)
+        killed |= found
+
+
+def _descendants(pid: int) -> set[int]:
+    return {each for child in children(pid) for each in (child, *_descendants(child))}
+
+
+def _session(leader: int) -> set[int]:
+    members = set()
+    for pid in filter(None, psutil.pids()):  # to getsid, 0 means the caller
+        with contextlib.suppress(OSError):
+            if os.getsid(pid) == leader:
+                members.add(pid)
+    return members
+
+
+def _kill(pids: Collection[int]) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signal.SIGKILL)
 
 
 def is_deadlocked(pid: int) -> bool:

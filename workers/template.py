@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from runflat.workers import after_fork, fork_server, pickling
+from runflat.workers import after_fork, fork_server, pickling, system
 from runflat.workers.channel import Channel
 from runflat.workers.errors import WorkerError
 from runflat.workers.inheritance import THREAD_VARIABLES
@@ -63,8 +63,11 @@ class Template:
             with selectors.PollSelector() as selector:
                 selector.register(self.sentinel, selectors.EVENT_READ)
                 selector.select(grace + _STOP_SECONDS)
-        # Its id cannot have been used again, since it has not been reaped. It may not have its group yet.
-        for kill in (os.killpg, os.kill):
+        # Its id cannot have been used again, since it has not been reaped.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(self._pid, signal.SIGSTOP)  # so that it forks no more, but still holds the orphans
+            system.kill_all_below(self._pid)
+        for kill in (os.killpg, os.kill):  # it may not have its group yet
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 kill(self._pid, signal.SIGKILL)
         with contextlib.suppress(ChildProcessError):
