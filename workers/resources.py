@@ -1,7 +1,9 @@
 """How much of the machine this process may use."""
 
 import contextlib
+import errno
 import math
+import resource
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -9,6 +11,8 @@ import psutil
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+# Not the hard limit, which may be a billion: some programs close every possible descriptor when they start.
+_AMPLE_DESCRIPTORS = (65536, 10240)  # the second is the most that an older macOS grants
 
 
 def usable_cpus(ranks: int = 1, rank_variables: Collection[str] = ()) -> int:
@@ -40,6 +44,30 @@ def available_memory() -> int:
             )
             amounts.append(int(limit[0]) - used)
     return max(0, min(amounts))
+
+
+def allow_more_descriptors() -> None:
+    """Raise the soft limit on open files. The usual 1,024 is too few for many workers, or for many loaders."""
+    soft, hard = (math.inf if each == resource.RLIM_INFINITY else each for each in _descriptor_limits())
+    for ample in _AMPLE_DESCRIPTORS:
+        with contextlib.suppress(ValueError, OSError):
+            if soft < (wanted := int(min(ample, hard))):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, _descriptor_limits()[1]))
+            return
+
+
+def descriptor_advice(error: BaseException) -> str | None:
+    """What to do, if the error comes from the limit on open files. That also caps descriptors in transit."""
+    if getattr(error, "errno", None) not in (errno.EMFILE, errno.ETOOMANYREFS):
+        return None
+    return (
+        f"This process may have only {_descriptor_limits()[0]:,} open files. "
+        "Raise the limit (ulimit -n) and its hard limit (ulimit -Hn), or lower num_workers."
+    )
+
+
+def _descriptor_limits() -> tuple[int, int]:
+    return resource.getrlimit(resource.RLIMIT_NOFILE)
 
 
 def _cpus_of(process: psutil.Process) -> int:

@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from runflat.workers import after_fork, fork_server, pickling, system
+from runflat.workers import after_fork, fork_server, pickling, resources, system
 from runflat.workers.channel import Channel
 from runflat.workers.errors import WorkerError
 from runflat.workers.inheritance import THREAD_VARIABLES
@@ -30,6 +30,7 @@ class Template:
     """
 
     def __init__(self, method: str, job: Job) -> None:
+        resources.allow_more_descriptors()  # before the fork, so that the workers may have as many
         self.control, far_control = Channel.pair()
         far_lifeline, self._lifeline = os.pipe()
         self.sentinel, far_sentinel = os.pipe()
@@ -41,7 +42,8 @@ class Template:
             self._close_ends()  # there may be a template all the same, which this ends
             if not isinstance(error, OSError):
                 raise
-            raise WorkerError(f"Cannot start the workers: {error}. Pass num_workers=0 to run without.") from error
+            advice = resources.descriptor_advice(error) or "Pass num_workers=0 to run without."
+            raise WorkerError(f"Cannot start the workers: {error}. {advice}") from error
         finally:
             far_control.close()
             os.close(far_lifeline)
