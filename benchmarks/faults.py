@@ -5,6 +5,9 @@
 
 Each case runs in a process of its own. Loaders have two workers or threads and their default handling of errors,
 though some can be told to skip exceptions. Those that can time out get the same short limit.
+
+In "outage" no sample is bad, but every read raises OSError for half a second. In "delayed crash" the bad sample
+damages its process, and the next one that is read there segfaults.
 """
 
 import argparse
@@ -23,7 +26,7 @@ from pathlib import Path
 import numpy as np
 
 import report
-from faulty import FAULTS, LOADERS, SAMPLES, Faulty
+from faulty import FAULTS, LOADERS, OWN_COLLATOR, SAMPLES, Faulty
 from workloads import is_installed
 
 SIDE_BY_SIDE = 5
@@ -48,6 +51,8 @@ def be_case(loader: str, fault: str, outcome: str) -> None:
 
 
 def run_case(loader: str, fault: str, limit: float) -> str:
+    if fault == OWN_COLLATOR and not LOADERS[loader].takes_collator:
+        return "takes no collator"
     with tempfile.TemporaryDirectory() as folder:
         outcome = Path(folder, "outcome")
         command = [sys.executable, Path(__file__).resolve(), "--case", loader, fault, outcome]
