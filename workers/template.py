@@ -5,14 +5,13 @@ import os
 import selectors
 import signal
 import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import psutil
 
-from runflat.workers import after_fork, fork_server, pickling, resources, system
+from runflat.workers import after_fork, fork_server, pickling, resources, system, worker
 from runflat.workers.channel import Channel
 from runflat.workers.errors import WorkerError
 from runflat.workers.inheritance import THREAD_VARIABLES
@@ -96,8 +95,7 @@ def _start_clean(fds: tuple[int, int, int], method: str) -> tuple[int, Callable[
 
 def _fork_trainer(fds: tuple[int, int, int], job: Job) -> tuple[int, Callable[[], object]]:
     pickling.share_classes_with_forks()
-    for stream in filter(None, (sys.stdout, sys.stderr)):
-        stream.flush()  # or the workers would print it again
+    worker.flush_streams()  # or the workers would print it again
     offsets = after_fork.read_offsets()  # now, since the trainer will move them
     if pid := os.fork():
         return pid, partial(os.waitpid, pid, 0)

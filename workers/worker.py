@@ -84,7 +84,7 @@ def _run_tasks(number: int, channel: Channel, progress: Progress, inherited: Job
         handlers[snapshot_number](pickle.loads(memoryview(slab.mapping(size))[:size]), outbox, progress)
         if os.getpid() != pid:  # the task forked, and the child came back here too
             os._exit(1)
-        _flush()
+        flush_streams()
         channel.send(("done", ticket, *outbox.packed))
 
 
@@ -92,7 +92,7 @@ def _open_file_limit() -> int:
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
-def _flush() -> None:
+def flush_streams() -> None:
     """A fork has the trainer's buffered streams, and what a step printed would be lost if it were killed."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):  # it may be closed, or None

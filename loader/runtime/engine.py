@@ -47,7 +47,6 @@ class Engine:
     def __init__(self, config: Config, quarantine_dir: str | os.PathLike[str] | None = None, seed: int | None = None):
         self.config = config
         self.quarantine = Quarantine(None if quarantine_dir is None else RecordWriter(quarantine_dir))
-        self.stats = Stats()
         self._position = Position()
         seed = seed if config.seed is None else config.seed
         self.drawn_seed = np.random.randint(1 << 31) if seed is None else seed
@@ -55,7 +54,7 @@ class Engine:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy in another process gets workers and memory of its own."""
-        return {name: getattr(self, name) for name in ("config", "quarantine", "stats", "_position", "drawn_seed")}
+        return {name: getattr(self, name) for name in ("config", "quarantine", "_position", "drawn_seed")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -94,13 +93,17 @@ class Engine:
         self.quarantine.open()
         current = self._position.start(plan)
         batches = EpochIterator(self.config, plan, seed, scheduler, self._position, current, self.quarantine, self)
-        self.stats, self._first_items = batches.stats, plan.first_items
+        self._first_items = plan.first_items
         self._iterated = plan if isinstance(plan, WorkerPlan) else None
         return batches
 
     def epoch_settings(self) -> object:
         """It changes when an epoch is set, here or on the sampler, or a state is loaded."""
         return self._position.epoch_settings(self.plan())
+
+    @property
+    def stats(self) -> Stats:
+        return self._position.stats
 
     @property
     def seed(self) -> int:

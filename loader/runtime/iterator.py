@@ -17,7 +17,7 @@ from runflat.runtime.delivery import converter
 from runflat.runtime.position import Pass, Position
 from runflat.runtime.quarantine import Quarantine
 from runflat.runtime.scheduler import Scheduler
-from runflat.runtime.stats import Stats, StatsRecorder
+from runflat.runtime.stats import StatsRecorder
 from runflat.sampling.items import digest
 from runflat.sampling.plan import Plan, PlannedBatch
 from runflat.workers import available_memory, uninterrupted
@@ -52,7 +52,8 @@ class EpochIterator(Iterator[Any]):
         self._config, self._plan, self._seed, self._scheduler = config, plan, seed, scheduler
         self._position, self._pass, self._owner = position, current, owner
         self._start = start = current.checkpoint
-        self.stats = stats = Stats(start.epoch, step_seconds=dict.fromkeys(scheduler.job.stat_names(), 0.0))
+        self.stats = stats = current.stats
+        stats.epoch, stats.step_seconds = start.epoch, dict.fromkeys(scheduler.job.stat_names(), 0.0)
         vars(stats).update(zip(COUNTS, start.counts, strict=True))
         self._planned = stats.delivered + stats.quarantined + stats.filtered  # so far; above 0 after a resume
         stats.planned = self._planned + max((plan.sample_count() or 0) - start.steps_taken * plan.batch_size, 0)

@@ -1,10 +1,11 @@
 """Where a loader is in its run. Nothing outside this module changes that."""
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from runflat.runtime.checkpoint import Checkpoint
+from runflat.runtime.stats import Stats
 from runflat.sampling.plan import Plan
 
 
@@ -13,6 +14,7 @@ class Pass:
     checkpoint: Checkpoint
     state: Literal["loaded", "running", "left", "ended"]  # ended: it has told its loop that there is no more
     resumed: bool = False
+    stats: Stats = field(default_factory=Stats)
     requests: int = 0  # how often its loop has asked for a batch
 
     @property
@@ -30,6 +32,7 @@ class Position:
 
     def __init__(self) -> None:
         self._followed: Pass | None = None
+        self.stats = Stats()  # of the last pass that was followed
         self._newest: Pass | None = None
         self._last_asked: Pass | None = None
         self._next = 0
@@ -53,7 +56,9 @@ class Position:
         return self._was_set, _epoch_of(plan)
 
     def set_epoch(self, epoch: int, plan: Plan) -> None:
-        if not self.loaded or self.loaded.epoch != epoch:
+        if self.loaded and self.loaded.epoch == epoch:
+            self.restore(self.loaded, plan)
+        else:
             self._set(epoch, epoch, plan)
             self._followed = self._followed if self._followed and self._followed.state == "running" else None
 
@@ -61,6 +66,12 @@ class Position:
         epoch, samplers_epoch = checkpoint.epoch, checkpoint.sampler_epoch
         self._set(epoch, epoch if samplers_epoch is None and plan.advances_epoch else samplers_epoch, plan)
         self._followed = Pass(checkpoint, "loaded")
+
+    def pass_over_loaded(self, plan: Plan) -> None:
+        """Go on to the epoch after a checkpoint that has no step left. If its own is set again, that pass is empty."""
+        if self.loaded:
+            samplers_epoch = self.loaded.sampler_epoch
+            self._set(self.loaded.epoch + 1, None if samplers_epoch is None else samplers_epoch + 1, plan)
 
     def upcoming(self, plan: Plan) -> Checkpoint:
         """Where the next pass starts."""
@@ -94,7 +105,7 @@ class Position:
         # Whoever has set another epoch is done with the last pass, even if its iterator is still there.
         has_moved_on = was_set and last and last.checkpoint.epoch != checkpoint.epoch
         if has_moved_on or not (last and last.state == "running" and last.requests):
-            self._followed = current
+            self._followed, self.stats = current, current.stats
         if was_set or self._followed is current:
             self._next, self._was_set = checkpoint.epoch + 1, False
         return current
@@ -130,7 +141,7 @@ class Position:
 
     def _follow(self, current: Pass) -> None:
         if current is not self._followed and not self.loaded:
-            self._followed = current
+            self._followed, self.stats = current, current.stats
             self._use_up_epoch(current)
 
     def _use_up_epoch(self, current: Pass) -> None:

@@ -63,7 +63,7 @@ class TorchEngine(Engine):
         super().load_state_dict(state)
         with contextlib.suppress(TypeError):  # a sampler with no length
             if self._position.upcoming(plan := self.plan()).step >= len(plan) > 0:
-                self.set_epoch(self.epoch + 1)
+                self._position.pass_over_loaded(plan)
 
     def plan(self) -> Plan:
         plan = super().plan()
@@ -86,7 +86,7 @@ class TorchEngine(Engine):
 
     def _plan_for_pass(self) -> Plan:
         loaded = self._position.loaded
-        if not (loaded and loaded.steps_taken):
+        if not (loaded and loaded.steps_taken and loaded is self._position.upcoming(self.plan())):
             self._resumes_own_shuffle = False
         return self.plan()
 

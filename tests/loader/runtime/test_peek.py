@@ -147,3 +147,10 @@ def test_drop_in_resumes_its_shuffle_after_a_peek(num_workers, seed, keeps_peek)
         resumed.load_state_dict(unbroken.state_dict())
         assert indices(resumed) == indices(batches)
         assert resumed.epoch == unbroken.epoch == 1
+
+
+def test_the_stats_follow_the_training_loop_through_a_peek(make_loader):
+    loader = make_loader(range(20), 2)
+    for step, _ in enumerate(loader):
+        next(iter(loader))
+        assert loader.stats().delivered == 2 * step + 2
