@@ -94,7 +94,7 @@ def share_classes_with_forks() -> None:
 
 
 def _is_importable(kind: type) -> bool:
-    home = str(kind.__module__)
+    home = str(getattr(kind, "__module__", None))
     module = None if home in ("__main__", "__mp_main__") else sys.modules.get(home)
     return type(module) is types.ModuleType and vars(module).get(kind.__name__) is kind
 

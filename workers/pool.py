@@ -23,7 +23,7 @@ from collections.abc import Callable, Collection, Iterable
 from time import monotonic
 from typing import Any, TypeVar
 
-from runflat.workers import pickling
+from runflat.workers import pickling, resources
 from runflat.workers.errors import STOPPED, WorkerError
 from runflat.workers.interrupts import uninterrupted
 from runflat.workers.protocol import Death, Ticket
@@ -159,7 +159,8 @@ class Pool:
                     raise WorkerError(STOPPED) from None
                 self.close(at_once=True)  # Ctrl-C can strike between any two lines, so nothing here can be trusted now
                 if isinstance(error, OSError) and error.errno:
-                    raise WorkerError(f"Cannot run the workers: {error}. Lower num_workers or prefetch.") from error
+                    advice = resources.descriptor_advice(error) or "Lower num_workers or prefetch."
+                    raise WorkerError(f"Cannot run the workers: {error}. {advice}") from error
                 raise
 
     def _submit(self, ticket: Ticket, urgent: bool) -> None:

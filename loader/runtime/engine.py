@@ -91,7 +91,7 @@ class Engine:
             job, plan.first_items, self._controls, settings, persistent=persistent, make_pool=self._make_pool
         )
         self.quarantine.open()
-        current = self._position.start(plan)
+        current = self._position.start(plan, self.seed)
         batches = EpochIterator(self.config, plan, seed, scheduler, self._position, current, self.quarantine, self)
         self._first_items = plan.first_items
         self._iterated = plan if isinstance(plan, WorkerPlan) else None
@@ -122,7 +122,7 @@ class Engine:
         reached = self._position.upcoming(plan) if is_over else self._position.reached(plan)
         if reached.steps_taken and reached is not self._position.loaded:
             reached = reached._replace(dataset_state=plan.dataset_state())
-        return checkpoint.saved(reached, plan, self.seed, self.quarantine.bars)
+        return checkpoint.saved(reached, plan, self._position.seed_reached(self.seed), self.quarantine.bars)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         plan = self.plan()

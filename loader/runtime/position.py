@@ -15,6 +15,7 @@ class Pass:
     state: Literal["loaded", "running", "left", "ended"]  # ended: it has told its loop that there is no more
     resumed: bool = False
     stats: Stats = field(default_factory=Stats)
+    seed: int | None = None  # the loader's when it started, since the drop-in draws one for each pass
     requests: int = 0  # how often its loop has asked for a batch
 
     @property
@@ -88,6 +89,11 @@ class Position:
         last = self._followed
         return last.checkpoint if last and last.state in ("running", "left") else self.upcoming(plan)
 
+    def seed_reached(self, otherwise: int) -> int:
+        """The seed that goes with `reached`."""
+        last = self._followed
+        return last.seed if last and last.seed is not None and last.state != "ended" else otherwise
+
     def check_in_step(self, plan: Plan) -> None:
         if plan.shard.world_size > 1 and (last := self._unfinished(plan)):
             raise RuntimeError(
@@ -95,10 +101,10 @@ class Position:
                 "different epochs. Call set_epoch(n) on every rank before the next pass."
             )
 
-    def start(self, plan: Plan) -> Pass:
+    def start(self, plan: Plan, seed: int) -> Pass:
         checkpoint = self.upcoming(plan)
         resumed = checkpoint is self.loaded
-        self._newest = current = Pass(checkpoint._replace(sampler_draws=plan.sampler_draws), "running", resumed)
+        self._newest = current = Pass(checkpoint._replace(sampler_draws=plan.sampler_draws), "running", resumed, seed)
         if (theirs := self._set_on_sampler(plan)) is not None:
             self._samplers_epoch = theirs
         was_set, last = self._was_set or theirs is not None, self._followed

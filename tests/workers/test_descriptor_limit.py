@@ -44,3 +44,18 @@ def test_limit_is_never_lowered():
         list(DataLoader(Numbered(2), num_workers=1))
         assert resource.getrlimit(resource.RLIMIT_NOFILE) == (3000, 4096)
     """)
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver"])
+@pytest.mark.parametrize("limit", [100, 101, 102, 103, 200])
+def test_hard_limit_that_is_too_low_is_named(method, limit):
+    code = """
+        import resource, sys
+        resource.setrlimit(resource.RLIMIT_NOFILE, (int(sys.argv[2]),) * 2)
+        try:
+            list(DataLoader(Numbered(2000), 2, num_workers=32, start_method=sys.argv[1]))
+        except WorkerError as error:
+            print(error)
+    """
+    printed, _ = run_trainer(code, method, limit)
+    assert "raise the limit" in printed.lower()

@@ -73,7 +73,7 @@ def test_long_list_of_indices_reaches_a_worker(make_loader):
 @linux_only
 def test_batches_above_64_mb_put_nothing_in_dev_shm(make_loader):
     others = _maps_in_dev_shm(psutil.Process())  # other libraries, in earlier tests, leave semaphores there
-    loader = make_loader(Numbered(4, shape=(3000, 3000)), 2, num_workers=1)
+    loader = make_loader(Numbered(4, shape=(3000, 3000)), 2, num_workers=1, persistent_workers=True)
     batches = run_epoch(loader)
     assert batches[0]["x"].nbytes > 64 << 20
     assert indices(batches) == all_but(4)

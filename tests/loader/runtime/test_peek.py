@@ -4,7 +4,7 @@ import itertools
 import pickle
 
 import pytest
-from epochs import as_bytes, indices
+from epochs import as_bytes
 from faulty import Numbered, add_noise
 
 
@@ -135,7 +135,10 @@ def test_drop_in_resumes_its_shuffle_after_a_peek(num_workers, seed, keeps_peek)
     from runflat.interop.torch import DataLoader
 
     def build():
-        return DataLoader(Numbered(12), 2, shuffle=True, num_workers=num_workers, seed=seed)
+        return DataLoader(Numbered(12), 2, shuffle=True, num_workers=num_workers, seed=seed, transform=add_noise)
+
+    def rows(batches):
+        return [(batch["index"].tolist(), batch["noise"].tolist()) for batch in batches]
 
     with build() as unbroken, build() as resumed:
         take(batches := iter(unbroken), 2)
@@ -145,7 +148,7 @@ def test_drop_in_resumes_its_shuffle_after_a_peek(num_workers, seed, keeps_peek)
         assert place(unbroken) == (0, 2)
         next(batches)
         resumed.load_state_dict(unbroken.state_dict())
-        assert indices(resumed) == indices(batches)
+        assert rows(resumed) == rows(batches)
         assert resumed.epoch == unbroken.epoch == 1
 
 
