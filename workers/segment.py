@@ -13,6 +13,10 @@ _WORTH_ASKING = 16 << 20
 _closers: dict[int, object] = {}  # by descriptor
 
 
+class MemoryShortage(WorkerError):
+    """A segment could not grow, or could not be mapped."""
+
+
 def aligned(offset: int) -> int:
     return -(-offset // ALIGNMENT) * ALIGNMENT
 
@@ -68,8 +72,8 @@ class Segment:
             rest, offset = rest[written:], offset + written
 
 
-def _shortage(size: int, error: Exception) -> WorkerError:
-    return WorkerError(
+def _shortage(size: int, error: Exception) -> MemoryShortage:
+    return MemoryShortage(
         f"Cannot get {size / 1e6:,.1f} MB of shared memory ({error}); {available_memory() / 1e6:,.1f} MB "
         "of memory is free. Lower batch_size, prefetch or num_workers, or raise the limit."
     )

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from runflat.workers import pickling
 from runflat.workers.interrupts import when_dropped
-from runflat.workers.segment import Segment, aligned
+from runflat.workers.segment import MemoryShortage, Segment, aligned
 
 _SMALL_ARRAY = 1 << 16  # smaller arrays are copied, so that keeping the labels does not pin a slab
 _MAX_LENT = 8  # with this many results kept by the caller, further ones are copied out
@@ -178,9 +178,16 @@ class SlabOutbox(Outbox):
 
     def _claim(self, size: int) -> int:
         start = aligned(self._end)
-        self._end = start + size
-        if self._end > self._capacity:
+        end = start + size
+        if end > self._capacity:
             # Room for the small fields after a large one, and growth in few steps when sizes vary.
-            self._capacity = max(self._end + _SMALL_ARRAY, self._capacity * 17 // 16)
-            self._slab.reserve(self._capacity)
+            capacity = max(end + _SMALL_ARRAY, self._capacity * 17 // 16)
+            try:
+                self._slab.reserve(capacity)
+                self._slab.mapping(end)
+            except MemoryShortage:
+                self._slab.shrink(self._capacity)  # a slab is mapped whole, so even a smaller result would fail
+                raise
+            self._capacity = capacity
+        self._end = end
         return start
