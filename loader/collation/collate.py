@@ -1,8 +1,7 @@
 """The default collation: a list of samples to one batch of the same structure."""
 
 import sys
-from collections import Counter
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from runflat.workers import Outbox
 
 _NATIVE = {dict, tuple, list, int, float, bool, str, Pending, np.ndarray, type(None)}
 _SMALL_ARRAY = 1 << 12  # such as boxes, which are many and need no place in the slab
+_NEED_OBJECTS = ("labels", "iscrowd", "difficult")  # per-object only beside another such field: text has labels too
 
 
 class Collator:
@@ -25,46 +25,63 @@ class Collator:
         ragged: Collection[Hashable],
         per_object: Collection[Hashable],
         outbox: Outbox,
-        first_samples: Callable[[], list[Any]],
+        examples: shape_check.Examples,
+        lost_its_mates: bool = False,
     ) -> None:
         self._ragged = ragged
         self._per_object = per_object
         self._outbox = outbox
-        self._first_samples = first_samples
+        self._examples = examples
+        self._lost_its_mates = lost_its_mates  # so the one sample can only be compared with the examples
+
+    outline = staticmethod(shape_check.outline)
 
     def collate(self, values: list[Any], path: Path = ()) -> Any:
         kinds = set(map(type, values))
         if not kinds <= _NATIVE:
             values = [shape_check.as_numpy(value) for value in values]
             kinds = set(map(type, values))
-        if type(None) in kinds:
-            shape_check.judge_nones(values, path, self._first_samples)
-        if self._is_ragged(path, values):
+        if self._is_ragged(path):
             return [self._alone(value) for value in values]
-        if not plainly_alike(values, kinds):
-            shape_check.judge(values, path, self._first_samples)
+        if shape_check.has_gaps(values, kinds, path, self._examples):
+            return values
+        if self._lost_its_mates:
+            shape_check.judge_alone(values[0], path, self._examples)
+        if not (alike := plainly_alike(values, kinds)):
+            shape_check.judge(values, path, self._examples)
 
         first = values[0]
         if shape_check.is_number(first):
             return _numbers(values, kinds)
         if kinds <= {np.ndarray, Pending}:
-            return self._stack(values, kinds)
+            return self._stack(values, kinds, path)
         if shape_check.is_tensor(first):  # of a dtype that numpy lacks
             return sys.modules["torch"].stack(values)
         if (parts := children(first)) is None:
             return values
         if kinds == {tuple} or kinds == {list}:
-            columns = dict(enumerate(map(list, zip(*values, strict=True))))
+            columns: dict[Any, list[Any]] = dict(enumerate(map(list, zip(*values, strict=True))))
         else:
             rows: list[Any] = values if kinds == {dict} else [children(value) for value in values]
-            columns = {key: [row[key] for row in rows] for key in parts}
-        return rebuilt(first, {key: self.collate(column, (*path, key)) for key, column in columns.items()})
+            columns = {key: [row[key] for row in rows] for key in (parts if alike else shared_keys(rows))}
+        has_objects = any(key in self._per_object and key not in _NEED_OBJECTS for key in columns)
+        fields = {}
+        for key, column in columns.items():
+            collate = self._objects if has_objects and key in self._per_object else self.collate
+            fields[key] = collate(column, (*path, key))
+        return rebuilt(first if len(fields) == len(parts) else without_extras(values, len(fields)), fields)
 
-    def _is_ragged(self, path: Path, values: list[Any]) -> bool:
-        if path and (path[-1] in self._ragged or field_name(path) in self._ragged):
-            return True
+    def _is_ragged(self, path: Path) -> bool:
+        return bool(path) and (path[-1] in self._ragged or field_name(path) in self._ragged)
+
+    def _objects(self, values: list[Any], path: Path) -> Any:
+        if not (kinds := set(map(type, values))) <= _NATIVE:
+            values = [shape_check.as_numpy(value) for value in values]
         # "labels" is also a common name for one class number, which is stacked.
-        return bool(path) and path[-1] in self._per_object and not any(map(shape_check.is_number, values))
+        if self._is_ragged(path) or any(map(shape_check.is_number, values)):
+            return self.collate(values, path)
+        shape_check.has_gaps(values, kinds, path, self._examples)  # for its verdict on None
+        return [self._alone(value) for value in values]
 
     def _alone(self, value: Any) -> Any:
         """A copy, since the batch must not share memory with the dataset."""
@@ -79,12 +96,13 @@ class Collator:
             return value.copy()
         return self._stack([value], {type(value)})[0] if type(value) in (np.ndarray, Pending) else value
 
-    def _stack(self, values: list[Any], kinds: set[type]) -> NDArray[Any]:
-        shape, dtypes = values[0].shape, Counter([value.dtype for value in values])
-        out = self._outbox.empty((len(values), *shape), shape_check.common_dtype(dtypes))
+    def _stack(self, values: list[Any], kinds: set[type], path: Path = ()) -> NDArray[Any]:
+        shape = values[0].shape
+        out = self._outbox.empty((len(values), *shape), shape_check.common_dtype(values, path, self._examples))
         if Pending not in kinds and shape and out.size:
-            np.concatenate(values, out=out.reshape(-1, *shape[1:]))  # much less work for each sample than np.stack
-        elif out.size and np.ndarray not in kinds and len(dtypes) == 1:
+            # Much less work for each sample than np.stack.
+            np.concatenate(values, out=out.reshape(-1, *shape[1:]), casting="unsafe")
+        elif out.size and np.ndarray not in kinds and len({value.dtype for value in values}) == 1:
             Pending.write_all(values, out)
         elif out.size:
             for row, value in enumerate(values):
@@ -102,6 +120,17 @@ def plainly_alike(values: list[Any], kinds: set[type]) -> bool:
     if kinds == {tuple} or kinds == {list}:
         return len(set(map(len, values))) == 1
     return kinds <= {int, float, bool} or kinds == {str}
+
+
+def shared_keys(records: Sequence[Mapping[Any, Any]]) -> list[Any]:
+    """For records that passed `judge`. A key that only some have is an extra, and is left out of the batch."""
+    shared = set(records[0]).intersection(*records)
+    return [key for key in records[0] if key in shared]
+
+
+def without_extras(records: Sequence[Any], key_count: int) -> Any:
+    """A record to model the batch's container on."""
+    return next((each for each in records if len(children(each) or ()) == key_count), {})
 
 
 def _numbers(values: list[Any], kinds: set[type]) -> Any:

@@ -1,6 +1,9 @@
 """From rows to a batch: the batch steps, then the collation."""
 
+import contextlib
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 from time import monotonic
 from typing import Any
 
@@ -12,21 +15,23 @@ from runflat.errors import BatchError
 from runflat.execution.sample_runner import Row, SampleRunner
 from runflat.execution.task import WHOLE_BATCH
 from runflat.failures import diagnose
-from runflat.failures.failure import Failure
+from runflat.failures.failure import Failure, identity
 from runflat.seeds import derive
 from runflat.transforms import PadBoxes
 from runflat.transforms.fields import render
 from runflat.transforms.objects import PER_OBJECT
 from runflat.workers import Outbox
 
-_FIRST_SAMPLES, _FIRST_TRIES = 5, 32
+_EXAMPLES, _EXAMPLE_TRIES = 16, 32
+_TINY_DATASET = 4  # too few samples to have a usual form
 
 
 class BatchRunner:
     def __init__(self, samples: SampleRunner) -> None:
         self._samples = samples
         self._pipeline = samples.pipeline
-        self._first: tuple[int, list[Any]] | None = None  # an epoch, and the dataset's first samples in it
+        self._outlines: list[Any] = []
+        self._outlines_of: object = None  # which epoch, or which pass over an iterator
         self._item = WHOLE_BATCH
         self._pads_boxes = any(
             isinstance(part, PadBoxes) for step in samples.pipeline.batch_steps for part in step.parts
@@ -49,40 +54,72 @@ class BatchRunner:
                 runner.leave_note(rows[0], position, rows[0].sample)
             self.position = position
             started = runner.progress.begin(self._item, position)
-            value = (
-                self._step(value) if position < pipeline.collate_position else self.collate(value, outbox, len(rows))
-            )
+            if position < pipeline.collate_position:
+                value = self._step(value)
+            else:
+                value = self._collate(value, outbox, len(rows), not alone and self._lost_its_mates(rows))
             runner.seconds[position] += monotonic() - started
         return value
 
-    def collate(self, samples: list[Any], outbox: Outbox, row_count: int) -> Any:
+    def _lost_its_mates(self, rows: list[Row]) -> bool:
+        """Whether one planned sample is all that is left. One that was planned alone may have any form."""
+        task, pipeline = self._samples.task, self._pipeline
+        if len(rows) > 1 or len(task.references) == 1 or pipeline.batch_steps or pipeline.collate_fn:
+            return False
+        is_planned = 0 <= rows[0].seed - task.seed < len(task.references)
+        return is_planned and (bool(task.turn) or len(pipeline.dataset) > _TINY_DATASET)
+
+    def _collate(self, samples: list[Any], outbox: Outbox, row_count: int, lost_its_mates: bool) -> Any:
         if self._pipeline.collate_fn:
             return self._pipeline.collate_fn([render(sample) for sample in samples])
         padded = self._pads_boxes and "num_boxes" in samples[0]
         per_object = (
             () if padded or not self._pipeline.ragged_objects else (*PER_OBJECT, *self._samples.context.per_object)
         )
+        collator = self._pipeline.collator(self._pipeline.ragged, per_object, outbox, self.outlines, lost_its_mates)
         try:
-            return self._pipeline.collator(self._pipeline.ragged, per_object, outbox, self.first_samples).collate(
-                samples
-            )
+            return collator.collate(samples)
         except Mismatch as mismatch:
             if len(samples) == row_count:
                 raise
             raise BatchError(f"After batch_transform, {next(iter(mismatch.messages.values()))}") from None
 
-    def first_samples(self) -> list[Any]:
-        """The dataset's first good samples. Failures among them go unrecorded: each has its own turn."""
+    def examples(self) -> Iterator[Row]:
+        """Good samples from across the dataset, the same in every worker. Each failure among them has its own turn."""
+        return islice(self._all_examples(), _EXAMPLES)
+
+    def _all_examples(self) -> Iterator[Row]:
+        size, task = len(self._pipeline.dataset), self._samples.task
+        barred = task.barred | {identity(failure.index) for failure in task.lost.values()}
+        drawn = (derive(seeds.FIRST_SAMPLES, draw) % size for draw in range(_EXAMPLE_TRIES))
+        for index in range(size) if size <= _EXAMPLES else dict.fromkeys(drawn):
+            if index not in barred:
+                outcome = self._samples.run(index, derive(seeds.FIRST_SAMPLES, index))
+                self._samples.progress.begin(self._item, self.position)
+                if isinstance(outcome, Row):
+                    yield outcome
+
+    def outlines(self) -> list[Any]:
+        """What the examples look like."""
         task = self._samples.task
-        if not self._first or self._first[0] != task.epoch:
-            found: list[Any] = []
-            for index in range(min(len(self._pipeline.dataset), _FIRST_TRIES)):
-                if index not in task.barred and len(found) < _FIRST_SAMPLES:
-                    outcome = self._samples.run(index, derive(seeds.FIRST_SAMPLES, index))
-                    found += [outcome.sample] if isinstance(outcome, Row) else []
-            self._first = task.epoch, found
-            self._samples.progress.begin(self._item, self.position)
-        return self._first[1]
+        if not task.turn and self._outlines_of != task.epoch:
+            self._outlines = self._outlined(self.examples())
+            self._outlines_of = task.epoch
+        return self._outlines
+
+    def remember(self, rows: list[Row]) -> None:
+        """A worker's own iterator cannot be asked for examples, so its first samples serve."""
+        if (turn := self._samples.task.turn) and not self._pipeline.collate_fn:
+            if self._outlines_of != turn.pass_number:
+                self._outlines, self._outlines_of = [], turn.pass_number
+            self._outlines += self._outlined(rows[: _EXAMPLES - len(self._outlines)])
+
+    def _outlined(self, rows: Iterable[Row]) -> list[Any]:
+        outlines = []
+        for row in rows:
+            with contextlib.suppress(Exception):  # a sample may hold anything, such as a tensor with no data
+                outlines.append(self._pipeline.collator.outline(row.sample))
+        return outlines
 
     def mismatches(self, rows: list[Row], mismatch: Mismatch) -> dict[int, Failure]:
         """The failures by seed."""
@@ -102,9 +139,10 @@ class BatchRunner:
 
     def _before_batch_steps(self, rows: list[Row], mismatch: Mismatch) -> Mismatch:
         """A batch step may have sorted the samples, so prefer the rows in which the field was odd already."""
-        judge = shape_check.judge_nones if mismatch.kind == "none" else shape_check.judge
+        values = [field_at(row.sample, mismatch.path) for row in rows]
         try:
-            judge([field_at(row.sample, mismatch.path) for row in rows], mismatch.path, self.first_samples)
+            if not shape_check.has_gaps(values, set(map(type, values)), mismatch.path, self.outlines):
+                shape_check.judge(values, mismatch.path, self.outlines)
         except Mismatch as earlier:
             return earlier if len(earlier.messages) == len(mismatch.messages) else mismatch
         except BatchError:  # they all differed, and the step was there to pad them

@@ -1,21 +1,27 @@
 """When a whole batch fails: which of its samples are the reason?"""
 
+import copy
+from collections import Counter
+from dataclasses import replace
+from itertools import cycle, islice
 from typing import Any
 
 from runflat import seeds
-from runflat.collation.shape_check import Mismatch
+from runflat.collation.shape_check import Mismatch, is_tensor, standard_of
 from runflat.errors import BatchError
 from runflat.execution.batch_runner import BatchRunner
 from runflat.execution.sample_runner import NOT_THE_SAMPLES_FAULT, Row, SampleRunner
 from runflat.failures.failure import Failure
 from runflat.seeds import derive
 from runflat.workers import Outbox
+from runflat.workers.segment import MemoryShortage
 
 _MAX_DEATHS = 4  # with none that passes, before the step itself is blamed
+_MAX_GROUPS = 8  # with more, the samples are not odd: they all differ, or the step always fails
 
 
 class Isolator:
-    """Runs the batch steps, the collation and the pickling on each sample alone."""
+    """Runs the batch steps, the collation and the pickling on samples alone and in pairs."""
 
     def __init__(self, samples: SampleRunner, batches: BatchRunner, outbox: Outbox) -> None:
         self._samples = samples
@@ -49,6 +55,65 @@ class Isolator:
             return self._samples.failure(row, position, {position: row.sample}, error)
         return None
 
+    def misfits(self, rows: list[Row]) -> dict[int, Failure]:
+        """Those that fail only beside the others. All trials are of pairs, so that the count is never the reason."""
+        groups: list[list[Row]] = []
+        for row in rows:
+            if group := next((group for group in groups if self.fit(group[0], row)), None):
+                group.append(row)
+            elif len(groups) == _MAX_GROUPS:
+                return {}
+            else:
+                groups.append([row])
+        if len(groups) < 2:
+            return {}
+        in_dataset: Counter[int] = Counter()
+        asked = 0
+        for example in self._batches.examples():
+            asked += 1
+            in_dataset.update(number for number, group in enumerate(groups) if self.fit(example, group[0]))
+        best = standard_of(Counter(dict(enumerate(map(len, groups)))), in_dataset, asked)
+        if best is None:
+            return {}
+        kept = groups.pop(best)
+        # The step must work without them, if only at the batch's full size.
+        if self._error(kept) and self._error(list(islice(cycle(kept), len(rows)))):
+            return {}
+        odd = (row for group in groups for row in group)
+        return {row.seed: failure for row in odd if (failure := self.beside(row, kept[:1]))}
+
+    def fit(self, first: Row, second: Row) -> bool:
+        return self._error([first, second]) is None
+
+    def beside(self, row: Row, mates: list[Row]) -> Failure | None:
+        """Both first and last, since a collator may go by its first sample."""
+        for rows in ([row, *mates], [*mates, row]):
+            if isinstance(error := self._error(rows), Mismatch):
+                return self._batches.mismatches(rows, error).get(row.seed)
+            if error:
+                position = self._batches.position
+                failure = self._samples.failure(row, position, {position: row.sample}, error)
+                return replace(failure, kind="mismatch", hint="it passes alone, but not beside the other samples.")
+        return None
+
+    def _error(self, rows: list[Row]) -> BaseException | None:
+        """A trial, which leaves the rows and the counts as they were."""
+        pipeline, result = self._samples.pipeline, self._samples.result
+        if pipeline.batch_steps or pipeline.collate_fn:
+            rows = [replace(row, sample=_copied(row.sample)) for row in rows]
+        dropped_boxes = result.dropped_boxes
+        try:
+            self._outbox.check(self._batches.batch(rows, self._outbox))
+        except MemoryShortage as error:
+            return error
+        except NOT_THE_SAMPLES_FAULT:
+            raise
+        except BaseException as error:
+            return error
+        finally:
+            result.dropped_boxes = dropped_boxes
+        return None
+
     def _afresh(self, reference: Any, seed: int) -> Failure | None:
         row = self._samples.run(reference, seed)  # the failed batch may have changed the first one in place
         return self.alone(row) if isinstance(row, Row) else row
@@ -65,3 +130,14 @@ class Isolator:
             f"{example.step.repr} ends its worker on the batch of samples {self._samples.task.references}, and on "
             f"other samples alone too ({example.message}):\n{example.traceback}"
         )
+
+
+def _copied(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _copied(part) for key, part in value.items()}
+    if type(value) in (tuple, list):
+        return type(value)(map(_copied, value))
+    try:
+        return value.clone() if is_tensor(value) else copy.deepcopy(value)  # which would copy a view's whole storage
+    except Exception:
+        return value

@@ -1,6 +1,6 @@
 """The rows of one batch: the planned samples that pass, and stand-ins for the rest."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import cycle, islice
 
 from runflat import seeds
@@ -18,6 +18,7 @@ class RowCollector:
         self._samples = samples
         self._task = samples.task
         self._outcomes: dict[int, Outcome] = {}  # by seed
+        self.fit: Callable[[Row, Row], bool] | None = None  # if set, a stand-in must pass this with a batch-mate
 
     def gather(self) -> tuple[list[Row], Result]:
         """The rows, and the account of those that are missing."""
@@ -48,11 +49,13 @@ class RowCollector:
             places.append(outcome)
 
         rows = []
+        mates = [outcome for outcome in places if type(outcome) is Row]
         filling = self._samples.pipeline.fill_gaps
         for seed, outcome in enumerate(places, task.seed):
             if filling and type(outcome) is not Row:
-                outcome = self._stand_in(seed, unfit, result, task.spares)
+                outcome = self._for_gap(seed, unfit, result, mates)
                 filling = outcome is not None
+                mates += [outcome] if outcome else []
             if type(outcome) is Row:
                 rows.append(outcome)
                 result.indices.append(outcome.reference)
@@ -73,11 +76,20 @@ class RowCollector:
         return result
 
     def exclude(self, failures: dict[int, Failure]) -> None:
-        if (
-            self._samples.pipeline.batch_steps or self._samples.pipeline.collate_fn
-        ):  # which may have changed rows in place
-            self._outcomes = {seed: each for seed, each in self._outcomes.items() if type(each) is not Row}
         self._outcomes |= failures
+
+    def forget_rows(self) -> None:
+        """The next gathering makes them afresh."""
+        self._outcomes = {seed: each for seed, each in self._outcomes.items() if type(each) is not Row}
+
+    def _for_gap(self, gap: int, unfit: set[Hashable], result: Result, mates: list[Row]) -> Row | None:
+        task = self._task
+        if task.items:  # most of a stream's spares are the batch's own items, so those come last
+            others = sorted(set(task.spares).difference(task.references))
+            taken = unfit | {row.reference for row in mates}
+            if others and (row := self._stand_in(derive(gap, seeds.FILLER), taken, result, others, mates)):
+                return row
+        return self._stand_in(gap, unfit, result, task.spares, mates)
 
     def _filler(self, unfit: set[Hashable], result: Result) -> Row:
         """The other ranks will take this step, and would wait for ever for a rank that did not."""
@@ -94,7 +106,9 @@ class RowCollector:
         result.stand_ins.append(True)
         return row
 
-    def _stand_in(self, gap: int, unfit: set[Hashable], result: Result, spares: Sequence[object]) -> Row | None:
+    def _stand_in(
+        self, gap: int, unfit: set[Hashable], result: Result, spares: Sequence[object], mates: Sequence[Row] = ()
+    ) -> Row | None:
         if self._task.spares_on_request:
             raise SparesNeeded
         for draw in range(MAX_DRAWS):
@@ -102,7 +116,9 @@ class RowCollector:
             reference = spares[seed % len(spares)]
             if identity(reference) not in unfit:
                 if isinstance(outcome := self._outcome(reference, seed), Row):
-                    return outcome
+                    if not self.fit or self.fit(mates[0] if mates else outcome, outcome):
+                        return outcome
+                    outcome = self._outcomes[seed] = None  # it is a good sample, of another bucket
                 unfit.add(identity(reference))
                 if outcome:
                     result.other_failures.append(outcome)

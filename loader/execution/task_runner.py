@@ -6,12 +6,14 @@ fetch ──▶ gather rows ──▶ batch steps ──▶ collate into the sla
 """
 
 import contextlib
+from itertools import islice
 
 from runflat.collation.shape_check import Mismatch
 from runflat.errors import BatchError
 from runflat.execution.batch_runner import BatchRunner
 from runflat.execution.fetchers import Fetcher
 from runflat.execution.isolate import Isolator
+from runflat.execution.oversize import oversized
 from runflat.execution.pipeline import Pipeline
 from runflat.execution.replacement import RowCollector
 from runflat.execution.sample_runner import NOT_THE_SAMPLES_FAULT, Row, SampleRunner
@@ -21,6 +23,9 @@ from runflat.failures.failure import Failure
 from runflat.transforms import ChainError
 from runflat.transforms.fields import render
 from runflat.workers import Outbox, Progress, WorkerError
+from runflat.workers.segment import MemoryShortage
+
+_REPLAY_MATES = 4
 
 
 class TaskRunner:
@@ -54,39 +59,92 @@ class TaskRunner:
     def _assemble(self, task: Task, outbox: Outbox) -> None:
         collector, isolator = RowCollector(self._samples), Isolator(self._samples, self._batches, outbox)
         if task.isolate:
-            collector.exclude(isolator.culprits(collector.gather()[0]))
+            self._exclude(collector, isolator.culprits(collector.gather()[0]))
+        rows, result = collector.gather()
+        self._batches.remember(rows)
         while True:
-            rows, result = collector.gather()
             try:
-                result.batch = self._batches.batch(rows, outbox) if rows else None
+                result.batch = self._batch(rows, outbox)
                 return outbox.pack(result)
-            except Mismatch as mismatch:
-                failures = self._batches.mismatches(rows, mismatch)
-            except (BatchError, *NOT_THE_SAMPLES_FAULT):
-                raise
             except BaseException as error:
+                if _ends_the_pass(error):
+                    raise
                 step = self._pipeline.step(self._batches.position)
-                if not (failures := isolator.culprits(rows)):
+                if any(result.stand_ins) and not collector.fit:
+                    self._settle_planned(collector, isolator, outbox)
+                    collector.fit = isolator.fit
+                elif any(result.stand_ins) or not self._exclude_culprits(error, rows, collector, isolator):
+                    if isinstance(error, (BatchError, MemoryShortage)):
+                        raise
                     raise BatchError(
                         f"{step.repr} failed on the batch of samples {task.references}, and not because of some "
                         f"of them alone:\n{diagnose.traceback_of(error)}"
                     ) from error
-            collector.exclude(failures)
+            rows, result = collector.gather()
+
+    def _settle_planned(self, collector: RowCollector, isolator: Isolator, outbox: Outbox) -> None:
+        """Try the planned samples by themselves, since stand-ins have no say in who is odd."""
+        self._exclude(collector, {})
+        while True:
+            rows = _planned(*collector.gather())
+            try:
+                outbox.check(self._batch(rows, outbox))
+                break
+            except BaseException as error:
+                if _ends_the_pass(error):
+                    raise
+                if not self._exclude_culprits(error, rows, collector, isolator):
+                    break  # the collator may need a full batch
+        self._exclude(collector, {})
+
+    def _batch(self, rows: list[Row], outbox: Outbox) -> object:
+        return self._batches.batch(rows, outbox) if rows else None
+
+    def _exclude_culprits(
+        self, error: BaseException, rows: list[Row], collector: RowCollector, isolator: Isolator
+    ) -> bool:
+        """Returns whether there were any."""
+        failures: dict[int, Failure] = {}
+        if isinstance(error, Mismatch):
+            failures = self._batches.mismatches(rows, error)
+        elif rows and isinstance(error, (MemoryError, MemoryShortage)):
+            failures = oversized(rows, self._samples, self._batches)
+        if rows and not failures and not isinstance(error, (Mismatch, BatchError, MemoryShortage)):
+            failures = isolator.culprits(rows)
+            if not failures and not isinstance(error, MemoryError):
+                self._exclude(collector, {})
+                failures = isolator.misfits(_planned(*collector.gather()))
+        if failures:
+            self._exclude(collector, failures)
+        return bool(failures)
+
+    def _exclude(self, collector: RowCollector, failures: dict[int, Failure]) -> None:
+        collector.exclude(failures)
+        if self._pipeline.batch_steps or self._pipeline.collate_fn:  # which may have changed the rows in place
+            collector.forget_rows()
+            self._fetcher.prefetch(self._samples)
 
     def _replay(self, original: Failure, outbox: Outbox) -> Result:
         row = self._samples.run(original.index, original.seed)
         if not isinstance(row, Row):
             return Result(failures=[row] if row else [])
         sample, failure = render(row.sample), None
-        if original.kind == "mismatch" and not self._pipeline.batch_steps:
-            batch = [sample, *self._batches.first_samples()]
-            try:
-                self._batches.collate(batch, outbox, len(batch))
-            except Mismatch as mismatch:
-                failure = self._batches.mismatches([row], mismatch).get(row.seed)
+        isolator = Isolator(self._samples, self._batches, outbox)
+        if original.kind == "mismatch":
+            others = (each for each in self._batches.examples() if each.reference != row.reference)
+            failure = isolator.beside(row, list(islice(others, _REPLAY_MATES)))
         elif original.kind == "none" or original.step.position > len(self._pipeline.steps):
-            failure = Isolator(self._samples, self._batches, outbox).alone(row)
+            failure = isolator.alone(row)
         return Result(failures=[failure]) if failure else Result(sample)
+
+
+def _planned(rows: list[Row], result: Result) -> list[Row]:
+    return [row for row, stands_in in zip(rows, result.stand_ins, strict=True) if not stands_in]
+
+
+def _ends_the_pass(error: BaseException) -> bool:
+    """A lack of shared memory does too, but only once no sample has proved too large."""
+    return isinstance(error, NOT_THE_SAMPLES_FAULT) and not isinstance(error, MemoryShortage)
 
 
 def _sendable(error: Exception, outbox: Outbox) -> Result:

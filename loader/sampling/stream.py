@@ -15,7 +15,7 @@ from runflat.sampling.items import FIRST_ITEMS, ItemPickler, Items
 from runflat.sampling.plan import Plan, PlannedBatch, step_count
 from runflat.sampling.read_ahead import Feed, ReadAhead
 
-_MIN_SPARES = 8
+_EARLIER = 8  # spares from the steps before, so that a stand-in need not repeat a row of its own batch
 _BORROWED = 4  # spares from other ranks' parts of a step
 
 
@@ -180,7 +180,7 @@ class StreamPlan(Plan):
             # A rank whose part is empty, or fails whole, needs another's item to stand in.
             borrowed = theirs[:: -(-len(theirs) // _BORROWED) or 1]
             own = {number: batch[number] for number in borrowed + ours}
-            nearby = dict(list((nearby | own).items())[-max(len(own), _MIN_SPARES) :])
+            nearby = dict(list((nearby | own).items())[-len(own) - _EARLIER :])
             dropped = self.drop_last and len(batch) < stride
             held = batch if goes_on else None
             recent = SomeItems([*recent, *itertools.islice(batch.values(), TELLING_ITEMS)][-TELLING_ITEMS:])

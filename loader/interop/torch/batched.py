@@ -1,4 +1,4 @@
-"""Datasets with `__getitems__`: one call for the batch, and one for each sample if that goes wrong."""
+"""Datasets with `__getitems__`: one call for the batch, and if that goes wrong, one more without the bad samples."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sized
@@ -10,9 +10,11 @@ from torch.utils.data import StackDataset, Subset
 from runflat import seeds
 from runflat.errors import BatchError
 from runflat.execution.fetchers import Fetcher
-from runflat.execution.sample_runner import NOT_THE_SAMPLES_FAULT, SampleRunner
+from runflat.execution.sample_runner import NOT_THE_SAMPLES_FAULT, Row, SampleRunner
 from runflat.execution.task import WHOLE_BATCH
 from runflat.failures.failure import identity
+
+_MAX_DEATHS = 2  # on the whole batch. After more, its samples are only fetched one by one
 
 
 def fetches_batches(dataset: Any) -> bool:
@@ -56,9 +58,23 @@ class BatchFetcher(Fetcher):
 
     def prefetch(self, runner: SampleRunner) -> None:
         task = runner.task
-        indices = [task.original(index) for index in task.references if identity(index) not in task.barred]
-        if task.batch_deaths or not indices:  # this call may be what ended the last worker
+        self.clear()
+        wanted = {
+            seed: each for seed, each in enumerate(task.references, task.seed) if identity(each) not in task.barred
+        }
+        # After a death, this call may be what ended the last worker.
+        if (
+            not task.batch_deaths and self._fetch_all(runner, list(wanted.values()))
+        ) or task.batch_deaths > _MAX_DEATHS:
             return
+        # The good ones are fetched together after all, since the dataset may pad them to one length.
+        self._fetch_all(runner, [each for seed, each in wanted.items() if isinstance(runner.run(each, seed, 0), Row)])
+
+    def _fetch_all(self, runner: SampleRunner, references: list[Any]) -> bool:
+        """Returns whether they are at hand."""
+        task = runner.task
+        if not (indices := list(map(task.original, references))):
+            return True
         started = runner.progress.begin(WHOLE_BATCH, 0)
         runner.seed(seeds.derive(task.seed, seeds.BATCH_FETCH))
         try:
@@ -66,7 +82,7 @@ class BatchFetcher(Fetcher):
         except NOT_THE_SAMPLES_FAULT:
             raise
         except BaseException:  # the sample at fault will raise it again, alone
-            return
+            return False
         finally:
             runner.seconds[0] += monotonic() - started
         # A collate_fn may expect a ready-made batch, and would silently get its rows.
@@ -81,3 +97,4 @@ class BatchFetcher(Fetcher):
             )
         for index, sample in zip(indices, samples, strict=True):
             self._at_hand[identity(index)].append(sample)
+        return True

@@ -13,9 +13,10 @@ from torch.utils.data import default_collate, default_convert
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from runflat.collation import shape_check
-from runflat.collation.collate import Collator, plainly_alike
-from runflat.collation.tree import Path, children, field_name, rebuilt
+from runflat.collation.collate import Collator, plainly_alike, shared_keys, without_extras
+from runflat.collation.tree import Path, children, rebuilt
 from runflat.transforms.render.pending import Pending
+from runflat.workers import WorkerError
 
 _NUMBERS = (int, float, np.number, np.bool_)
 _ARRAYS = (np.ndarray, Pending, Image.Image)
@@ -39,21 +40,27 @@ def stack_privately(batch: Any, *, collate_fn_map: Any = None) -> Any:
 class TorchCollator(Collator):
     """Where PyTorch would refuse a type, a Pillow image becomes a tensor and other objects stay a list."""
 
+    @staticmethod
+    def outline(value: Any) -> Any:
+        return shape_check.outline(_as_judged_deeply(value))
+
     def collate(self, values: Any, path: Path = ()) -> Any:
         """`values` is a tuple for a field of a sequence, which is how PyTorch leaves strings there."""
         kinds, first = set(map(type, values)), values[0]
         if not path:
             self._registered = tuple(registered())
-        if type(None) in kinds:
-            shape_check.judge_nones(values, path, self._first_samples)
-        if path and (path[-1] in self._ragged or field_name(path) in self._ragged):
+        if self._is_ragged(path):
             return [default_convert(self._alone(value)) for value in values]
+        if shape_check.has_gaps(values, kinds, path, self._examples):
+            return values
         if isinstance(first, self._registered):
             return default_collate(values)
+        if self._lost_its_mates:
+            shape_check.judge_alone(_as_judged(first), path, self._examples)
         if (batch := self._stack_alike(values, kinds)) is not None:
             return batch
-        if not plainly_alike(values, kinds):
-            shape_check.judge(list(map(_as_judged, values)), path, self._first_samples_as_judged)
+        if not (alike := plainly_alike(values, kinds)):
+            shape_check.judge(list(map(_as_judged, values)), path, self._examples)
 
         if isinstance(first, (tuple, list)) or _is_sequence(first):
             keys = getattr(first, "_fields", range(len(first)))
@@ -61,20 +68,20 @@ class TorchCollator(Collator):
             return _sequence_like(first, [self.collate(column, (*path, key)) for key, column in columns])
         if isinstance(first, Mapping):
             rows = values if all(issubclass(kind, Mapping) for kind in kinds) else list(map(children, values))
-            return _mapping_like(first, self._fields(rows, path))
-        if isinstance(first, _NUMBERS) or all(issubclass(kind, torch.Tensor) for kind in kinds):
+            fields = self._fields(rows, path, alike)
+            return _mapping_like(first if len(fields) == len(first) else without_extras(rows, len(fields)), fields)
+        if isinstance(first, _NUMBERS) or _pytorch_stacks(values, kinds):
             return default_collate(values)
         if isinstance(first, (*_ARRAYS, torch.Tensor)):
-            return self._stack_arrays(values, kinds)
+            return self._stack_arrays(values, kinds, path)
         if children(first) is None:
             return values
-        return rebuilt(first, self._fields(list(map(children, values)), path))
+        fields = self._fields(list(map(children, values)), path, alike)
+        return rebuilt(without_extras(values, len(fields)), fields)
 
-    def _fields(self, rows: Sequence[Any], path: Path) -> dict[Any, Any]:
-        return {key: self.collate([row[key] for row in rows], (*path, key)) for key in rows[0]}
-
-    def _first_samples_as_judged(self) -> list[Any]:
-        return list(map(_as_judged_deeply, self._first_samples()))
+    def _fields(self, rows: Sequence[Any], path: Path, alike: bool) -> dict[Any, Any]:
+        keys = rows[0] if alike else shared_keys(rows)
+        return {key: self.collate([row[key] for row in rows], (*path, key)) for key in keys}
 
     def _stack_alike(self, values: Any, kinds: set[type]) -> Any:
         """The quick way for numbers, arrays or tensors of one type, shape and dtype. None for anything else."""
@@ -85,6 +92,8 @@ class TorchCollator(Collator):
             return None
         try:
             return self._join_arrays(values) if type(first) is np.ndarray else self._join_tensors(values)
+        except WorkerError:
+            raise
         except (ValueError, RuntimeError):  # other shapes or devices, or a tensor that requires a gradient
             return None
 
@@ -107,15 +116,23 @@ class TorchCollator(Collator):
         memory = self._outbox.empty((len(values) * first.numel() * first.element_size(),), np.uint8)
         return torch.stack(values, out=torch.from_numpy(memory).view(first.dtype).view(len(values), *first.shape))
 
-    def _stack_arrays(self, values: Any, kinds: set[type]) -> Any:
+    def _stack_arrays(self, values: Any, kinds: set[type], path: Path) -> Any:
         if not kinds <= {np.ndarray, Pending}:
             values = [value if type(value) is Pending else np.asarray(shape_check.as_numpy(value)) for value in values]
         first = values[0]
         # Single numbers and empty arrays may be of any dtypes, and PyTorch has its own rules for promoting them.
         if (not first.shape or 0 in first.shape) and Pending not in kinds and first.dtype.kind in "biufc":
             return torch.stack([torch.from_numpy(value.astype(value.dtype.newbyteorder("="))) for value in values])
-        array = self._stack(list(values), set(map(type, values)))
+        array = self._stack(list(values), set(map(type, values)), path)
         return torch.from_numpy(array) if array.dtype.kind in "biufc" else array
+
+
+def _pytorch_stacks(values: Any, kinds: set[type]) -> bool:
+    """All tensors but plain ones of several dtypes, where one float64 sample would make the whole batch float64."""
+    if not all(issubclass(kind, torch.Tensor) for kind in kinds):
+        return False
+    plain = kinds <= _PLAIN_TENSORS and all(each.is_cpu and not each.requires_grad for each in values)
+    return not (plain and values[0].ndim and values[0].numel() and len(set(map(_dtype, values))) > 1)
 
 
 def _is_sequence(value: Any) -> bool:

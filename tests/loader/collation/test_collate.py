@@ -27,9 +27,7 @@ ODDITIES = {
     "shape": (reshape, ["x is float32 (5, 7)", "float32 (2, 3)"]),
     "broadcastable shape": (lambda sample: {**sample, "x": sample["x"][:1]}, ["(1, 3)", "(2, 3)"]),
     "dtype": (lambda sample: {**sample, "x": sample["x"].astype(np.uint8)}, ["x is uint8", "float32"]),
-    "wider dtype": (lambda sample: {**sample, "x": sample["x"].astype(float)}, ["x is float64", "float32"]),
-    "extra key": (lambda sample: {**sample, "y": 0}, ["'index', 'x', 'y'", "'index', 'x'."]),
-    "missing key": (lambda sample: {"index": sample["index"]}, ["of 'index',", "'index', 'x'."]),
+    "missing key": (lambda sample: {"index": sample["index"]}, ["sample lacks 'x'"]),
     "text for a number": (lambda sample: {**sample, "index": "three"}, ["index is text", "a number"]),
 }
 
@@ -158,12 +156,19 @@ def test_torch_tensors_are_batched(make_loader, num_workers):
         torch.testing.assert_close(got, torch.stack(column), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", ["boxes", "labels", "masks", "keypoints"])
+@pytest.mark.parametrize("name", ["boxes", "masks", "keypoints"])
 def test_per_object_fields_stay_lists_even_if_their_lengths_agree(collate, name):
     for lengths in ([2, 0, 1], [2, 2]):
         batch = collate([np.zeros((length, 4)) for length in lengths], name)
         assert type(batch) is list
         assert [len(array) for array in batch] == lengths
+
+
+def test_labels_are_per_object_only_beside_objects(make_loader):
+    (text,) = make_loader([{"input_ids": np.arange(3), "labels": np.arange(3)}] * 2, 2)
+    assert text["labels"].shape == text["input_ids"].shape == (2, 3)
+    (photos,) = make_loader([{"target": {"boxes": np.ones((3, 4)), "labels": np.arange(3)}}] * 2, 2)
+    assert type(photos["target"]["labels"]) is list
 
 
 def test_one_number_called_labels_is_stacked(collate):

@@ -87,7 +87,7 @@ def test_sample_that_also_ends_a_worker_alone_is_quarantined(make_loader, argume
 @pytest.mark.slow
 def test_failure_that_needs_the_whole_batch_is_an_error_with_its_indices(make_loader, argument, fault):
     def step(samples):
-        return fault(samples) if len(samples) > 1 and samples[0]["index"] == 3 else samples
+        return fault(samples) if len(samples) > 2 and samples[0]["index"] == 3 else samples
 
     timeout = SHORT_TIMEOUT if fault is sleep_forever else 60
     loader = make_loader(Numbered(9), 3, num_workers=1, sample_timeout=timeout, **{argument: step})

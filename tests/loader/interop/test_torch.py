@@ -9,7 +9,7 @@ import types
 
 import numpy as np
 import pytest
-from faulty import SHORT_TIMEOUT, At, Gate, Numbered, Visits, fail, give_none, reshape, segfault, sleep_forever
+from faulty import SHORT_TIMEOUT, At, EachOf, Gate, Numbered, Visits, fail, give_none, reshape, segfault, sleep_forever
 from PIL import Image, ImageFile
 
 from runflat import BatchError, SampleError
@@ -185,11 +185,43 @@ class Batched(Numbered):
         return [self[index] | {"call": len(indices)} for index in indices]
 
 
-def test_getitems_is_one_call_until_it_fails(torch, make):
+def test_getitems_is_called_again_without_the_bad_sample(torch, make):
     loader = make(torch.utils.data.Subset(Batched(12, {5: fail, 10: segfault}), range(12)), 4, **FORKED)
-    assert [batch["call"].tolist() for batch in loader] == [[4] * 4, [1] * 3, [1] * 3]
+    assert [batch["call"].tolist() for batch in loader] == [[4] * 4, [3] * 3, [3] * 3]
     assert [(each.index, each.kind) for each in loader.quarantine] == [(5, "error"), (10, "crash")]
     assert [batch["call"].tolist() for batch in loader][2] == [3] * 3  # the one that crashed is barred
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+@pytest.mark.parametrize("own_collator", [False, True])
+def test_one_bad_row_in_a_getitems_that_pads_costs_one_row(torch, make, own_collator, drop_last):
+    class Padding(Numbered):
+        def __getitems__(self, indices):
+            return [{"index": self[index]["index"], "ids": torch.ones(max(indices) + 1)} for index in indices]
+
+    def collate(samples):
+        return torch.utils.data.default_collate(EachOf({9: fail})(samples))
+
+    bad = [5, 9] if own_collator else [5]
+    loader = make(Padding(12, {5: fail}), 4, collate_fn=collate if own_collator else None, drop_last=drop_last)
+    assert {index for batch in indices(loader) for index in batch} == set(range(12)).difference(bad)
+    assert sorted(each.index for each in loader.quarantine) == bad
+
+
+def test_an_iterables_short_batch_is_judged_by_its_first_samples(torch, make):
+    class Items(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            samples = Numbered(11, {8: reshape, 9: reshape})
+            return (samples[index] for index in range(11))
+
+    assert indices(make(Items(), 4))[-1] == [10]
+
+
+def test_pad_sequence_loses_only_the_stereo_clip(torch, make):
+    clips = [torch.ones(10 + at, 2) if at == 3 else torch.ones(10 + at) for at in range(16)]
+    loader = make(clips, 8, collate_fn=torch.nn.utils.rnn.pad_sequence)
+    assert [batch.shape[1] for batch in loader] == [7, 8]
+    assert [(each.index, each.kind) for each in loader.quarantine] == [(3, "mismatch")]
 
 
 def test_getitems_that_gives_a_whole_batch_is_refused(make):

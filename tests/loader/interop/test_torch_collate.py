@@ -26,7 +26,9 @@ def assert_as_pytorch(samples, batch_size, **options):
 
 
 def collate(samples, first_samples=(), outbox=None):
-    return TorchCollator((), (), outbox or Outbox(), lambda: list(first_samples)).collate(samples)
+    return TorchCollator((), (), outbox or Outbox(), lambda: list(map(TorchCollator.outline, first_samples))).collate(
+        samples
+    )
 
 
 def odd_rows(samples, first_samples=()):
@@ -91,6 +93,24 @@ def test_an_array_of_another_shape_is_found(kind, shape, odd_shape, row):
 @pytest.mark.parametrize("kind", [np.asarray, torch.tensor])
 def test_an_integer_image_among_float_ones_is_found(kind):
     assert odd_rows([kind(np.ones((2, 2), dtype)) for dtype in ("float32", "uint8", "float32")]) == [1]
+
+
+@pytest.mark.parametrize("kind", [np.asarray, torch.tensor])
+@pytest.mark.parametrize(("usual", "rare"), [("float32", "float64"), ("int32", "int64")])
+def test_a_batch_keeps_the_usual_dtype(kind, usual, rare):
+    batch = collate([kind(np.ones(2, dtype)) for dtype in (rare, usual, usual)])
+    assert_same(batch, torch.from_numpy(np.ones((3, 2), usual)))
+
+
+@pytest.mark.parametrize("kind", MAPPINGS)
+def test_an_extra_key_is_left_out(kind):
+    assert list(collate([kind({"a": 1, "note": 2}), kind({"a": 1}), kind({"a": 1})])) == ["a"]
+
+
+def test_gaps_in_text_json_and_ragged_fields_are_data():
+    samples = [{"text": np.nan, "json": {"width": None}, "age": None}, {"text": "a", "json": {"width": 3}, "age": 4}]
+    (batch,) = DataLoader(samples, 2, ragged="age", num_workers=0)
+    assert batch == {"text": [np.nan, "a"], "json": {"width": [None, 3]}, "age": [None, 4]}
 
 
 @pytest.mark.parametrize("kind", SEQUENCES)

@@ -158,6 +158,12 @@ def test_stand_ins_keep_a_streams_batches_full(make_loader, num_workers):
     assert (stats.planned, stats.delivered, stats.quarantined, stats.dropped) == (13, 9, 3, 1)
 
 
+def test_a_stand_in_is_no_row_of_its_own_batch(make_loader, num_workers):
+    options = {"transform": lambda x: None if x > 32 and x % 16 == 5 else x, "num_workers": num_workers}
+    batches = list(make_loader(lambda: range(192), 32, drop_last=True, **options))
+    assert [len(set(batch.tolist())) for batch in batches] == [32] * 6
+
+
 def test_a_failure_names_the_file_and_can_be_replayed(make_loader, tmp_path):
     loader = make_loader(lambda: [{"image": str(tmp_path / "gone.jpg")}] * 1, transform=T.Decode(), on_error="raise")
     with pytest.raises(SampleError, match=r"gone\.jpg"):
