@@ -54,6 +54,7 @@ class Config:
     ragged_objects: bool = True  # whether boxes, labels and so on stay lists. Other loaders give no name a meaning
     read_in_workers: bool = False  # whether each worker iterates over its own copy of the dataset
     prefers_workers: bool = False  # whether batch k goes to worker k mod n, also without `persistent_workers`
+    judges_last_sample: bool = True  # whether a last batch of one must have the usual form. PyTorch takes any
     may_be_empty: bool = False  # whether an epoch may deliver nothing, if nothing failed
 
     def __post_init__(self) -> None:

@@ -104,7 +104,9 @@ class Position:
     def start(self, plan: Plan, seed: int) -> Pass:
         checkpoint = self.upcoming(plan)
         resumed = checkpoint is self.loaded
-        self._newest = current = Pass(checkpoint._replace(sampler_draws=plan.sampler_draws), "running", resumed, seed=seed)
+        self._newest = current = Pass(
+            checkpoint._replace(sampler_draws=plan.sampler_draws), "running", resumed, seed=seed
+        )
         if (theirs := self._set_on_sampler(plan)) is not None:
             self._samplers_epoch = theirs
         was_set, last = self._was_set or theirs is not None, self._followed

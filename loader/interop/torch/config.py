@@ -96,6 +96,7 @@ def config_of(loader: Any, options: Mapping[str, Any]) -> TorchConfig:
         worker_init_fn=loader.worker_init_fn,
         read_in_workers=iterable,
         prefers_workers=getattr(loader, "in_order", True),
+        judges_last_sample=False,
         may_be_empty=True,
         batched=batched,
         persistent_workers=loader.persistent_workers,

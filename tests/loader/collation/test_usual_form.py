@@ -16,6 +16,14 @@ def test_odd_majority_of_a_short_batch_is_blamed(make_loader, num_workers, as_st
     assert blamed(loader) == [(96, "mismatch"), (97, "mismatch")]
 
 
+@pytest.mark.parametrize("as_stream", [False, True])
+def test_odd_sample_that_is_the_whole_last_batch_is_blamed(make_loader, num_workers, as_stream):
+    data = Numbered(97, {96: reshape})
+    loader = make_loader((data[at] for at in range(97)) if as_stream else data, 32, num_workers=num_workers)
+    assert indices(run_epoch(loader)) == all_but(97, 96)
+    assert blamed(loader) == [(96, "mismatch")]
+
+
 def test_odd_sample_whose_mates_failed_is_blamed(make_loader, num_workers):
     loader = make_loader(Numbered(40, {6: fail, 7: reshape, 20: fail}), 2, num_workers=num_workers)
     assert indices(run_epoch(loader)) == all_but(40, 6, 7, 20)
