@@ -14,7 +14,7 @@ from runflat.workers.channel import MAX_MESSAGE, Channel
 from runflat.workers.errors import UNFIT_EXIT_CODE, WorkerError, WorkerUnfit
 from runflat.workers.job import Handler, Job
 from runflat.workers.progress import IDLE, STARTING, Progress
-from runflat.workers.segment import Segment
+from runflat.workers.segment import MemoryShortage, Segment
 from runflat.workers.slabs import SlabOutbox
 
 _MAX_MAPPED_SLABS = 32
@@ -49,7 +49,7 @@ def serve(number: int, channel_fd: int, progress_fd: int, inherited: Job | None 
 def _run_tasks(number: int, channel: Channel, progress: Progress, inherited: Job | None) -> None:
     slabs: dict[int, Segment] = {}
     handlers: dict[int, Handler] = {}  # at most one: that of the last snapshot
-    pid = os.getpid()
+    pid, has_served = os.getpid(), False
     while True:
         progress.enter(IDLE)
         message, fds = channel.receive()
@@ -81,7 +81,13 @@ def _run_tasks(number: int, channel: Channel, progress: Progress, inherited: Job
             del slabs[next(iter(slabs))]
 
         outbox = SlabOutbox(slab)
-        handlers[snapshot_number](pickle.loads(memoryview(slab.mapping(size))[:size]), outbox, progress)
+        try:
+            handlers[snapshot_number](pickle.loads(memoryview(slab.mapping(size))[:size]), outbox, progress)
+        except MemoryShortage as error:
+            if has_served and getattr(error.__cause__, "errno", None) == errno.ENOMEM:  # it may have leaked
+                raise WorkerUnfit(str(error)) from error
+            raise
+        has_served = True
         if os.getpid() != pid:  # the task forked, and the child came back here too
             os._exit(1)
         flush_streams()

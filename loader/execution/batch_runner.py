@@ -62,10 +62,9 @@ class BatchRunner:
         return value
 
     def _lost_its_mates(self, rows: list[Row]) -> bool:
-        """Whether one planned sample is all that is left. One that the user wants alone may have any form."""
+        """Whether one planned sample is all there is, where more were wanted."""
         task, pipeline = self._samples.task, self._pipeline
-        is_wanted_alone = len(task.references) == 1 and not task.is_short
-        if len(rows) > 1 or is_wanted_alone or pipeline.batch_steps or pipeline.collate_fn:
+        if len(rows) > 1 or not task.judges_alone or pipeline.batch_steps or pipeline.collate_fn:
             return False
         is_planned = 0 <= rows[0].seed - task.seed < len(task.references)
         return is_planned and (bool(task.turn) or len(pipeline.dataset) > _TINY_DATASET)

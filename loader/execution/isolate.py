@@ -11,9 +11,10 @@ from runflat.collation.shape_check import Mismatch, is_tensor, standard_of
 from runflat.errors import BatchError
 from runflat.execution.batch_runner import BatchRunner
 from runflat.execution.sample_runner import NOT_THE_SAMPLES_FAULT, Row, SampleRunner
+from runflat.execution.task import CONTROL
 from runflat.failures.failure import Failure
 from runflat.seeds import derive
-from runflat.workers import Outbox
+from runflat.workers import Outbox, WorkerUnfit
 from runflat.workers.segment import MemoryShortage
 
 _MAX_DEATHS = 4  # with none that passes, before the step itself is blamed
@@ -36,7 +37,7 @@ class Isolator:
         ]
         if len(died) >= _MAX_DEATHS and not any(row.seed < died[-1].seed for row in rows):
             raise self._always_dies(died[0])
-        failures = {row.seed: failure for row in rows if (failure := self._afresh(row.reference, row.seed))}
+        failures = {row.seed: failure for row in rows if (failure := self._confirmed(row.reference, row.seed))}
         if len(failures) < len(rows) or not (failures or died) or self._others_pass():
             return failures
         if died:
@@ -113,6 +114,26 @@ class Isolator:
         finally:
             result.dropped_boxes = dropped_boxes
         return None
+
+    def check_controls(self) -> None:
+        """Raises WorkerUnfit if the batch steps or the collator meet an I/O error on every control."""
+        pipeline, cause = self._samples.pipeline, None
+        for control in self._samples.task.controls if pipeline.batch_steps or pipeline.collate_fn else ():
+            row = self._samples.run_control(control)
+            failure = self.alone(replace(row, seed=CONTROL)) if isinstance(row, Row) else row
+            if not failure or failure.kind != "read":
+                return
+            cause = cause or failure.brief
+        if cause:
+            raise WorkerUnfit(cause)
+
+    def _confirmed(self, reference: Any, seed: int) -> Failure | None:
+        """An I/O error must come again, between two controls that pass."""
+        if (failure := self._afresh(reference, seed)) and failure.kind == "read" and self._samples.task.controls:
+            self.check_controls()
+            if failure := self._afresh(reference, seed):
+                self.check_controls()
+        return failure
 
     def _afresh(self, reference: Any, seed: int) -> Failure | None:
         row = self._samples.run(reference, seed)  # the failed batch may have changed the first one in place

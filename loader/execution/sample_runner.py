@@ -16,7 +16,7 @@ from runflat.collation.tree import Path, may_hold_none
 from runflat.dataset import key_of, path_in
 from runflat.errors import FirstItemsNeeded, Skip
 from runflat.execution.pipeline import Pipeline
-from runflat.execution.task import CONTROL, Result, Task
+from runflat.execution.task import CONTROL, Control, Result, Task
 from runflat.failures import diagnose
 from runflat.failures.failure import Failure, identity
 from runflat.generators import Generators
@@ -149,16 +149,24 @@ class SampleRunner:
     def _controls_failure(self) -> str | None:
         cause = None
         for control in self.task.controls:
-            self._control_context.epoch = control.epoch
-            self.progress.begin(CONTROL, 0)
-            _drop_from_page_cache(self.pipeline.key_of(control.reference))
-            outcome = self._attempt(control.reference, control.seed, self._unmixed, is_control=True)
+            outcome = self.run_control(control)
             if type(outcome) is not Failure or not diagnose.may_be_outage(outcome):
                 return None
+            if self._in_caller and diagnose.is_shortage(outcome):
+                raise WorkerError(
+                    f"This process can no longer load samples that passed before ({outcome.brief}). Look for code that "
+                    "leaks memory or open files, or use workers, which are replaced when this happens."
+                )
             if outcome.kind != "read" and not control.is_recent:  # the code may have changed since it passed
                 return None
             cause = cause or outcome.brief
         return cause
+
+    def run_control(self, control: Control) -> Outcome:
+        self._control_context.epoch = control.epoch
+        self.progress.begin(CONTROL, 0)
+        _drop_from_page_cache(self.pipeline.key_of(control.reference))
+        return self._attempt(control.reference, control.seed, self._unmixed, is_control=True)
 
     def seed(self, seed: int) -> None:
         if self.generators:

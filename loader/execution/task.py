@@ -35,7 +35,7 @@ class Task:
     items: Items | None = None  # from a stream
     first_count: int | None = None  # how many of the stream's first items are among them
     step: int = 0
-    is_short: bool = False  # the order ran out before the batch was full
+    judges_alone: bool = False  # whether a sample that is left alone must have the usual form
     is_trial: bool = False  # only run the samples, to see whether they pass
     is_in_fresh_worker: bool = False
     controls: Sequence[Control] = ()

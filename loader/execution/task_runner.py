@@ -48,7 +48,7 @@ class TaskRunner:
                 if task.replay:
                     outbox.pack(self._replay(task.replay, outbox))
                 elif task.is_trial:
-                    outbox.pack(self._samples.trial())
+                    outbox.pack(self._trial(task, outbox))
                 else:
                     self._fetcher.prefetch(self._samples)
                     self._assemble(task, outbox)
@@ -56,12 +56,19 @@ class TaskRunner:
                 outbox.pack(Result(error=error))
         self._fetcher.clear()
 
+    def _trial(self, task: Task, outbox: Outbox) -> Result:
+        result = self._samples.trial()
+        if not task.references:
+            Isolator(self._samples, self._batches, outbox).check_controls()
+        return result
+
     def _assemble(self, task: Task, outbox: Outbox) -> None:
         collector, isolator = RowCollector(self._samples), Isolator(self._samples, self._batches, outbox)
         if task.isolate:
             self._exclude(collector, isolator.culprits(collector.gather()[0]))
         rows, result = collector.gather()
         self._batches.remember(rows)
+        may_try_again = bool(task.controls)
         while True:
             try:
                 result.batch = self._batch(rows, outbox)
@@ -70,7 +77,11 @@ class TaskRunner:
                 if _ends_the_pass(error):
                     raise
                 step = self._pipeline.step(self._batches.position)
-                if any(result.stand_ins) and not collector.fit:
+                if isinstance(error, OSError) and may_try_again:  # the storage may be back by now
+                    isolator.check_controls()
+                    self._exclude(collector, {})
+                    may_try_again = False
+                elif any(result.stand_ins) and not collector.fit:
                     self._settle_planned(collector, isolator, outbox)
                     collector.fit = isolator.fit
                 elif any(result.stand_ins) or not self._exclude_culprits(error, rows, collector, isolator):

@@ -24,6 +24,7 @@ class Controls:
         self.outages = 0
         self.outage_seconds = 0.0
         self._key_of = pipeline.key_of
+        self._step_count = len(pipeline.steps)
         self._timeout = timeout
         self._batches = 0
         if earlier and list(map(id, earlier.parts)) == list(map(id, self.parts)):
@@ -44,7 +45,9 @@ class Controls:
             if identity(reference) in passed:
                 item = task.items[reference] if task.items else None
                 control = Control(task.original(reference), seed, task.epoch, item)
-                self.known = [(control, self._key(control)), *self.known][:_KEPT]
+                # The code works in this pass, so the older ones count in full too.
+                older = [(each._replace(is_recent=True), key) for each, key in self.known]
+                self.known = [(control, self._key(control)), *older][:_KEPT]
                 return
 
     def give(self, task: Task) -> None:
@@ -84,8 +87,9 @@ class Controls:
         if death.gave_up:
             return death.stack
         self.known = [*self.known[1:], self.known[0]]  # the others were not reached
-        # A crash may come from a change of the code, if the sample passed only before this pass began.
-        return death.cause if death.timed_out or death.cause == "SIGBUS" or task.controls[0].is_recent else None
+        # A crash may be the code's: if the sample passed only before this pass began, or never alone in a batch step.
+        is_proven = task.controls[0].is_recent and death.status.step <= self._step_count
+        return death.cause if death.timed_out or death.cause == "SIGBUS" or is_proven else None
 
     def _key(self, control: Control) -> str | None:
         return None if control.item else self._key_of(control.reference)

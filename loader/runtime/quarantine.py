@@ -27,6 +27,7 @@ class Quarantine(Sequence[Failure]):
     def __init__(self, writer: RecordWriter | None = None) -> None:
         self.bars: dict[Hashable, Failure] = {}  # samples that crashed or hung when they were last tried
         self._sits_out: dict[Hashable, int] = {}  # for so many more passes
+        self._in_a_row: dict[Hashable, int] = {}  # how often each has failed since it last passed
         self._failures: list[Failure] = []
         self._places: dict[Hashable, int] = {}
         self._kept: dict[int, Circumstances] = {}  # by place
@@ -44,11 +45,11 @@ class Quarantine(Sequence[Failure]):
         if place == len(self._failures):
             self._failures.append(failure)
         elif (earlier := self._failures[place]).epoch == failure.epoch:
-            self._bar(name, earlier)
+            self._bar(name, earlier, is_news=False)
             return False
         else:
             failure = self._failures[place] = replace(failure, count=earlier.count + 1)
-        self._bar(name, failure)
+        self._bar(name, failure, is_news=True)
         self._keep_for_replay(place, failure, task)
         if self._writer:
             self._writer.write(failure)
@@ -63,17 +64,20 @@ class Quarantine(Sequence[Failure]):
     def lift_bars(self, task: Task, result: Result) -> None:
         """Of the samples that have passed in this batch."""
         for index in result.indices if self.bars else ():
-            self.bars.pop(_name(index, task), None)
+            self.bars.pop(name := _name(index, task), None)
+            self._in_a_row.pop(name, None)
 
-    def _bar(self, name: Hashable, failure: Failure) -> None:
+    def _bar(self, name: Hashable, failure: Failure, *, is_news: bool) -> None:
         """It is tried in the next pass, since an outage can be partial. After each further failure the wait doubles."""
         if failure.kind in FATAL_KINDS:
-            self.bars[name], self._sits_out[name] = failure, 2 ** (failure.count - 1) - 1
+            count = self._in_a_row[name] = max(self._in_a_row.get(name, 0) + is_news, 1)
+            self.bars[name], self._sits_out[name] = failure, 2 ** (count - 1) - 1
 
     def bar(self, bars: Mapping[Hashable, Failure]) -> None:
         """Take on those of a checkpoint. Each is tried again in the next pass."""
         for name, failure in bars.items():
             self.bars.setdefault(name, failure)
+            self._in_a_row.setdefault(name, failure.count)
             self._sits_out.pop(name, None)
             if self._places.setdefault((name, failure.cause), len(self._failures)) == len(self._failures):
                 self._failures.append(failure)
@@ -94,6 +98,7 @@ class Quarantine(Sequence[Failure]):
         """Forget the failures and lift the bars, from the next pass on. Records on disk stay."""
         self.bars.clear()
         self._sits_out.clear()
+        self._in_a_row.clear()
         self._failures.clear()
         self._places.clear()
         self._kept.clear()

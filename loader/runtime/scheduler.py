@@ -112,6 +112,9 @@ class Scheduler:
             if not (outcome.error or outcome.failures or outcome.other_failures):
                 entry.result = outcome
                 return
+        for other in self._entries:  # in the first batch, later ones may be all that has passed
+            if not self.controls.known and _awaits_its_turn(other):
+                self._advance(other)
         try:
             if entry.retries:
                 run = entry.retries.send(outcome)
@@ -127,7 +130,7 @@ class Scheduler:
         self, task: Task, outcome: Result | Death, outages: int, find_spares: Callable[[], Sequence[Any]] | None
     ) -> Steps[Result]:
         retry, fresh = Retry(self.job, task, self.controls, self._run_now), False
-        while isinstance(outcome, Death) or self._amend(task, outcome):
+        while isinstance(outcome, Death) or self._amend(task, outcome) or (fresh := self._may_be_hidden(task, outcome)):
             if find_spares and task.spares_on_request:
                 task.spares, task.spares_on_request, self.has_needed_spares = find_spares(), False, True
             if isinstance(outcome, Death):
@@ -154,6 +157,13 @@ class Scheduler:
         in_doubt = isinstance(error, BatchError) or any(map(may_be_outage, result.failures + result.other_failures))
         self.controls.are_wanted |= in_doubt
         return in_doubt and not task.controls and bool(self.controls.known)
+
+    def _may_be_hidden(self, task: Task, result: Result) -> bool:
+        """Whether reads failed to the batch's end, while the controls may have come from the dataset's own cache."""
+        if task.is_in_fresh_worker or not (task.controls and self.pool.size and self.job.runs_user_code):
+            return False
+        last = task.seed + len(task.references) - 1
+        return any(failure.seed == last and failure.kind == "read" for failure in result.failures)
 
     def _run_now(self, task: Task) -> Result | Death:
         ticket = self._submit(task, urgent=True, fresh=True)

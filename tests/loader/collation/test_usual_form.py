@@ -37,6 +37,11 @@ def test_batches_that_agree_are_delivered_and_nothing_more_is_fetched(make_loade
     assert indices(run_epoch(loader)) == visits.indices() == [index for batch in batches for index in batch]
 
 
+def test_sole_survivor_of_a_rare_bucket_is_delivered(make_loader):
+    data = Numbered(400, {398: fail, 399: reshape})
+    assert indices(run_epoch(make_loader(data, batch_sampler=[[0, 1], [398, 399]]))) == [0, 1, 399]
+
+
 def test_sample_that_is_left_alone_in_its_bucket_is_delivered(make_loader):
     faults = dict.fromkeys(range(40, 64), reshape) | {41: fail}
     loader = make_loader(Numbered(64, faults), 2)

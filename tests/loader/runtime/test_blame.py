@@ -1,6 +1,7 @@
 """A good sample is not blamed for an outage, for its worker's state, or for the sample before it."""
 
 import errno
+import functools
 import json
 import logging
 import os
@@ -114,6 +115,72 @@ def test_an_outage_costs_nothing_in_the_adapters(tmp_path, on_outage):
     assert indices(through_an_outage(drop_in(Numbered(99, dict.fromkeys(range(99), storage)), 2), storage)) == all_but(
         99
     )
+
+
+@pytest.mark.parametrize("fault", ["wrapped", "crash"])
+def test_an_outage_early_in_a_later_epoch_is_waited_for_until_the_timeout(make_loader, tmp_path, fault):
+    storage = Storage(tmp_path, FAULTS[fault])
+    loader = make_loader(Numbered(40), 4, transform=storage, num_workers=1, prefetch=1, outage_timeout=0.3)
+    run_epoch(loader)
+    with pytest.raises(Outage):
+        through_an_outage(loader, storage)
+    assert not loader.quarantine
+
+
+@pytest.mark.parametrize(("fault", "workers"), [("error", 0), ("error", 2), ("stall", 2)])
+def test_an_outage_in_a_collator_costs_nothing(make_loader, tmp_path, on_outage, fault, workers):
+    storage = Storage(tmp_path, FAULTS[fault])
+    on_outage(storage.flag.unlink)
+
+    def collate(samples):
+        return [storage(sample)["index"] for sample in samples]
+
+    loader = make_loader(Numbered(120), 4, collate_fn=collate, num_workers=workers, sample_timeout=SHORT_TIMEOUT)
+    assert [index for batch in through_an_outage(loader, storage) for index in batch] == all_but(120)
+    assert not loader.quarantine
+
+
+def test_a_cache_in_the_users_code_does_not_hide_an_outage(make_loader, tmp_path, on_outage):
+    storage = Storage(tmp_path)
+    on_outage(storage.flag.unlink)
+    read = functools.cache(lambda index: storage({"index": index}))
+    loader = make_loader(range(120), 4, transform=read, num_workers=1)
+    assert indices(through_an_outage(loader, storage)) == all_but(120)
+    assert not loader.quarantine
+
+
+def test_a_later_batch_gives_the_control_for_a_stall_in_the_first(make_loader, tmp_path, on_outage):
+    storage, begun = Storage(tmp_path, "stall"), tmp_path / "begun"
+    on_outage(storage.flag.unlink)
+
+    def stall_once_a_batch_is_done(sample):
+        if sample["index"] == 8 and not begun.exists():  # so the second worker has finished its first batch
+            storage.flag.touch()
+            begun.touch()
+        if sample["index"] == 0:
+            wait_until(begun.exists)
+        return sample
+
+    options = {"num_workers": 2, "prefetch": 3, "sample_timeout": SHORT_TIMEOUT}
+    loader = make_loader(Numbered(24), 4, transform=[stall_once_a_batch_is_done, storage], **options)
+    assert indices(run_epoch(loader)) == all_but(24)
+
+
+def test_a_sample_that_has_recovered_is_back_in_the_epoch_after_its_next_crash(make_loader, tmp_path):
+    storage = Storage(tmp_path, segfault, lambda index: index == 5)
+    loader = make_loader(Numbered(8), 8, transform=storage, num_workers=1)
+    for _ in range(2):
+        storage.flag.touch()
+        assert indices(run_epoch(loader)) == all_but(8, 5)
+        storage.flag.unlink()
+        assert indices(run_epoch(loader)) == all_but(8)
+
+
+def test_a_leak_with_no_workers_stops_the_run_at_once(make_loader, tmp_path):
+    storage = Storage(tmp_path, Raises(OSError, errno.EMFILE, "Too many open files"))
+    loader = make_loader(Numbered(40), 4, transform=storage)
+    with pytest.raises(WorkerError, match="leaks memory or open files"):
+        through_an_outage(loader, storage)
 
 
 def test_a_control_is_read_past_the_cache(make_loader, tmp_path, on_outage):
