@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 _MAX_PATH = 2000
+_MAX_WRAPPERS = 16  # a wrapper may refer to itself
 _PLAIN_DATA = (list, tuple, range, np.ndarray, np.memmap)
 _TORCH_DATA = (("torch", "Tensor"), ("torch.utils.data.dataset", "TensorDataset"))
 
@@ -97,7 +98,8 @@ def path_in(sample: Any) -> str | None:
 
 def class_names(dataset: object) -> Mapping[object, object]:
     """By label. `label_names` is for a dataset whose labels do not count from 0 in the order of its classes."""
-    while not hasattr(dataset, "classes") and hasattr(dataset, "dataset"):  # as in PyTorch's Subset
-        dataset = dataset.dataset
+    for _ in range(_MAX_WRAPPERS):
+        if not hasattr(dataset, "classes"):
+            dataset = getattr(dataset, "dataset", dataset)  # as in PyTorch's Subset
     classes = getattr(dataset, "label_names", None) or getattr(dataset, "classes", ())
     return classes if isinstance(classes, Mapping) else dict(enumerate(classes))

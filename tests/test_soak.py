@@ -9,7 +9,7 @@ from trainers import finish, python
 pytestmark = pytest.mark.slow
 
 SOAK = Path(__file__).parents[1] / "benchmarks" / "soak.py"
-SCENARIOS = [1, 22, 35, 44]  # small ones, which between them have a hang, streams, boxes, a cache and a fork
+SCENARIOS = [19, 22, 23, 40, 104]  # small ones, which between them have a hang, streams, boxes, a cache and a fork
 
 
 def test_short_soak_keeps_every_promise(tmp_path):
@@ -20,4 +20,7 @@ def test_short_soak_keeps_every_promise(tmp_path):
         finish(soak)
     figures = json.loads(figures.read_text())
     assert figures["scenarios"] == len(SCENARIOS)
-    assert all(figures[name] > 0 for name in ("samples", "worker deaths", "breaks", "resumes", "kept batches"))
+    assert all(
+        figures[name] > 0
+        for name in ("samples", "worker deaths", "breaks", "resumes", "kept batches", "outages: errors")
+    )

@@ -40,15 +40,18 @@ class Controls:
         self._batches += 1
         if self._batches & (self._batches - 1):
             return
-        passed: set[Hashable] = {identity(index) for index in result.indices}
+        # The code works in this pass, so the older ones count in full too.
+        self.known = [(each._replace(is_recent=True), key) for each, key in self.known]
+        new: set[Hashable] = {identity(index) for index in result.indices}
+        new -= {identity(each.reference) for each, _ in self.known}
         for seed, reference in enumerate(task.references, task.seed):
-            if identity(reference) in passed:
+            if identity(reference) in new:
+                new.remove(identity(reference))
                 item = task.items[reference] if task.items else None
                 control = Control(task.original(reference), seed, task.epoch, item)
-                # The code works in this pass, so the older ones count in full too.
-                older = [(each._replace(is_recent=True), key) for each, key in self.known]
-                self.known = [(control, self._key(control)), *older][:_KEPT]
-                return
+                self.known = [(control, self._key(control)), *self.known][:_KEPT]
+                if len(self.known) == _KEPT:
+                    return
 
     def give(self, task: Task) -> None:
         task.controls = [control for control, _ in self.known]

@@ -1,5 +1,6 @@
 """All that a loader has besides its settings: its position, quarantine and workers."""
 
+import copy
 import math
 import os
 import weakref
@@ -54,7 +55,8 @@ class Engine:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy in another process gets workers and memory of its own."""
-        return {name: getattr(self, name) for name in ("config", "quarantine", "_position", "drawn_seed")}
+        shared = {name: getattr(self, name) for name in ("config", "quarantine", "drawn_seed")}
+        return shared | {"_position": copy.copy(self._position)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -11,7 +11,7 @@ from epochs import as_bytes
 from faulty import Once, wait_until
 from pictures import difference, encoded, jpeg, photo, write_files
 
-from runflat import Cache
+from runflat import Cache, Outage
 from runflat import transforms as T
 from runflat.transforms import store
 
@@ -92,8 +92,8 @@ def test_a_changed_file_or_setting_is_decoded_again(make_loader, tmp_path):
     loader.transform = T.Decode("L")
     assert next(iter(loader)).shape == (1, 48, 64, 1)
     path.unlink()
-    loader.on_error = "raise"
-    with pytest.raises(RuntimeError, match="FileNotFoundError"):
+    loader.outage_timeout = 0.05  # with its only file, all of the dataset is gone
+    with pytest.raises(Outage, match="No such file"):
         list(loader)
 
 
@@ -127,7 +127,8 @@ def test_a_kill_in_the_middle_of_a_write_costs_nothing(make_loader, samples, tmp
         samples, 2, num_workers=1, worker_init_fn=Once(tmp_path / "once", die_while_writing), **options
     )
     expected = as_bytes(make_loader(samples, 2, transform=STEPS, cache="memory"))
-    assert (first_epoch(loader), loader.stats().restarts) == ((expected, 0), 1)
+    # The one hit is the suspect's, which passed alone first.
+    assert (first_epoch(loader), loader.stats().restarts) == ((expected, 1), 1)
     assert first_epoch(loader) == (expected, 10)
     assert not loader.quarantine
 

@@ -19,6 +19,8 @@ from runflat import WorkerError
 
 pytestmark = pytest.mark.slow
 
+CRASH = "runflat: a worker died (SIGSEGV) on sample {}, which passes alone.\n"
+
 # Each cell is a pair of numbers. The trainer writes the first, and the worker copies it to the second.
 BOTH_WAYS = """
     import sys
@@ -62,9 +64,9 @@ def start_method(request):
 
 
 def check_both_ways(cells, start_method, folder, after=""):
-    """Also after a restart, which is the only reason to load the job a second time."""
+    """Also after a crash, the only reason to load the job again: for the successor, a control, a trial and a retry."""
     script = textwrap.dedent(cells) + textwrap.dedent(BOTH_WAYS) + after
-    assert run_trainer(script, start_method, folder) == ("loads: 2\n", "")
+    assert run_trainer(script, start_method, folder) == ("loads: 5\n", CRASH.format(12))
 
 
 def test_arrays_values_and_proxies_stay_shared(start_method, tmp_path):
@@ -159,7 +161,7 @@ def test_locks_events_and_queues_work_after_a_restart(start_method, tmp_path):
             dataset.go.set()
             print(len(list(batches)), loader.stats().restarts, dataset.replies.get(timeout=30))
     """
-    assert run_trainer(script, start_method, tmp_path) == ("7 1 ('order', False)\n", "")
+    assert run_trainer(script, start_method, tmp_path) == ("7 1 ('order', False)\n", CRASH.format(3))
 
 
 def test_memory_that_a_worker_opens_by_name_outlives_that_worker(tmp_path):
@@ -178,7 +180,7 @@ def test_memory_that_a_worker_opens_by_name_outlives_that_worker(tmp_path):
             print([batch.item() for batch in loader])
         memory.unlink()
     """
-    assert run_trainer(script, tmp_path) == ("[7, 7, 7, 7, 7, 7]\n", "")
+    assert run_trainer(script, tmp_path) == ("[7, 7, 7, 7, 7, 7]\n", CRASH.format(2))
 
 
 def test_another_shared_object_of_the_same_form_is_a_change(make_loader):

@@ -61,7 +61,7 @@ def test_living_worker_keeps_its_subprocesses_until_close(make_loader, start_met
         wait_until(lambda: len(kept.pids()) == (6 if system.LINUX else 3))
         return lost(sample)
 
-    dataset = Numbered(2, {0: kept, 1: Once(tmp_path / "once", crash_later)})
+    dataset = Numbered(2, {0: Once(tmp_path / "first", kept), 1: Once(tmp_path / "once", crash_later)})
     loader = make_loader(dataset, num_workers=2, persistent_workers=True, start_method=start_method)
     assert indices(loader) == [0, 1]
     wait_until(lambda: lost.pids() and not lost.living(), seconds=5)

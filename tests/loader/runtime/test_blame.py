@@ -176,6 +176,14 @@ def test_a_sample_that_has_recovered_is_back_in_the_epoch_after_its_next_crash(m
         assert indices(run_epoch(loader)) == all_but(8)
 
 
+def test_one_file_that_goes_from_a_set_of_one_batch_is_no_outage(make_loader, tmp_path):
+    storage = Storage(tmp_path, hits=lambda index: index == 0)
+    loader = make_loader(Numbered(8), 8, transform=storage, outage_timeout=0.05)
+    run_epoch(loader)
+    storage.flag.touch()
+    assert indices(run_epoch(loader)) == all_but(8, 0)
+
+
 def test_a_leak_with_no_workers_stops_the_run_at_once(make_loader, tmp_path):
     storage = Storage(tmp_path, Raises(OSError, errno.EMFILE, "Too many open files"))
     loader = make_loader(Numbered(40), 4, transform=storage)

@@ -6,7 +6,8 @@ import threading
 
 import numpy as np
 import pytest
-from faulty import Gate
+from epochs import all_but, indices, run_epoch
+from faulty import At, Gate, fail
 
 from runflat import EmptyEpoch, SampleError
 from runflat import transforms as T
@@ -270,3 +271,9 @@ def test_an_earlier_pass_takes_nothing_from_an_iterator_that_was_rewound(make_lo
     with pytest.raises(RuntimeError, match="rewound"):
         list(earlier)
     assert flat([first, *later]) == list(range(20))
+
+
+def test_a_bad_item_with_boxes_is_quarantined(make_loader):
+    items = ({"index": index, "boxes": [[0, 0, 2, 2]], "labels": [1]} for index in range(8))
+    loader = make_loader(items, 4, transform=At({5: fail}))
+    assert indices(run_epoch(loader)) == all_but(8, 5)
