@@ -232,3 +232,9 @@ def test_text_members_may_be_in_any_encoding_that_text_files_may(tmp_path, encod
     members = {"a.jpg": b"image"} | {name: text.encode(encoding) for name, text in texts.items()}
     source = TarShards(write(tmp_path / "a.tar", members), fields=["txt", "json"])
     assert (source.classes, source[0]["txt"], source[0]["json"]) == (["crème"], "brûlée", ["café"])
+
+
+def test_a_null_in_one_samples_json_is_delivered(make_loader, tmp_path):
+    members = {"a.jpg": b"a", "a.json": b'{"width": 3}', "b.jpg": b"b", "b.json": b'{"width": null}'}
+    (batch,) = make_loader(TarShards(write(tmp_path / "a.tar", members), fields=["json"]), 2)
+    assert batch["json"] == {"width": [3, None]}
