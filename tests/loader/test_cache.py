@@ -39,6 +39,7 @@ def first_epoch(loader):
 
 @pytest.mark.parametrize("max_side", [None, 100])
 @pytest.mark.parametrize("in_folder", [False, True])
+@pytest.mark.slow
 def test_a_batch_does_not_depend_on_what_is_cached(make_loader, samples, tmp_path, num_workers, in_folder, max_side):
     def build(name, budget):
         cache = Cache(tmp_path / name if in_folder else None, budget, max_side)

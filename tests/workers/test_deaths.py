@@ -32,6 +32,7 @@ def test_crash_costs_one_sample(make_loader, start_method):
     assert loader.stats().restarts == 6
 
 
+@pytest.mark.slow
 def test_hang_costs_one_sample_and_its_worker(make_loader, start_method, tmp_path):
     visits = Visits(tmp_path / "visits")
     hangs = {1: faulty.sleep_forever, 3: faulty.hold_the_gil, 4: faulty.stop_itself}

@@ -36,6 +36,7 @@ def flat(batches):
     ("case", "forks"),
     [("built in", False), ("a step", True), ("a collator", True), ("a subclass", True), ("arrays", True)],
 )
+@pytest.mark.slow
 def test_only_a_job_with_something_of_the_users_is_forked(make_loader, tmp_path, case, forks):
     class Mine(ImageFolder): ...
 
@@ -131,6 +132,7 @@ def open_lmdb(path):
 
 
 @pytest.mark.parametrize("opener", [open_descriptor, open_file, open_zip, open_tar, open_sqlite, open_hdf5, open_lmdb])
+@pytest.mark.slow
 def test_one_open_handle_serves_many_workers(make_loader, tmp_path, opener):
     read, close = opener(tmp_path / "data")
     read(5)
@@ -163,6 +165,7 @@ def test_a_datasets_logger_and_prints_are_heard(make_loader, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["tensor", "view of an Array", "Value"])
+@pytest.mark.slow
 def test_shared_memory_is_shared_both_ways_in_mid_epoch(make_loader, kind):
     context = multiprocessing.get_context("fork")
     if kind == "tensor":
@@ -243,6 +246,7 @@ class Caching:
 
 
 @pytest.mark.parametrize("change", ["attribute", "array", "step"])
+@pytest.mark.slow
 def test_persistent_workers_keep_their_batches_and_caches_until_something_changes(make_loader, change):
     dataset, step = Caching(), types.SimpleNamespace(p=0.5)
     loader = make_loader(dataset, 2, transform=lambda hit: hit * bool(step.p), num_workers=3, persistent_workers=True)
@@ -334,6 +338,7 @@ def test_cuda_in_a_forked_worker_blames_no_sample(make_loader):
 
 
 @pytest.mark.parametrize("blow", ["SIGUSR1", "SIGTERM", pytest.param("SIGSTOP", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_an_iterable_goes_on_after_the_whole_job_is_warned_or_suspended(tmp_path, blow):
     pytest.importorskip("torch")
     gate = Gate(tmp_path / "gate")

@@ -199,6 +199,7 @@ def test_dropped_loader_stops_its_workers_without_the_collector():
         gc.enable()
 
 
+@pytest.mark.slow
 def test_no_descriptor_is_left_behind(start_method):
     gc.collect()
     before = psutil.Process().num_fds()

@@ -35,6 +35,7 @@ def test_neither_the_environment_nor_the_key_leaves_the_machine(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["RawValue", "view", "Pipe", pytest.param("tensor", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_what_is_shared_is_refused_by_name(kind):
     held = {
         "RawValue": lambda: multiprocessing.RawValue("i"),
@@ -46,6 +47,7 @@ def test_what_is_shared_is_refused_by_name(kind):
         RemoteSnapshot.of(Snapshot.take(Holding(held)))
 
 
+@pytest.mark.slow
 def test_a_node_takes_a_copy_of_a_mapped_file_but_no_other_file(tmp_path):
     def put(value):
         np.save(tmp_path / "new.npy", np.full(100_000, value))

@@ -105,6 +105,7 @@ def test_dataset_that_cannot_be_loaded_in_a_worker_is_an_error(make_loader):
 
 
 @pytest.mark.parametrize("method", ["forkserver", "spawn"])
+@pytest.mark.slow
 def test_lock_held_by_a_thread_of_the_trainer_does_not_stop_workers(make_loader, method):
     held, done = threading.Event(), threading.Event()
 

@@ -84,6 +84,7 @@ def test_an_outage_is_waited_out_and_costs_nothing(make_loader, tmp_path, on_out
 
 
 @pytest.mark.parametrize("form", ["rank", "stream", "sampler", "stand-ins", "mixing"])
+@pytest.mark.slow
 def test_an_outage_costs_nothing_however_the_data_comes(make_loader, tmp_path, on_outage, form):
     storage = Storage(tmp_path)
     on_outage(storage.flag.unlink)
@@ -118,6 +119,7 @@ def test_an_outage_costs_nothing_in_the_adapters(tmp_path, on_outage):
 
 
 @pytest.mark.parametrize("fault", ["wrapped", "crash"])
+@pytest.mark.slow
 def test_an_outage_early_in_a_later_epoch_is_waited_for_until_the_timeout(make_loader, tmp_path, fault):
     storage = Storage(tmp_path, FAULTS[fault])
     loader = make_loader(Numbered(40), 4, transform=storage, num_workers=1, prefetch=1, outage_timeout=0.3)
@@ -128,6 +130,7 @@ def test_an_outage_early_in_a_later_epoch_is_waited_for_until_the_timeout(make_l
 
 
 @pytest.mark.parametrize(("fault", "workers"), [("error", 0), ("error", 2), ("stall", 2)])
+@pytest.mark.slow
 def test_an_outage_in_a_collator_costs_nothing(make_loader, tmp_path, on_outage, fault, workers):
     storage = Storage(tmp_path, FAULTS[fault])
     on_outage(storage.flag.unlink)
@@ -149,6 +152,7 @@ def test_a_cache_in_the_users_code_does_not_hide_an_outage(make_loader, tmp_path
     assert not loader.quarantine
 
 
+@pytest.mark.slow
 def test_a_later_batch_gives_the_control_for_a_stall_in_the_first(make_loader, tmp_path, on_outage):
     storage, begun = Storage(tmp_path, "stall"), tmp_path / "begun"
     on_outage(storage.flag.unlink)
@@ -307,6 +311,7 @@ class Damaging:
 
 
 @pytest.mark.parametrize(("delay", "batch_size"), [(1, 20), (5, 20), (1, 13), (1, 1)])
+@pytest.mark.slow
 def test_a_delayed_crash_costs_at_most_its_cause(make_loader, delay, batch_size):
     loader = make_loader(Numbered(40), batch_size, transform=Damaging(delay), num_workers=2)
     for _ in range(2):
@@ -314,6 +319,7 @@ def test_a_delayed_crash_costs_at_most_its_cause(make_loader, delay, batch_size)
     assert blamed(loader) == [(12, "crash")] * (batch_size == 20)
 
 
+@pytest.mark.slow
 def test_a_batch_that_no_worker_survives_is_an_error_and_blames_nobody(make_loader):
     count = []
     loader = make_loader(
@@ -325,6 +331,7 @@ def test_a_batch_that_no_worker_survives_is_an_error_and_blames_nobody(make_load
 
 
 @pytest.mark.parametrize("leak", ["descriptors", "memory"])
+@pytest.mark.slow
 def test_a_worker_that_leaks_is_replaced(make_loader, caplog, leak):
     kept = []
 

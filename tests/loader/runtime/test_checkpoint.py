@@ -40,6 +40,7 @@ ORDERS = {
 
 
 @pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.slow
 def test_a_checkpoint_at_any_step_gives_the_rest_and_the_next_epoch(make_loader, order):
     def build(workers):
         return make_loader(batch_size=4, transform=add_noise, num_workers=workers, **ORDERS[order]())
