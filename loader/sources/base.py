@@ -3,7 +3,7 @@
 import contextlib
 import gc
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,15 +42,20 @@ class FileSource:
         classes: Sequence[str],
         *,
         labels: Sequence[int] | None = None,
+        label_sets: Sequence[Collection[int]] | None = None,
         masks: Sequence[str] | None = None,
         objects: Objects | None = None,
         extras: Mapping[str, Sequence[object]] | None = None,
     ) -> None:
+        """`label_sets` has the classes of each sample, where one may have several. Its `label` is then multi-hot."""
         draft.conclude()
         self.root = draft.root
         self.classes = list(classes)
         self.counts = draft.counts
         self.labels = None if labels is None else np.array(labels, np.int64)
+        self.unread = draft.unread
+        self._label_sets = None if label_sets is None else PackedValues(map(list, label_sets))
+        self._files = PackedStrings(draft.files)
         self._origin = draft.origin
         self._problems = PackedStrings(draft.problems)
         self._images = PackedStrings(draft.images)
@@ -58,10 +63,11 @@ class FileSource:
         self._masks = None if masks is None else PackedStrings(masks)
         self._objects = objects
         self._extras = {name: PackedValues(values) for name, values in (extras or {}).items()}
-        targets = [name for name, values in (("label", labels), ("mask", masks)) if values is not None]
+        given = (("label", labels), ("label", label_sets), ("mask", masks))
+        targets = [name for name, values in given if values is not None]
         targets += objects.fields if objects else ()
         self.fields: tuple[str, ...] = ("image", *targets, *self._extras, "path")
-        self.sample_facts = facts_of(targets, "encoded")
+        self.sample_facts = facts_of(targets, "encoded") | ({} if label_sets is None else {"label": "soft"})
 
     def __len__(self) -> int:
         return len(self._images)
@@ -73,6 +79,9 @@ class FileSource:
         sample: dict[str, Any] = {"image": path}
         if self.labels is not None:
             sample["label"] = self.labels.item(index)
+        if self._label_sets is not None:
+            sample["label"] = np.zeros(len(self.classes), np.float32)
+            sample["label"][self._label_sets[index]] = 1
         if self._masks is not None:
             sample["mask"] = os.path.join(self.root, self._masks[index])
         if self._objects is not None:
@@ -85,6 +94,11 @@ class FileSource:
     def key(self, index: int) -> str:
         """The image's path, or the file and line of a sample that names none."""
         return os.path.join(self.root, self._images[index])
+
+    def files(self) -> Iterator[str]:
+        """The path of every image, mask and annotation file that the source stands on."""
+        for names in filter(None, (self._images, self._masks, self._files)):
+            yield from (os.path.join(self.root, names[number]) for number in range(len(names)))
 
     @property
     def problems(self) -> list[str]:

@@ -28,6 +28,8 @@ class Draft:
         self.errors: dict[int, str] = {}
         self.problems: list[str] = []
         self.counts = Counter[str]()
+        self.files: list[str] = []  # all but images and masks that were read: absolute, or from the root
+        self.unread: list[str] = []  # what those hold and the samples do not, such as "t.csv: the column 'age'"
 
     def add(self, image: str) -> int:
         """Returns the new sample's index. Where there is no image, give the file and line."""

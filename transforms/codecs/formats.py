@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
 from runflat.transforms.codecs import plain_files
-from runflat.transforms.codecs.pixels import ORIENTATIONS, Array, upright
-from runflat.transforms.errors import AnnotationError, DecodeError
+from runflat.transforms.codecs.pixels import ORIENTATIONS, Array
+from runflat.transforms.errors import DecodeError
 
 # Not all that Pillow knows: some of the rest, such as EPS, would start another program.
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")
@@ -27,53 +27,27 @@ def read(data: bytes, name: str, keep_depth: bool, max_pixels: int) -> tuple[Arr
     if (plain := plain_files.read(data, max_pixels)) is not None:
         return plain, 1
     data = plain_files.without_hints(data)
-    with _decoding(name):
+    with decoding(name):
         if data[8:12] == b"WEBP" and len(data) < 8 + int.from_bytes(data[4:8], "little"):
             raise DecodeError(f"{name} is cut short: it is smaller than its header says.")
-        if (image := _open(data)) is None:
+        if (image := open_image(data)) is None:
             if not data.startswith(_TIFF):
-                raise DecodeError(f"{name} {_describe_non_image(data)}.")
+                raise DecodeError(f"{name} {describe_non_image(data)}.")
             tags = Image.Exif()  # a TIFF that Pillow has no mode for, such as float RGB
             tags.load(data)
             if _HEIGHT not in tags or _WIDTH not in tags:  # they often come last in the file
                 raise DecodeError(f"{name} is cut short or damaged: its TIFF tags give no image size.")
             check_size(name, tags[_HEIGHT], tags[_WIDTH], max_pixels)
-            return _read_deep(data), 1
-        _load(image, data, name, max_pixels)
-        if keep_depth and _is_deep_colour(image, data):
-            return _read_deep(data), orientation_of(image)  # Pillow has only 8 bits for colour
+            return read_deep(data), 1
+        load(image, data, name, max_pixels)
+        if keep_depth and is_deep_colour(image, data):
+            return read_deep(data), orientation_of(image)  # Pillow has only 8 bits for colour
         return from_pillow(image), orientation_of(image)
 
 
-def read_mask(data: bytes, name: str, max_pixels: int) -> Array:
-    """Class ids as H x W: a palette's indices, and not its colours. They are uint8, or int32 from a deeper file."""
-    data = plain_files.without_hints(data)
-    with _decoding(name):
-        if (image := _open(data)) is None:
-            raise DecodeError(f"{name} {_describe_non_image(data)}.")
-        _load(image, data, name, max_pixels)
-        deep = _read_deep(data) if _is_deep_colour(image, data) else None
-    return opened_mask(image, f"The mask {name}", max_pixels, deep)
-
-
-def opened_mask(image: Image.Image, name: str, max_pixels: int, deep: Array | None = None) -> Array:
-    """As `read_mask`. `deep` has the values of a colour file of which Pillow would keep only the high bytes."""
-    check_size(name, image.height, image.width, max_pixels)
-    with _decoding(name):
-        ids, orientation = np.asarray(image) if deep is None else deep, orientation_of(image)
-    if image.format in ("JPEG", "MPO"):
-        raise AnnotationError(f"{name} is a JPEG, whose compression changes class ids. Save it as PNG.")
-    if image.mode in ("RGB", "RGBA") and (ids[..., 1:3] != ids[..., :1]).any():
-        raise AnnotationError(f"{name} holds colours, not class ids. Save it as a grey or palette PNG.")
-    ids = np.atleast_3d(ids)[..., :1]
-    dtype = np.float32 if ids.dtype.kind == "f" else np.uint8 if ids.itemsize == 1 else np.int32
-    ids = ids != 0 if image.mode == "1" else ids  # Pillow's True is 255 underneath
-    return upright(ids.astype(dtype), orientation)[..., 0]
-
-
 def upright_size(data: bytes, name: str) -> tuple[int, int]:
-    with _decoding(name):
-        image = _open(data)
+    with decoding(name):
+        image = open_image(data)
     if image is None or (image.format == "PNG" and b"eXIf" in data):  # the header may not tell all
         stored, orientation = read(data, name, False, MAX_PIXELS)
         height, width = stored.shape[:2]
@@ -86,7 +60,7 @@ def read_opened(image: Image.Image, max_pixels: int) -> tuple[Array, int]:
     """As `read`, for an image that Pillow has opened, and may not have loaded yet."""
     name = os.fsdecode(getattr(image, "filename", "")) or "The image"
     check_size(name, image.height, image.width, max_pixels)
-    with _decoding(name):
+    with decoding(name):
         image.load()
         return from_pillow(image), orientation_of(image)
 
@@ -101,13 +75,13 @@ def deep_jpeg(data: bytes, name: str) -> Array:
     """A JPEG of other than 8 bits, which neither Pillow nor OpenCV reads. Damage is passed over."""
     import imagecodecs
 
-    with _decoding(name):
+    with decoding(name):
         return np.atleast_3d(imagecodecs.jpeg8_decode(data))
 
 
 def lenient_jpeg(data: bytes, name: str) -> NDArray[np.uint8]:
     """In grey or RGB. Damage is passed over."""
-    with _decoding(name):
+    with decoding(name):
         return from_pillow(Image.open(io.BytesIO(data), formats=["JPEG"]))
 
 
@@ -146,14 +120,14 @@ def orientation_of(image: Image.Image) -> int:
     return orientation_in(image.info["exif"]) if "exif" in image.info else 1  # Pillow turns a TIFF itself
 
 
-def _open(data: bytes) -> Image.Image | None:
+def open_image(data: bytes) -> Image.Image | None:
     try:
         return Image.open(io.BytesIO(data), formats=FORMATS)
     except UnidentifiedImageError:
         return None
 
 
-def _load(image: Image.Image, data: bytes, name: str, max_pixels: int) -> None:
+def load(image: Image.Image, data: bytes, name: str, max_pixels: int) -> None:
     check_size(name, image.height, image.width, max_pixels)
     if image.format == "PNG":
         Image.open(io.BytesIO(data), formats=["PNG"]).verify()  # loading skips the checksums
@@ -164,7 +138,7 @@ def _load(image: Image.Image, data: bytes, name: str, max_pixels: int) -> None:
             raise DecodeError(f"{name} is cut short: it has fewer rows than its header says.")
 
 
-def _is_deep_colour(image: Image.Image, data: bytes) -> bool:
+def is_deep_colour(image: Image.Image, data: bytes) -> bool:
     if image.mode not in ("RGB", "RGBA"):
         return False
     if image.format == "TIFF":
@@ -172,7 +146,7 @@ def _is_deep_colour(image: Image.Image, data: bytes) -> bool:
     return image.format == "PNG" and data[24] == 16
 
 
-def _read_deep(data: bytes) -> Array:
+def read_deep(data: bytes) -> Array:
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
     image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     if image is None:
@@ -189,7 +163,7 @@ def _float_to_bytes(image: NDArray[np.float32]) -> NDArray[np.uint8]:
     return np.asarray((image.clip(0, 1) * 255).round(), np.uint8)
 
 
-def _describe_non_image(data: bytes) -> str:
+def describe_non_image(data: bytes) -> str:
     start = data[:256].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
     if not data:
         return "is empty"
@@ -201,7 +175,7 @@ def _describe_non_image(data: bytes) -> str:
 
 
 @contextlib.contextmanager
-def _decoding(name: str) -> Iterator[None]:
+def decoding(name: str) -> Iterator[None]:
     """Sets Pillow's global switches, which programs often change, and turns any failure into a DecodeError."""
     before = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES, PngImagePlugin.MAX_TEXT_CHUNK
     Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = None, False

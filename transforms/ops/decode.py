@@ -7,7 +7,7 @@ from PIL import Image
 import runflat.transforms.objects as objects
 from runflat.transforms.arguments import one_of, positive_number
 from runflat.transforms.base import PLAIN_IMAGE, Transform
-from runflat.transforms.codecs import formats, jpeg, pixels
+from runflat.transforms.codecs import formats, jpeg, masks, pixels
 from runflat.transforms.context import Context
 from runflat.transforms.errors import AnnotationError
 from runflat.transforms.fields import Fields
@@ -39,9 +39,9 @@ class Decode(Transform):
     def take(self, fields: Fields, context: Context) -> None:
         annotated = fields.pop("annotated_size", None)
         if isinstance(fields.get("mask"), _ENCODED):
-            fields["mask"] = formats.read_mask(*_bytes_of(fields["mask"]), self.max_pixels)
+            fields["mask"] = masks.read_mask(*_bytes_of(fields["mask"]), self.max_pixels)
         elif isinstance(fields.get("mask"), Image.Image):
-            fields["mask"] = formats.opened_mask(fields["mask"], "The mask", self.max_pixels)
+            fields["mask"] = masks.opened_mask(fields["mask"], "The mask", self.max_pixels)
         size = tuple(annotated) if annotated is not None and all(annotated) else None
         if size is None and getattr(fields.get("mask"), "ndim", 0) == 2:
             size = tuple(fields["mask"].shape)

@@ -1,0 +1,36 @@
+"""The names of splits, and the choice of one."""
+
+import re
+from collections.abc import Collection
+
+_NAME = re.compile(r"(train|val|test)(?:ing|id|idation)?([-_]?\d*)", re.IGNORECASE)
+
+
+def is_split(name: str) -> bool:
+    """Whether it is train, val or test in one of their spellings, perhaps with a year or number."""
+    return bool(_NAME.fullmatch(name))
+
+
+def usual_name(name: str) -> str:
+    """Validation, valid and val2017 are all "val". Any other name only loses its case."""
+    return (match[1] if (match := _NAME.fullmatch(name)) else name).lower()
+
+
+def choose(split: str | None, found: Collection[str], origin: str) -> str:
+    """The one of the splits `found` that `split` means. It need not be named where there is only one."""
+    if split is None:
+        matches = list(found)
+    elif split in found:
+        return split
+    else:
+        # "val" finds "val2017", but "val2014" does not.
+        matches = [name for name in found if usual_name(name) == usual_name(split) and _digits(split) in name]
+    if len(matches) > 1:
+        raise ValueError(f"{origin} has the splits {matches}. Choose one with split=.")
+    if not matches:
+        raise FileNotFoundError(f"{origin} has no split {split!r}. Its splits: {list(found)}.")
+    return matches[0]
+
+
+def _digits(name: str) -> str:
+    return "".join(filter(str.isdigit, name))
