@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from runflat.sources.draft import Draft
+from runflat.sources.mask_values import Values, meaning_of
 from runflat.sources.objects import Objects
 from runflat.sources.packed import PackedStrings, PackedValues
+from runflat.transforms.codecs.mask_ids import MaskPath
 from runflat.transforms.errors import AnnotationError
 
 _FACTS = {"boxes": "xyxy", "label": "hard", "mask": "present", "keypoints": "present"}
@@ -44,6 +46,7 @@ class FileSource:
         labels: Sequence[int] | None = None,
         label_sets: Sequence[Collection[int]] | None = None,
         masks: Sequence[str] | None = None,
+        values: Values | None = None,
         objects: Objects | None = None,
         extras: Mapping[str, Sequence[object]] | None = None,
     ) -> None:
@@ -61,6 +64,10 @@ class FileSource:
         self._images = PackedStrings(draft.images)
         self._errors = PackedStrings(draft.errors.get(n, "") for n in range(len(self))) if draft.errors else None
         self._masks = None if masks is None else PackedStrings(masks)
+        if masks is None and values is not None:
+            raise ValueError(f"values= is for the pixels of masks, and {draft.origin} has none. Leave it out.")
+        names_masks = labels is None and label_sets is None and objects is None  # else the classes are of those
+        self._meaning = meaning_of(draft, masks or (), len(classes) if names_masks else 0, values)
         self._objects = objects
         self._extras = {name: PackedValues(values) for name, values in (extras or {}).items()}
         given = (("label", labels), ("label", label_sets), ("mask", masks))
@@ -83,7 +90,8 @@ class FileSource:
             sample["label"] = np.zeros(len(self.classes), np.float32)
             sample["label"][self._label_sets[index]] = 1
         if self._masks is not None:
-            sample["mask"] = os.path.join(self.root, self._masks[index])
+            sample["mask"] = MaskPath(os.path.join(self.root, self._masks[index]))
+            sample["mask"].meaning = self._meaning
         if self._objects is not None:
             sample.update(self._objects[index])
         for name, values in self._extras.items():

@@ -7,6 +7,7 @@ from runflat.sources.base import FileSource
 from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft
 from runflat.sources.files import PathLike, existing_folder, find_images, without_suffix
+from runflat.sources.mask_values import Values
 
 _MASK_ENDING = re.compile(r"[-_. ](mask|seg|segmentation|label|labels|gt)$", re.IGNORECASE)
 
@@ -18,9 +19,12 @@ class MaskFolder(FileSource):
         images: The folder of images.
         masks: The folder of masks. The mask of x/a.jpg is x/a.png or x/a_mask.png, with any image suffix.
         classes: The names of the ids in the masks.
+        values: The id of each number or colour in the masks, or a list of them in class order.
     """
 
-    def __init__(self, images: PathLike, masks: PathLike, classes: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, images: PathLike, masks: PathLike, classes: Sequence[str] | None = None, values: Values | None = None
+    ) -> None:
         classes = checked_classes(classes)
         images, masks = existing_folder(images), existing_folder(masks)
         draft = Draft(images, images)
@@ -53,7 +57,7 @@ class MaskFolder(FileSource):
                 draft.fail(sample, place, f"it has no mask in {masks}", advice)
             elif found[1:]:
                 draft.fail(sample, place, f"its mask may be {found[0]} or {found[1]}", "Remove one.")
-        super().__init__(draft, classes or [], masks=paths)
+        super().__init__(draft, classes or [], masks=paths, values=values)
 
 
 def _outside(names: list[str], folder: str, other: str) -> list[str]:

@@ -1,34 +1,93 @@
-"""Mask files, as class ids."""
+"""Mask files. Unlike an image's, their values must not be scaled or converted on the way."""
 
 import numpy as np
 from PIL import Image
 
 from runflat.transforms.codecs import formats, plain_files
+from runflat.transforms.codecs.mask_ids import Meaning, Stored, class_ids
 from runflat.transforms.codecs.pixels import Array, upright
 from runflat.transforms.errors import AnnotationError, DecodeError
 
+_PLAIN_PNG = (b"\x08\0", b"\x08\x02")  # 8 bits of grey or RGB
+_LARGEST = {"L;2": 3, "L;4": 15}  # by Pillow's raw mode
+_BITS = 258
 
-def read_mask(data: bytes, name: str, max_pixels: int) -> Array:
+
+def read_mask(data: bytes, name: str, max_pixels: int, meaning: Meaning | None = None) -> Array:
     """Class ids as H x W: a palette's indices, and not its colours. They are uint8, or int32 from a deeper file."""
+    return class_ids(read_stored(data, name, max_pixels), f"The mask {name}", meaning or Meaning())
+
+
+def opened_mask(image: Image.Image, name: str, max_pixels: int) -> Array:
+    """As `read_mask`, for an image that Pillow has opened."""
+    formats.check_size(name, image.height, image.width, max_pixels)
+    largest = _largest_value(image)
+    with formats.decoding(name):
+        image.load()
+    return class_ids(_stored(image, name, largest), name, Meaning())
+
+
+def read_stored(data: bytes, name: str, max_pixels: int) -> Stored:
+    """Upright, according to its EXIF orientation."""
+    is_plain = data.startswith(b"\x89PNG") and data[24:26] in _PLAIN_PNG
+    if is_plain and (plain := plain_files.read(data, max_pixels)) is not None:
+        return Stored(plain)
     data = plain_files.without_hints(data)
     with formats.decoding(name):
         if (image := formats.open_image(data)) is None:
             raise DecodeError(f"{name} {formats.describe_non_image(data)}.")
+        largest = _largest_value(image)
         formats.load(image, data, name, max_pixels)
-        deep = formats.read_deep(data) if formats.is_deep_colour(image, data) else None
-    return opened_mask(image, f"The mask {name}", max_pixels, deep)
+        exact = _exact_pixels(image, data)
+    return _stored(image, f"The mask {name}", largest, exact)
 
 
-def opened_mask(image: Image.Image, name: str, max_pixels: int, deep: Array | None = None) -> Array:
-    """As `read_mask`. `deep` has the values of a colour file of which Pillow would keep only the high bytes."""
-    formats.check_size(name, image.height, image.width, max_pixels)
-    with formats.decoding(name):
-        ids, orientation = np.asarray(image) if deep is None else deep, formats.orientation_of(image)
-    if image.format in ("JPEG", "MPO"):
+def _largest_value(image: Image.Image) -> int | None:
+    """Of a file whose values Pillow stretches to 8 or 16 bits. It forgets this when it loads them."""
+    for codec, _, _, arguments in getattr(image, "tile", ())[:1]:
+        arguments = arguments if isinstance(arguments, tuple) else (arguments,)
+        if codec.startswith("ppm") and image.mode != "1":
+            return int(arguments[-1])
+        return _LARGEST.get(str(arguments[0])[:3])
+    return None
+
+
+def _exact_pixels(image: Image.Image, data: bytes) -> Array | None:
+    """Where Pillow would shift the values, or keep only their high bytes."""
+    import imagecodecs
+
+    pixels: Array | None = None
+    if image.format == "JPEG2000" and image.mode != "P":
+        pixels = imagecodecs.jpeg2k_decode(data)
+    elif image.format == "PNG" and image.mode in ("RGB", "RGBA") and data[24] == 16:
+        pixels = imagecodecs.png_decode(data)
+    elif image.format == "TIFF" and image.mode in ("RGB", "RGBA") and np.max(image.getexif().get(_BITS, 1)) == 16:
+        pixels = imagecodecs.tiff_decode(data)
+        pixels = pixels if pixels.shape[:2] == image.size[::-1] else np.moveaxis(pixels, 0, 2)
+    return pixels
+
+
+def _stored(image: Image.Image, name: str, largest: int | None, exact: Array | None = None) -> Stored:
+    if image.format in ("JPEG", "MPO") or image.info.get("compression") in ("jpeg", "tiff_jpeg"):
         raise AnnotationError(f"{name} is a JPEG, whose compression changes class ids. Save it as PNG.")
-    if image.mode in ("RGB", "RGBA") and (ids[..., 1:3] != ids[..., :1]).any():
-        raise AnnotationError(f"{name} holds colours, not class ids. Save it as a grey or palette PNG.")
-    ids = np.atleast_3d(ids)[..., :1]
-    dtype = np.float32 if ids.dtype.kind == "f" else np.uint8 if ids.itemsize == 1 else np.int32
-    ids = ids != 0 if image.mode == "1" else ids  # Pillow's True is 255 underneath
-    return upright(ids.astype(dtype), orientation)[..., 0]
+    pixels = np.asarray(image) if exact is None else exact
+    top = 255 if pixels.itemsize == 1 else 65535
+    is_colour = pixels.ndim == 3
+    if (largest or 0) > top or image.mode in ("CMYK", "LAB", "HSV") or (is_colour and pixels.dtype.kind != "u"):
+        raise AnnotationError(f"{name} has colours of a kind that holds no class ids. Save it as a grey PNG.")
+    palette = None
+    if image.mode == "1":
+        pixels, largest = (pixels != 0).view(np.uint8), 1  # Pillow's True is 255 underneath
+    elif largest:
+        pixels = np.rint(pixels * (largest / top)).astype(pixels.dtype)
+    if image.mode == "P":
+        colours = bytes(image.getpalette() or ()).ljust(768, b"\0")
+        palette = np.frombuffer(colours, np.uint8).reshape(-1, 3)
+        if image.format == "GIF" and (palette == palette[:, :1]).all():  # writers renumber the greys that occur
+            pixels, palette = palette[pixels, 0], None
+    elif largest and largest < 255 and not is_colour:
+        palette = np.linspace((0, 0, 0), 255, largest + 1).round().astype(np.uint8)
+    if is_colour and pixels.shape[2] == 2:
+        pixels = pixels[..., [0, 0, 0, 1]]
+    turned = upright(np.atleast_3d(pixels), formats.orientation_of(image))
+    return Stored(np.ascontiguousarray(turned if is_colour else turned[..., 0]), palette)

@@ -39,7 +39,8 @@ class Decode(Transform):
     def take(self, fields: Fields, context: Context) -> None:
         annotated = fields.pop("annotated_size", None)
         if isinstance(fields.get("mask"), _ENCODED):
-            fields["mask"] = masks.read_mask(*_bytes_of(fields["mask"]), self.max_pixels)
+            meaning = getattr(fields["mask"], "meaning", None)  # what its source says about the values
+            fields["mask"] = masks.read_mask(*_bytes_of(fields["mask"]), self.max_pixels, meaning)
         elif isinstance(fields.get("mask"), Image.Image):
             fields["mask"] = masks.opened_mask(fields["mask"], "The mask", self.max_pixels)
         size = tuple(annotated) if annotated is not None and all(annotated) else None
