@@ -3,7 +3,9 @@
 from runflat.sources.arrays import Arrays
 from runflat.sources.coco import COCO
 from runflat.sources.combine import Concat, Subset, split
+from runflat.sources.cvat import CVAT
 from runflat.sources.image_folder import ImageFolder
+from runflat.sources.labelme import LabelMe
 from runflat.sources.list_file import ListFile
 from runflat.sources.manifests import CSV, JSONLines
 from runflat.sources.mask_folder import MaskFolder
@@ -14,12 +16,14 @@ from runflat.sources.yolo import YOLO
 __all__ = [
     "COCO",
     "CSV",
+    "CVAT",
     "VOC",
     "YOLO",
     "Arrays",
     "Concat",
     "ImageFolder",
     "JSONLines",
+    "LabelMe",
     "ListFile",
     "MaskFolder",
     "Subset",

@@ -1,0 +1,227 @@
+"""The files of LabelMe and AnyLabeling: a JSON file for each image."""
+
+import base64
+import io
+import os
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import PngImagePlugin
+
+from runflat.nesting import parse_json
+from runflat.sources.base import collector_paused
+from runflat.sources.classes import checked_classes
+from runflat.sources.draft import Draft
+from runflat.sources.files import IMAGE_SUFFIXES, PathLike, existing_folder, list_folder, progress, stem, walk
+from runflat.sources.shape_source import Annotated, Project, ShapeSource
+from runflat.sources.shapes import Bitmap, Shape, bitmap, check_mask_size, ellipse, hull, label_of, points_of, rectangle
+from runflat.sources.splits import choose, is_split, usual_name
+from runflat.sources.text import as_path, class_name, flag, image_size, plain, read_lines, read_text, shown
+from runflat.transforms.errors import AnnotationError
+
+_IGNORE = "__ignore__"  # LabelMe's label for what is not to be learned
+_NAMES_FILES = ("labels.txt", "classes.txt", "flags.txt")
+_TURNED = ("rotation", "oriented_rectangle")  # their points are the corners as they are seen
+_SIDE_DATA = ("description", "attributes", "difficult", "score")
+
+
+class LabelMe(ShapeSource):
+    """A folder of LabelMe's or AnyLabeling's JSON files. Samples have `image` and `path`, `boxes` and `labels`.
+
+    Boxes are x1, y1, x2, y2 in pixels. Shapes of one label and `group_id` are one object, and the points of its group
+    are its `keypoints`, in the order of `keypoint_names`. An image's flags are its `label`.
+
+    Args:
+        root: The folder that holds the JSON files and the images, at any depth.
+        split: The folder to read, where there are several such as train and val.
+        classes: The labels to keep, in order. By default those of labels.txt, then the rest of all splits, sorted.
+        masks: Whether samples also have `masks`, as N x H x W uint8.
+        multi_label: Whether an image may have any number of flags. Its `label` is then multi-hot.
+        skip: The kinds of shape to leave out, such as "line" or "point", and "flag" for the images' flags.
+    """
+
+    def __init__(
+        self,
+        root: PathLike,
+        split: str | None = None,
+        classes: Sequence[str] | None = None,
+        masks: bool = False,
+        multi_label: bool = False,
+        skip: Collection[str] = (),
+    ) -> None:
+        root, classes = existing_folder(root), checked_classes(classes)
+        draft, project = Draft(root, root), Project("flag")
+        files = list(progress(walk(root, (".json", *IMAGE_SUFFIXES)), "files"))
+        split_of = _split_of([file for file in files if _is_json(file)])
+        images = _Images(root, [file for file in files if not _is_json(file)])
+        others = []
+        with collector_paused():
+            for file in progress(split_of, "files"):
+                if annotated := _read_file(root, file, split_of[file], images, project):
+                    project.images.append(annotated)
+                else:
+                    others.append(file)
+            if not project.images:
+                raise FileNotFoundError(f'{root} has no LabelMe files: JSON files with "shapes". Check the path.')
+            found = sorted({image.split for image in project.images} - {""})
+            split = "" if split is None and not found else choose(split, found, root)
+            chosen = [image for image in project.images if image.split == split]
+            draft.files += [image.place for image in chosen]
+            draft.problems += [f'{os.path.join(root, file)} has no "shapes", and is left out.' for file in others]
+            unused = set(images.files).difference(image.image for image in project.images)
+            draft.counts["unannotated"] = sum(_split_folder(file) in (split, "") for file in unused)
+            for name in list_folder(root, _NAMES_FILES)[0]:
+                if name.lower() in _NAMES_FILES:
+                    draft.files.append(name)
+                    lines = read_lines(os.path.join(root, name))
+                    project.labels += [class_name(line) for _, line in lines if line != _IGNORE]
+            super().__init__(draft, project, split, classes, masks, multi_label, skip)
+
+    def _image(self, path: str) -> str | bytes:
+        """An image that exists only within its JSON file is given as bytes."""
+        if not _is_json(path):
+            return path
+        try:
+            return base64.b64decode(_lowered(parse_json(read_text(path)))["imagedata"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise AnnotationError(f"{path}: its imageData cannot be read: {error}. Put the image beside it.") from None
+
+
+def splits(root: str) -> list[str]:
+    """The names that `split` takes."""
+    return sorted(set(_split_of(list(walk(root, (".json",)))).values()) - {""}) if os.path.isdir(root) else []
+
+
+def _is_json(file: str) -> bool:
+    return file.lower().endswith(".json")
+
+
+def _split_folder(file: str) -> str:
+    return next(filter(is_split, file.split(os.sep)[:-1]), "")
+
+
+def _split_of(files: Sequence[str]) -> dict[str, str]:
+    """Where there are split folders, the files of any other folder are a split of its name."""
+    found = {file: _split_folder(file) for file in files}
+    if not any(found.values()):
+        return found
+    return {file: split or (file.split(os.sep)[0] if os.sep in file else "") for file, split in found.items()}
+
+
+class _Images:
+    """Finds a JSON file's image. `imagePath` is often stale, since people rename and move the two together."""
+
+    def __init__(self, root: str, files: list[str]) -> None:
+        self.root, self.files = root, files
+        self._named: dict[tuple[str, str], list[str]] = {}  # by folder, split or nothing, and name
+        for file in files:
+            for within in {os.path.dirname(file) + os.sep, usual_name(_split_folder(file)), ""}:
+                self._named.setdefault((within, stem(file).lower()), []).append(file)
+
+    def find(self, file: str, written: str) -> str:
+        folder, name = os.path.dirname(file), stem(file).lower()
+        stated = os.path.normpath(os.path.join(folder, written))
+        if os.path.isabs(stated) and stated.startswith(self.root + os.sep):
+            stated = os.path.relpath(stated, self.root)
+        exists = not _is_json(stated) and os.path.isfile(os.path.join(self.root, stated))
+        beside = self._named.get((folder + os.sep, name), [])
+        if exists and (stem(stated).lower() == name or not beside):
+            return stated
+        split = usual_name(_split_folder(file))
+        keys = [(within, each) for within in (folder + os.sep, split, "") for each in (name, stem(written).lower())]
+        found = next(filter(None, map(self._named.get, keys)), [])
+        found = [each for each in found if not split or usual_name(_split_folder(each)) in (split, "")]
+        if len(found) > 1:
+            found = [each for each in found if os.path.basename(each).lower() == os.path.basename(written).lower()]
+        return found[0] if len(found) == 1 else ""
+
+
+def _lowered(record: object) -> dict[str, Any]:
+    if not isinstance(record, dict):
+        raise ValueError(f"{shown(record)} is not a JSON object")
+    return {_KEYS.get(key) or plain(key): value for key, value in record.items()}
+
+
+_KEYS = {key: plain(key) for key in ("label", "points", "group_id", "shape_type", "flags", "description", "mask")}
+
+
+def _read_file(root: str, file: str, split: str, images: _Images, project: Project) -> Annotated | None:
+    """None for a JSON file of another kind."""
+    annotated = Annotated(os.path.join(root, file), split, images.find(file, ""))
+    try:
+        content = parse_json(read_text(annotated.place))
+        content = _lowered(content) if isinstance(content, dict) else {}
+        if "shapes" not in content and "imagepath" not in content:
+            return None
+        written = as_path(str(content.get("imagepath") or ""))
+        annotated.image = images.find(file, written) or (file if content.get("imagedata") else "")
+        annotated.size = image_size(content.get("imageheight"), content.get("imagewidth"))
+        if not isinstance(shapes := content.get("shapes"), list):
+            raise ValueError(f'its "shapes" must be a list, not {shown(shapes)}')
+        for position, record in enumerate(shapes, 1):
+            _add_shape(annotated, record, position)
+        if not isinstance(flags := content.get("flags") or {}, dict):
+            raise ValueError(f'its "flags" must be names with true or false, not {shown(flags)}')
+        tags = {label_of(name): flag(value) for name, value in flags.items() if name != _IGNORE}
+        project.tags.update(tags)
+        annotated.tags = [name for name, is_set in tags.items() if is_set]
+        if not annotated.image:
+            raise ValueError(
+                f"its image {shown(written)} is missing, or several have that name, and it has no imageData"
+            )
+    except (OSError, ValueError) as error:
+        annotated.error = annotated.error or f"it cannot be read: {error}"
+    return annotated
+
+
+def _add_shape(annotated: Annotated, written: object, position: int) -> None:
+    shape = None
+    try:
+        record = _lowered(written)
+        kind, group = str(record.get("shapetype") or "polygon").lower(), record.get("groupid")
+        shape = Shape(kind, label_of(record.get("label")), None if group in (None, "") else str(group))
+        if shape.label == _IGNORE:
+            annotated.unread.append(f"the label {_IGNORE!r}")
+            return
+        annotated.shapes.append(_drawn(shape, record))
+        annotated.unread += [f"the shapes' {name!r}" for name in _SIDE_DATA if record.get(name)]
+        if isinstance(record.get("flags"), dict) and any(record["flags"].values()):
+            annotated.unread.append("the shapes' 'flags'")
+    except ValueError as error:
+        annotated.error = annotated.error or f"in shape {position}, {error}"
+        if shape and shape.kind != "point":  # or one bad number could renumber the classes
+            annotated.shapes.append(shape._replace(box=[0, 0, 0, 0]))
+
+
+def _drawn(shape: Shape, record: dict[str, Any]) -> Shape:
+    written = record.get("points")
+    if shape.kind == "point":
+        ((x, y),) = points_of(written, 1, 1).tolist()
+        return shape._replace(keypoints=[(shape.label, x, y, 2)])
+    if shape.kind == "rectangle":  # AnyLabeling writes all four corners
+        box = hull(points_of(written, 2))
+        return shape._replace(box=box, area=rectangle(box), is_box=True)
+    if shape.kind == "mask":
+        left, top, *_ = map(int, hull(points_of(written, 2, 2)))
+        box, painted = _painted(left, top, record.get("mask"))
+        return shape._replace(box=box, area=painted)
+    if shape.kind == "circle":
+        centre, edge = points_of(written, 2, 2)
+        outline = ellipse(centre, float(np.hypot(*(edge - centre))))
+    elif shape.kind in ("polygon", "quadrilateral", *_TURNED):
+        outline = points_of(written, 3 if shape.kind == "polygon" else 4)
+    else:
+        return shape
+    return shape._replace(box=hull(outline), area=outline)
+
+
+def _painted(left: int, top: int, png: Any) -> tuple[list[float], Bitmap]:
+    try:
+        with PngImagePlugin.PngImageFile(io.BytesIO(base64.b64decode(png))) as image:
+            check_mask_size(image.height, image.width)
+            pixels = np.asarray(image if image.mode == "P" else image.convert("L")) != 0
+    except (OSError, SyntaxError, TypeError) as error:  # Pillow raises SyntaxError for another format
+        raise ValueError(f"its mask is not a PNG in base64: {error}") from None
+    changes = np.flatnonzero(np.diff(pixels.ravel(), prepend=False))
+    return bitmap(left, top, len(pixels), pixels.shape[1], np.diff([0, *changes, pixels.size]).tolist())
