@@ -20,9 +20,32 @@ from report import add_json_option, table, write_json
 from runflat import sources
 
 BOXES = 7  # in each image, as in COCO
-VOC_OBJECT = (
-    "<object><name>c{}</name><bndbox><xmin>1</xmin><ymin>2</ymin><xmax>20</xmax><ymax>30</ymax></bndbox></object>"
-)
+VOC_HEAD = """
+    <folder>JPEGImages</folder>
+    <filename>{0}.jpg</filename>
+    <path>/data/JPEGImages/{0}.jpg</path>
+    <source>
+        <database>Unknown</database>
+    </source>
+    <size>
+        <width>64</width>
+        <height>48</height>
+        <depth>3</depth>
+    </size>
+    <segmented>0</segmented>"""
+VOC_OBJECT = """
+    <object>
+        <name>c{}</name>
+        <pose>Unspecified</pose>
+        <truncated>0</truncated>
+        <difficult>0</difficult>
+        <bndbox>
+            <xmin>1</xmin>
+            <ymin>2</ymin>
+            <xmax>20</xmax>
+            <ymax>30</ymax>
+        </bndbox>
+    </object>"""
 
 
 def write_sources(root: Path, count: int) -> Iterator[tuple[str, Callable[[], Any]]]:
@@ -32,12 +55,15 @@ def write_sources(root: Path, count: int) -> Iterator[tuple[str, Callable[[], An
     (root / "JPEGImages").symlink_to("images/0")
     names = [f"images/0/{number}.jpg" for number in range(count)]
     objects = "".join(map(VOC_OBJECT.format, range(BOXES)))
+    labels = "".join(f"{n} 0.512345 0.487654 0.203125 0.312500\n" for n in range(BOXES))
     with tarfile.open(root / "shard.tar", "w") as shard:
         for number, name in enumerate(names):
             (root / name).write_bytes(picture.getvalue())
             (root / f"masks/0/{number}.png").touch()
-            (root / f"labels/0/{number}.txt").write_text("".join(f"{n} 0.5 0.5 0.2 0.3\n" for n in range(BOXES)))
-            (root / f"Annotations/{number}.xml").write_text(f"<annotation>{objects}</annotation>")
+            (root / f"labels/0/{number}.txt").write_text(labels)
+            (root / f"Annotations/{number}.xml").write_text(
+                f"<annotation>{VOC_HEAD.format(number)}{objects}</annotation>"
+            )
             shard.add(root / name, f"{number}.jpg")
     (root / "list.txt").write_text("".join(f"{name} {number % 10}\n" for number, name in enumerate(names)))
     rows = (f"{name},c{n},1,2,20,30\n" for name in names for n in range(BOXES))

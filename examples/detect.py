@@ -23,7 +23,7 @@ def for_torchvision(sample: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     return sample["image"], {"boxes": sample["boxes"], "labels": sample["labels"] + 1}
 
 
-dataset = VOC(options.folder)
+dataset = VOC(options.folder, "all")
 steps = [
     T.Decode(),
     T.RandomIoUCrop(),

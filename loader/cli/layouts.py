@@ -128,11 +128,11 @@ def _voc(request: Request) -> Source:
     xmls = (file for file in _some_files(request.path) if file.lower().endswith(".xml"))
     if not years or not all(file.startswith(tuple(os.path.join(year, "") for year in years)) for file in xmls):
         years = [request.path]
-    return _joined(years, functools.partial(sources.VOC, split=request.split))
+    return _joined(years, functools.partial(sources.VOC, split=request.split or "all"))
 
 
 def _yolo(request: Request) -> Source:
-    splits = [] if request.split else yolo_layout.splits_on_disk(request.path)
+    splits = [] if request.split else yolo_layout.splits(request.path)
     if not splits:
         return sources.YOLO(request.path, request.split)
     settings = yolo_layout.read_settings(request.path)[1]

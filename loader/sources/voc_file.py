@@ -1,18 +1,31 @@
 """One XML file of Pascal VOC, and the objects of many."""
 
+import math
+import re
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
 
-from runflat.nesting import check_nesting
+from runflat.nesting import MAX_NESTING, check_nesting
 from runflat.sources.classes import numbers_in
 from runflat.sources.draft import Draft
 from runflat.sources.objects import Objects
 from runflat.sources.text import as_path, class_name, flag, image_size, number, read_text, shown
 
 _UNDECODABLE = "\ufffd"
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+# The tags that are read, those that only say where a file is from, and those that lie within others.
+_ACCOUNTED_FOR = re.compile(
+    "annotation|filename|id|size|width|height|object|name|difficult|bndbox|[xy]m(in|ax)|robndbox|c[xy]|w|h|angle|"
+    "folder|path|source|database|image|flickrid|owner|annotator|depth|segmented|type|"
+    r"attribute|value|pt|[xy]\d*"
+)
+# A dataset has few different values of each.
+_class_name, _flag, _image_size = lru_cache(4096)(class_name), lru_cache(16)(flag), lru_cache(4096)(image_size)
 
 
 class VocObject(NamedTuple):
@@ -29,6 +42,7 @@ class VocFile(NamedTuple):
     size: tuple[int, int] = (0, 0)
     objects: Sequence[VocObject] = ()
     error: str = ""
+    unread: frozenset[str] = frozenset()  # tags
 
 
 def read_voc_file(path: str) -> VocFile:
@@ -39,51 +53,106 @@ def read_voc_file(path: str) -> VocFile:
         if "<!ENTITY" in text:
             raise ValueError("it defines entities, which can expand without limit")
         top = ElementTree.fromstring(text)
-        check_nesting(top, iter)
+        elements = list(top.iter())
+        if len(elements) > MAX_NESTING and len(list(filter(len, elements))) >= MAX_NESTING:
+            check_nesting(top, iter)
     except (OSError, ValueError, ElementTree.ParseError) as error:
         return VocFile(path, error=f"it cannot be read as XML: {error}")
-    for element in top.iter():
-        element.tag = element.tag.rpartition("}")[2].lower()
+    are_plain, unread = _judge_tags(frozenset([element.tag for element in elements]))
+    for element in () if are_plain else elements:
+        element.tag = _plain_tag(element.tag)
     if top.tag != "annotation":
         return VocFile(path, error=f"it starts with <{top.tag}>, where VOC has <annotation>")
 
     objects, error_text = [], ""
     for position, element in enumerate(top.iter("object"), 1):
-        name = class_name(element.findtext("name", ""))
+        name = _class_name(element.findtext("name", ""))
         try:
             if name or "".join(element.itertext()).strip() or any(part.attrib for part in element.iter()):
-                objects.append(_read_object(element, name, position))
+                boxes = _boxes(element)
+                if not name:
+                    raise ValueError("<name> is missing or empty")
+                if _UNDECODABLE in name:
+                    raise ValueError(f"the name {shown(name)} is not in UTF-8, which the file must be saved as")
+                for box in boxes:
+                    objects.append(VocObject(name, box, _flag(element.findtext("difficult")), position))
         except ValueError as error:
             error_text = error_text or f"in object {position}, {error}"
             if name and _UNDECODABLE not in name:  # or one bad number could renumber the classes
                 objects.append(VocObject(name, [0, 0, 0, 0], False, position))
-    size = image_size(top.findtext("size/height"), top.findtext("size/width"))
-    return VocFile(path, as_path(top.findtext("filename", "")), top.findtext("id", ""), size, objects, error_text)
+    sides = top.find("size")
+    size = (0, 0) if sides is None else _image_size(sides.findtext("height"), sides.findtext("width"))
+    filename = as_path(top.findtext("filename", ""))
+    return VocFile(path, filename, top.findtext("id", ""), size, objects, error_text, unread)
 
 
-def _read_object(element: ElementTree.Element, name: str, position: int) -> VocObject:
-    def corner(tag: str) -> float:  # of the object's own box: a <part> has one too
-        if text := element.findtext(f"bndbox/{tag}", "").strip():
-            return number(text)
-        raise ValueError(f"<bndbox/{tag}> is missing or empty")
+def _plain_tag(tag: str) -> str:
+    return tag.rpartition("}")[2].lower()
 
-    box = [corner(tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
-    if not name:
-        raise ValueError("<name> is missing or empty")
-    if _UNDECODABLE in name:
-        raise ValueError(f"the name {shown(name)} is not in UTF-8, which the file must be saved as")
-    return VocObject(name, box, flag(element.findtext("difficult")), position)
+
+@lru_cache(256)
+def _judge_tags(tags: frozenset[str]) -> tuple[bool, frozenset[str]]:
+    """Whether all are in lower case with no namespace, and those that say more about objects than samples do."""
+    plain = frozenset(map(_plain_tag, tags))
+    return plain == tags, frozenset(tag for tag in plain if not _ACCOUNTED_FOR.fullmatch(tag))
+
+
+def _boxes(element: ElementTree.Element) -> list[list[float]]:
+    """Those of the object itself: a <part> has one too."""
+    if found := element.findall("bndbox"):
+        boxes = [_numbers(box, _CORNERS) for box in found]
+        if (attributes := element.find("attributes")) is not None:  # CVAT's, in degrees around the centre
+            for attribute in attributes:
+                if attribute.findtext("name", "").strip().lower() == "rotation":
+                    boxes = [_turned(box, math.radians(*_numbers(attribute, ("value",)))) for box in boxes]
+        return boxes
+    if (rotated := element.find("robndbox")) is not None:  # roLabelImg's, in radians
+        x, y, width, height, angle = _numbers(rotated, ("cx", "cy", "w", "h", "angle"))
+        return [_turned([x - width / 2, y - height / 2, x + width / 2, y + height / 2], angle)]
+    parts = [part for polygon in element.findall("polygon") for part in polygon.iter()]
+    xs, ys = ([number(part.text) for part in parts if part.tag.rstrip("0123456789") == axis] for axis in "xy")
+    if not (xs and len(xs) == len(ys) and math.isfinite(sum(xs + ys))):
+        raise ValueError("its <polygon> is not made of points" if parts else "<bndbox> is missing")
+    return [[min(xs), min(ys), max(xs), max(ys)]]
+
+
+def _numbers(element: ElementTree.Element, tags: Sequence[str]) -> list[float]:
+    values = []
+    for tag in tags:
+        text = element.findtext(tag, "")
+        try:
+            values.append(float(text))
+        except ValueError:
+            if not text.strip():
+                raise ValueError(f"<{element.tag}/{tag}> is missing or empty") from None
+            values.append(number(text.strip()))
+    return values
+
+
+def _turned(box: list[float], angle: float) -> list[float]:
+    """The upright box around one that is turned about its centre. A reversed one is left to be reported."""
+    left, top, right, bottom = box
+    if not math.isfinite(angle):
+        raise ValueError("its angle is not a finite number")
+    if not angle or right < left or bottom < top:
+        return box
+    cos, sin, width, height = abs(math.cos(angle)), abs(math.sin(angle)), right - left, bottom - top
+    wider, higher = (width * cos + height * sin - width) / 2, (width * sin + height * cos - height) / 2
+    return [left - wider, top - higher, right + wider, bottom + higher]
 
 
 def voc_objects(draft: Draft, files: Sequence[VocFile], classes: Sequence[str]) -> Objects:
     """From a file for each of the draft's samples. Objects that are not in `classes` are left out."""
-    rows = [(sample, found) for sample, file in enumerate(files) for found in file.objects]
+    rows = [found for file in files for found in file.objects]
+    owners = np.repeat(np.arange(len(files)), [len(file.objects) for file in files])
+    names = list({found.name for found in rows})
+    label_of = dict(zip(names, numbers_in(classes, names), strict=True))
     return Objects(
         draft,
         [file.size for file in files],
-        owners=[sample for sample, _ in rows],
-        boxes=[found.box for _, found in rows],
-        labels=numbers_in(classes, (found.name for _, found in rows)),
-        place=lambda row: f"{files[rows[row][0]].path}, object {rows[row][1].position}",
-        further={"difficult": np.array([found.difficult for _, found in rows], bool)},
+        owners,
+        boxes=np.fromiter(chain.from_iterable([found.box for found in rows]), np.float64),
+        labels=[label_of[found.name] for found in rows],
+        place=lambda row: f"{files[owners[row]].path}, object {rows[row].position}",
+        further={"difficult": np.array([found.difficult for found in rows], bool)},
     )

@@ -1,36 +1,66 @@
-"""Where a YOLO dataset keeps its images, its label files and the names of its classes."""
+"""A YOLO dataset's settings, its splits, and the images of each."""
 
 import os
+import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from runflat.sources.classes import distinct
 from runflat.sources.draft import Draft
-from runflat.sources.files import IMAGE_SUFFIXES, existing_file, find_images, list_folder, without_suffix
-from runflat.sources.text import as_path, read_lines, read_text, shown, whole_number
+from runflat.sources.files import IMAGE_SUFFIXES, absolute, existing_file, find_images, list_folder, stem, walk
+from runflat.sources.splits import choose, is_split, usual_name
+from runflat.sources.text import as_path, read_lines, read_text, shown
 
-Settings = dict[str, Any]  # of a dataset YAML
-_SPLITS = ("train", "val", "valid", "test")
-_NAME_FILES = ("classes.txt", "obj.names", "classes.names")
+Settings = dict[str, Any]
+_OTHER_KEYS = ("path", "names", "nc", "classes", "kpt_shape", "flip_idx", "download", "labels", "backup", "results")
+_CVAT_FOLDER = re.compile(r"obj_(.+)_data", re.IGNORECASE)
 
 
-def read_settings(path: str) -> tuple[str, Settings]:
-    """The dataset's folder and its YAML's content, which is empty for a folder that has none."""
+class Layout(NamedTuple):
+    root: str
+    settings: Settings  # empty for a folder that has no YAML or Darknet .data file
+    file: str = ""  # that the settings are from
+
+
+def read_settings(path: str) -> Layout:
+    """From a dataset YAML or a .data file, or from a folder that may have one."""
     if not os.path.isdir(path):
-        if not _describes_dataset(settings := _read_yaml(existing_file(path))):
+        if not (settings := _read_file(existing_file(path))):
             raise ValueError(f"{path} is not a dataset YAML, with train or val, and names. Pass one, or a folder.")
-        return os.path.dirname(path), settings
-    found = {name: _read_yaml(os.path.join(path, name)) for name in list_folder(path, (".yaml", ".yml"))[0]}
-    names = [name for name in found if _describes_dataset(found[name])]
-    if names[1:]:
-        raise ValueError(f"{path} has several dataset files: {names}. Pass one of them.")
-    return path, found[names[0]] if names else {}
+        return Layout(os.path.dirname(path), settings, path)
+    names = list_folder(path, (".yaml", ".yml", ".data"))[0]
+    for suffixes in ((".yaml", ".yml"), ".data"):
+        files = [os.path.join(path, name) for name in names if name.lower().endswith(suffixes)]
+        found = [Layout(path, settings, file) for file in files if (settings := _read_file(file))]
+        if found[1:]:
+            several = [os.path.basename(layout.file) for layout in found]
+            raise ValueError(f"{path} has several dataset files: {several}. Pass one of them.")
+        if found:
+            return found[0]
+    return Layout(path, {})
 
 
-def _describes_dataset(settings: object) -> bool:
-    return isinstance(settings, dict) and any(
-        isinstance(settings.get(key), (str, list, dict)) for key in (*_SPLITS, "names")
-    )
+def _read_file(path: str) -> Settings:
+    """Empty unless the file describes a dataset."""
+    content = _read_darknet(path) if _is_darknet(path) else _read_yaml(path)
+    if not isinstance(content, dict):
+        return {}
+    settings = {key.lower() if key.lower() in _OTHER_KEYS else key: value for key, value in content.items()}
+    marks = ("names", "classes") if _is_darknet(path) else ("names",)
+    return settings if any(key in marks or is_split(key) for key in settings) else {}
+
+
+def _is_darknet(path: str) -> bool:
+    return path.lower().endswith(".data")
+
+
+def _read_darknet(path: str) -> Settings:
+    try:
+        pairs = [re.split(r"\s*[=:]\s*", line, maxsplit=1) for _, line in read_lines(path) if line[0] not in "#;"]
+    except ValueError:
+        if os.path.basename(path).lower() == "obj.data":
+            raise
+        return {}  # other programs give this suffix to files that are not text
+    return {pair[0]: pair[1].strip("\"'") for pair in pairs if pair[1:]}
 
 
 def _read_yaml(path: str) -> Any:
@@ -46,115 +76,151 @@ def _read_yaml(path: str) -> Any:
         raise ValueError(f"{path} is not valid YAML: {' '.join(str(error).split())}. Correct it.") from None
 
 
-def splits_on_disk(path: str) -> list[str]:
-    """Those that have images of their own. Several names for the same images count once."""
-    splits = _splits(*read_settings(path), None)
-    return list({tuple(places): name for name, places in splits.items() if all(map(os.path.exists, places))}.values())
+def splits(path: str) -> list[str]:
+    """The splits that are on disk. Several names for the same images count once."""
+    return _on_disk(_places(read_settings(absolute(path)), None))
 
 
-def _splits(root: str, settings: Settings, split: str | None) -> dict[str, list[str]]:
-    """The folders and lists of each split that the YAML names; or without one, of each that has a folder."""
-    names = [name for name in (*_SPLITS, split) if name]
-    if listed := [name for name in names if settings.get(name) not in (None, "", "null")]:
-        return {name: _locate(root, settings, settings[name]) for name in listed}
-    return {name: [folder] for name in names if (folder := _split_folder(root, name))}
+def _on_disk(places: dict[str, list[str]]) -> list[str]:
+    first: dict[frozenset[str], str] = {}
+    for name, parts in places.items():
+        if all(map(os.path.exists, parts)) and any(map(_has_content, parts)):
+            first.setdefault(frozenset(parts), name)
+    return list(first.values())
 
 
-def add_images(draft: Draft, settings: Settings, split: str | None) -> None:
+def _has_content(place: str) -> bool:
+    return any(walk(place) if os.path.isdir(place) else read_lines(place))
+
+
+def _places(layout: Layout, split: str | None) -> dict[str, list[str]]:
+    """The folders and lists of each split that the settings name, or else of each that the root has."""
+    named = {}
+    for key, entry in layout.settings.items():
+        if key not in _OTHER_KEYS and isinstance(entry, (str, list)) and entry not in ("", "null", "~", []):
+            places = [locate(layout, str(part)) for part in ([entry] if isinstance(entry, str) else entry)]
+            if is_split(key) or key == split or all(map(_holds_images, places)):  # CVAT's subsets have any name
+                named[key] = places
+    return named or {name: [place] for name, place in _found_places(layout.root, split).items()}
+
+
+def _holds_images(place: str) -> bool:
+    is_list = place.lower().endswith(".txt")
+    return os.path.isfile(place) if is_list else "images" in place.lower().split(os.sep)[-2:] and os.path.isdir(place)
+
+
+def _found_places(root: str, split: str | None) -> dict[str, str]:
+    """Of images/X, X/images, X, X.txt and obj_X_data, the first that is there."""
+
+    def inside(folder: str) -> dict[str, str]:
+        return {name: os.path.join(folder, name) for name in list_folder(folder, ())[1]}
+
+    def images_in(folder: str) -> str:
+        return next((path for name, path in inside(folder).items() if name.lower() == "images"), folder)
+
+    def wanted(name: str) -> bool:
+        return is_split(name) or name == split
+
+    folders = inside(root)
+    cvat = {match[1]: path for name, path in folders.items() if (match := _CVAT_FOLDER.fullmatch(name))}
+    kinds = (
+        {name: path for name, path in inside(images).items() if wanted(name)}
+        if (images := images_in(root)) != root
+        else {},
+        {name: images_in(path) for name, path in folders.items() if wanted(name)},
+        {stem(path): path for path in _lists_in(root) if wanted(stem(path)) or stem(path) in cvat},
+        cvat,
+    )
+    found: dict[str, str] = {}
+    for kind in kinds:
+        taken = set(map(_identity, found))
+        found |= {name: place for name, place in kind.items() if _identity(name) not in taken}
+    return dict(sorted(found.items(), key=lambda item: (usual_name(item[0]) != "train", usual_name(item[0]) != "val")))
+
+
+def _identity(split: str) -> tuple[str, str]:
+    return usual_name(split), re.sub(r"\D", "", split)
+
+
+def _lists_in(root: str) -> list[str]:
+    """The text files that are no image's labels."""
+    names = list_folder(root, (*IMAGE_SUFFIXES, ".txt"))[0]
+    images = {name.rpartition(".")[0] for name in names if not name.lower().endswith(".txt")}
+    return [os.path.join(root, name) for name in names if name.rpartition(".")[0] not in images]
+
+
+def locate(layout: Layout, entry: str) -> str:
+    """Where a path in the settings leads."""
+    guesses = list(_guesses(layout, os.path.expanduser(as_path(entry))))
+    return next(filter(os.path.exists, guesses), guesses[0])
+
+
+def _guesses(layout: Layout, path: str) -> Iterator[str]:
+    """Paths are often written from another root, such as "../train", "data/train.txt" or one on another machine.
+
+    So their first folders are dropped one by one, but never the one that says which split this is.
+    """
+    parts = path.split("/")
+    marked = (n for n, part in enumerate(parts) if any(map(is_split, part.split("_"))))
+    # A bare "images" could be the end of every split's path.
+    last = len(parts) - 1 - (parts[-1].lower() == "images" and not os.path.isabs(path))
+    base = os.path.expanduser(as_path(str(layout.settings.get("path", ""))))
+    paths = [os.path.join(base, path), path, path.removeprefix("../")]
+    paths += ["/".join(parts[start:]) for start in range(max(1, len(parts) - 32), max(marked, default=last) + 1)]
+    if _is_darknet(layout.file):  # which is run from the folder above cfg and data
+        paths.append(os.path.join("..", path))
+    return (os.path.normpath(os.path.join(layout.root, each)) for each in paths)
+
+
+def add_images(draft: Draft, layout: Layout, split: str | None) -> None:
     """Add the images of one split. It need not be named where only one is there."""
-    splits = _splits(draft.root, settings, split)
-    present = [name for name, places in splits.items() if all(map(os.path.exists, places))]
-    if split is None and len({tuple(splits[name]) for name in present}) > 1:
-        raise ValueError(f"{draft.origin} has the splits {present}. Choose one with split=.")
-    if split is None and not splits:
-        inner = os.path.join(draft.root, "images")
-        places = [inner if os.path.isdir(inner) else draft.root]
-    elif (name := split or next(iter(present or splits))) in present:
-        places = splits[name]
-        if split is None and len(present) < len(splits):
-            draft.problems.append(f"Of the splits in {draft.origin}, only {name!r} is on disk, so that one is loaded.")
+    places = _places(layout, split)
+    draft.files += filter(None, [layout.file])
+    lists = [path for path in _lists_in(layout.root) if is_split(stem(path))]
+    draft.files += dict.fromkeys(filter(os.path.isfile, lists + [part for name in places for part in places[name]]))
+    if split is None and not places:
+        inner = [name for name in list_folder(draft.root, ())[1] if name.lower() == "images"]
+        chosen = [os.path.join(draft.root, *inner[:1])]
     else:
-        where = f" at {next(place for place in splits[name] if not os.path.exists(place))}" if name in splits else ""
-        raise FileNotFoundError(f"{draft.origin} has no split {name!r}{where}. Those on disk: {present}.")
-    for place in places:
+        chosen = places[_chosen_split(draft, places, split)]
+    for place in chosen:
         if os.path.isdir(place):
-            draft.images += [os.path.join(place, image) for image in find_images(place)]
+            prefix = os.path.join(place, "")
+            draft.images += [prefix + image for image in find_images(place)]
         else:
-            draft.images += _listed_images(draft, place)
+            draft.images += _listed_images(draft, layout, place)
     if not draft.images:
         raise ValueError(
             f"{draft.origin} lists no images. {' '.join(draft.problems[:1]) or 'Name a folder or a list.'}"
         )
-    draft.look_for_images("Its lists must give paths from their own folder.")
+    draft.look_for_images("Its lists must give paths from their own folder, or from the dataset's.")
 
 
-def _split_folder(root: str, name: str) -> str | None:
-    folders = (os.path.join(root, *parts) for parts in (("images", name), (name, "images"), (name,)))
-    return next(filter(os.path.isdir, folders), None)
+def _chosen_split(draft: Draft, places: dict[str, list[str]], split: str | None) -> str:
+    absent = {name: place for name in places for place in places[name] if not os.path.exists(place)}
+    if split is None:
+        name = choose(None, _on_disk(places) or list(places)[:1], draft.origin)
+        if absent and name not in absent:
+            draft.problems.append(f"Of the splits in {draft.origin}, only {name!r} is on disk, so that one is loaded.")
+    else:
+        name = choose(split, places, draft.origin)
+    if name in absent:
+        present = [other for other in places if other not in absent]
+        raise FileNotFoundError(f"{draft.origin} has no split {name!r} at {absent[name]}. Those on disk: {present}.")
+    return name
 
 
-def _locate(root: str, settings: Settings, entry: object) -> list[str]:
-    """`path` is often that of another machine, and Roboflow writes "../train" for a folder beside the YAML."""
-    if isinstance(entry, list):
-        return [place for part in entry for place in _locate(root, settings, part)]
-    base, entry = os.path.expanduser(as_path(str(settings.get("path", "")))), os.path.expanduser(as_path(str(entry)))
-    guesses = ((base, entry), (entry,), (entry.removeprefix("../"),))
-    places = [os.path.normpath(os.path.join(root, *parts)) for parts in guesses]
-    return [next(filter(os.path.exists, places), places[0])]
-
-
-def _listed_images(draft: Draft, path: str) -> Iterator[str]:
+def _listed_images(draft: Draft, layout: Layout, path: str) -> Iterator[str]:
+    folders: dict[str, str] = {}  # where each that the list names really is
     for line_number, line in read_lines(path):
-        if line.lower().endswith(IMAGE_SUFFIXES):
-            yield os.path.normpath(os.path.join(os.path.dirname(path), as_path(line)))
-        else:
+        image = as_path(line.strip('",; \t'))
+        written, _, name = image.rpartition("/")
+        if not name.lower().endswith(IMAGE_SUFFIXES):
             draft.problems.append(f"{path}:{line_number}: {shown(line)} names no image, and is left out.")
-
-
-def label_files(draft: Draft) -> list[str | None]:
-    """For each image, the text file of its name: where "labels" replaces the last "images", or else beside it."""
-    by_folder: dict[str, dict[str, str]] = {}
-    files = []
-    for image in draft.images:
-        folder, name = os.path.split(image)
-        if folder not in by_folder:
-            by_folder[folder] = _texts_for(folder)
-        files.append(by_folder[folder].get(without_suffix(name)))
-    if not any(files):
-        raise FileNotFoundError(
-            f"{draft.origin} has no label files for images such as {draft.images[0]}. Each needs a .txt file of its "
-            "name, beside it or where 'labels' replaces 'images' in its path. Without labels, use ImageFolder."
-        )
-    for folder, texts in by_folder.items():
-        names = {without_suffix(name) for name in list_folder(folder)[0]} if texts and os.path.isdir(folder) else set()
-        for name, path in texts.items():
-            if name not in names and os.path.basename(path) not in _NAME_FILES:
-                draft.problems.append(f"{path} has no image of its name in {folder}, and is left out.")
-    return files
-
-
-def _texts_for(folder: str) -> dict[str, str]:
-    before, images, after = (folder + os.sep).rpartition(f"{os.sep}images{os.sep}")
-    twin = os.path.join(before + os.sep, "labels", after) if images else os.path.join(os.path.dirname(folder), "labels")
-    # A "labels" folder next to one of another name may belong to other images, so files beside these come first.
-    for place in filter(os.path.isdir, (twin, folder) if images else (folder, twin)):
-        if names := list_folder(place, (".txt",))[0]:
-            return {without_suffix(name): os.path.join(place, name) for name in names}
-    return {}
-
-
-def class_names(draft: Draft, settings: Settings, label_file: str) -> list[str] | None:
-    """From the YAML, or from a file such as classes.txt near the labels."""
-    names = settings.get("names")
-    if not names:
-        folders = (os.path.dirname(label_file), os.path.join(draft.root, "labels"), draft.root)
-        places = (os.path.join(folder, name) for folder in folders for name in _NAME_FILES)
-        path = next(filter(os.path.isfile, places), None)
-        return None if path is None else distinct(enumerate(line for _, line in read_lines(path)))
-    try:
-        numbered = dict(enumerate(names)) if isinstance(names, list) else {whole_number(k): names[k] for k in names}
-        return distinct((number, numbered[number].strip()) for number in range(len(numbered)))
-    except (ValueError, TypeError, KeyError, AttributeError):
-        raise ValueError(
-            f"{draft.origin}: names must be a list, or numbered from 0 with no gaps: {shown(names)}."
-        ) from None
+        elif written in folders:
+            yield folders[written] + name
+        else:
+            plain = os.path.normpath(os.path.join(os.path.dirname(path), image))
+            if found := next(filter(os.path.isfile, (plain, *_guesses(layout, image))), None):
+                folders[written] = found.removesuffix(name)
+            yield found or plain

@@ -52,7 +52,7 @@ CASES = {
     "darknet": (images("obj/a.png") | {"obj/a.txt": ROW, "obj.names": b"cat"}, "yolo", "obj/a.png", "cat"),
     "roboflow yolo": (
         images("train/images/a.png", "valid/images/b.png", "test/images/c.png")
-        | {"train/labels/a.txt": ROW, "valid/labels/b.txt": b"", "data.yaml": ROBOFLOW},
+        | {"train/labels/a.txt": ROW, "valid/labels/b.txt": ROW, "data.yaml": ROBOFLOW},
         "yolo",
         "train/images/a.png valid/images/b.png",
         "cat",

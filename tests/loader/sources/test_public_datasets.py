@@ -8,7 +8,7 @@ from runflat.sources import COCO, VOC, YOLO, MaskFolder
 
 
 def test_bccd_has_two_boxes_with_no_area(real_data):
-    source = VOC(real_data / "voc/bccd")
+    source = VOC(real_data / "voc/bccd", "all")
     assert (len(source), sum(len(sample["boxes"]) for sample in source)) == (364, 4886)
     assert (source.counts["boxes"], source.counts["dropped_boxes"]) == (4886, 2)
     assert sum(len(VOC(real_data / "voc/bccd", split)) for split in ("trainval", "test")) == 364

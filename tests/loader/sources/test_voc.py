@@ -121,7 +121,7 @@ def test_the_filename_tag_counts_where_no_names_match(tmp_path):
 
 
 def test_a_wrong_root_or_split_is_refused(tmp_path):
-    with pytest.raises(FileNotFoundError, match=r"split 'test'. Its lists: \['val'\]"):
+    with pytest.raises(FileNotFoundError, match=r"split 'test'. Its splits: \['val'\]"):
         VOC(standard(tmp_path, "x1"), "test")
     with pytest.raises(ValueError, match="names none of the XML files"):
         VOC(tmp_path, "val")
@@ -132,5 +132,5 @@ def test_a_wrong_root_or_split_is_refused(tmp_path):
 def test_frames_of_the_same_name_find_the_image_of_their_own_video(tmp_path):
     videos = [f"{split}/video{number}" for split in ("train", "val") for number in range(3)]
     files = {f"xml/{video}/0.xml": voc_xml(voc_object(video)) for video in videos}
-    source = VOC(save(tmp_path, files, [f"frames/{video}/0.png" for video in videos]))
+    source = VOC(save(tmp_path, files, [f"frames/{video}/0.png" for video in videos]), "all")
     assert column(source, "image") == [f"frames/{source.classes[label]}/0.png" for [label] in column(source, "labels")]
