@@ -11,6 +11,7 @@ from runflat.sources.manifests import CSV, JSONLines
 from runflat.sources.mask_folder import MaskFolder
 from runflat.sources.tar_shards import TarShards
 from runflat.sources.voc import VOC
+from runflat.sources.voc_segmentation import VOCSegmentation
 from runflat.sources.yolo import YOLO
 
 __all__ = [
@@ -28,5 +29,6 @@ __all__ = [
     "MaskFolder",
     "Subset",
     "TarShards",
+    "VOCSegmentation",
     "split",
 ]

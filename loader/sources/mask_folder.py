@@ -1,15 +1,14 @@
 import os
-import re
-from collections import defaultdict
 from collections.abc import Sequence
 
 from runflat.sources.base import FileSource
 from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft
-from runflat.sources.files import PathLike, existing_folder, find_images, without_suffix
+from runflat.sources.files import IMAGE_SUFFIXES, PathLike, existing_file, existing_folder, list_folder, without_suffix
+from runflat.sources.mask_classes import classes_and_values
+from runflat.sources.mask_pairs import add_samples, paired
 from runflat.sources.mask_values import Values
-
-_MASK_ENDING = re.compile(r"[-_. ](mask|seg|segmentation|label|labels|gt)$", re.IGNORECASE)
+from runflat.sources.splits import choose, is_split
 
 
 class MaskFolder(FileSource):
@@ -17,50 +16,44 @@ class MaskFolder(FileSource):
 
     Args:
         images: The folder of images.
-        masks: The folder of masks. The mask of x/a.jpg is x/a.png or x/a_mask.png, with any image suffix.
-        classes: The names of the ids in the masks.
-        values: The id of each number or colour in the masks, or a list of them in class order.
+        masks: The folder of masks, which may be the same. The mask of x/a.jpg is x/a.png or x/a_mask.png, with any
+            image suffix. Cityscapes' and CamVid's names are known too.
+        classes: The names of the ids, with the background. By default those of a class file that lies with the masks.
+        values: The id of each number or colour in the masks, or a list of them in class order. 255 is the id of
+            pixels to ignore. By default those of the class file; without one, masks hold ids, or only 0 and 255.
+        split: The name of a folder in both folders, or a .txt file that lists images. Needed if there are several.
+        ending: What the names of the masks end in, such as "_labelTrainIds".
     """
 
     def __init__(
-        self, images: PathLike, masks: PathLike, classes: Sequence[str] | None = None, values: Values | None = None
+        self,
+        images: PathLike,
+        masks: PathLike,
+        classes: Sequence[str] | None = None,
+        values: Values | None = None,
+        *,
+        split: PathLike | None = None,
+        ending: str | None = None,
     ) -> None:
         classes = checked_classes(classes)
         images, masks = existing_folder(images), existing_folder(masks)
+        split = None if split is None else os.fspath(split)
+        listing = existing_file(split) if split and split.lower().endswith(".txt") else None
+        if listing is None:
+            images, masks = _folders_of(split, images, masks)
+        if ending and ending.lower().endswith(IMAGE_SUFFIXES):
+            ending = without_suffix(f"x{ending}")[1:]
         draft = Draft(images, images)
-        image_names, mask_names = find_images(images), find_images(masks)
-        if images == masks:
-            mask_names = [name for name in mask_names if _MASK_ENDING.search(without_suffix(name))]
-            image_names = sorted(set(image_names) - set(mask_names))
-        else:
-            image_names, mask_names = _outside(image_names, images, masks), _outside(mask_names, masks, images)
-
-        stems = set(map(without_suffix, image_names))
-        by_stem = defaultdict(list)
-        for name in mask_names:
-            stem = without_suffix(name)
-            owner = next(
-                (stem for stem in (stem, _MASK_ENDING.sub("", stem), without_suffix(stem)) if stem in stems), None
-            )
-            if owner is None:
-                draft.problems.append(f"{os.path.join(masks, name)} has no image of its name, and is left out.")
-            else:
-                by_stem[owner].append(os.path.join(masks, name))
-
-        paths = []
-        for name in image_names:
-            sample, found = draft.add(name), by_stem[without_suffix(name)]
-            place = os.path.join(images, name)
-            paths.append(found[0] if found else "")
-            if not found:
-                advice = f"Add {without_suffix(name)}.png there, or remove the image."
-                draft.fail(sample, place, f"it has no mask in {masks}", advice)
-            elif found[1:]:
-                draft.fail(sample, place, f"its mask may be {found[0]} or {found[1]}", "Remove one.")
-        super().__init__(draft, classes or [], masks=paths, values=values)
+        paths = add_samples(draft, paired(draft, masks, ending, listing), masks)
+        classes, values = classes_and_values(draft, masks, paths, classes, values)
+        super().__init__(draft, classes, masks=paths, values=values)
 
 
-def _outside(names: list[str], folder: str, other: str) -> list[str]:
-    """The names that are not in the other folder, which may lie inside this one."""
-    inner = os.path.join(os.path.relpath(other, folder), "")
-    return [name for name in names if not name.startswith(inner)]
+def _folders_of(split: str | None, images: str, masks: str) -> tuple[str, str]:
+    """The split's own folders of images and of masks."""
+    names = list_folder(images, ())[1]
+    splits = list(filter(is_split, names))
+    if split is None and len(splits) < 2:
+        return images, masks
+    name = choose(split, splits if split is None else names, images)
+    return os.path.join(images, name), os.path.join(masks, choose(name, list_folder(masks, ())[1], masks))

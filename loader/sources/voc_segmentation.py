@@ -1,0 +1,82 @@
+"""Pascal VOC's layout for segmentation, which CVAT and LabelMe write too."""
+
+import os
+from collections.abc import Sequence
+
+from runflat.sources.base import FileSource
+from runflat.sources.classes import checked_classes
+from runflat.sources.draft import Draft
+from runflat.sources.files import PathLike, existing_file, existing_folder, list_folder, stem, walk
+from runflat.sources.mask_classes import classes_and_values
+from runflat.sources.mask_pairs import add_samples, paired
+from runflat.sources.mask_values import Values
+from runflat.sources.splits import choose
+
+
+class VOCSegmentation(FileSource):
+    """Masks in Pascal VOC's layout. Samples have `path`, and `image` and `mask`, which are paths until `Decode`.
+
+    Args:
+        root: The folder that holds JPEGImages and SegmentationClass.
+        split: The name of a list in ImageSets/Segmentation, or another .txt file. It is needed if there are several.
+            Images that have no mask are left out.
+        classes: The names of the ids, with the background. By default those of labelmap.txt or class_names.txt.
+        values: The id of each number or colour in the masks, or a list of them in class order. 255 is the id of
+            pixels to ignore. By default the colours of labelmap.txt; without it, masks hold ids.
+    """
+
+    def __init__(
+        self,
+        root: PathLike,
+        split: PathLike | None = None,
+        classes: Sequence[str] | None = None,
+        values: Values | None = None,
+    ) -> None:
+        classes = checked_classes(classes)
+        root = existing_folder(root)
+        images, masks = _inside(root, "JPEGImages"), masks_folder(root)
+        if not (images and masks):
+            raise FileNotFoundError(
+                f"{root} has no folder {'JPEGImages' if masks else 'SegmentationClass'}. "
+                "Pass the folder that holds both JPEGImages and SegmentationClass. In CVAT, export with 'Save images'."
+            )
+        draft = Draft(root, images)
+        lists, listing = split_lists(root), None
+        if split is not None and os.fspath(split).lower().endswith(".txt"):
+            listing = existing_file(split)
+        elif lists or split is not None:
+            listing = lists[choose(None if split is None else os.fspath(split), lists, root)]
+
+        pairs = paired(draft, masks, None, listing)
+        # VOC has images for its other tasks, and CVAT lists those that nobody has labelled.
+        draft.counts["unannotated"] = sum(not found for found in pairs.values())
+        if not any(pairs.values()):
+            raise FileNotFoundError(f"No image of {listing or images} has a mask of its name in {masks}.")
+        paths = add_samples(draft, {name: found for name, found in pairs.items() if found}, masks)
+        classes, values = classes_and_values(draft, masks, paths, classes, values)
+        if (objects := _inside(root, "SegmentationObject")) and (names := list(walk(objects, (".png", ".npy")))):
+            draft.files += (os.path.join(objects, name) for name in names)
+            draft.unread.append(f"{os.path.basename(objects)}: {len(names)} masks of single objects")
+        super().__init__(draft, classes, masks=paths, values=values)
+
+
+def masks_folder(root: str) -> str | None:
+    """Older versions of LabelMe put arrays in SegmentationClass, and the images of them in a folder beside it."""
+    return _inside(root, "SegmentationClassPNG") or _inside(root, "SegmentationClass")
+
+
+def split_lists(root: str) -> dict[str, str]:
+    """The path of each split's list."""
+    if not (folder := _inside(root, "ImageSets", "Segmentation")):
+        return {}
+    paths = (os.path.join(folder, name) for name in list_folder(folder, (".txt",))[0])
+    return {stem(path): path for path in paths if os.path.getsize(path)}
+
+
+def _inside(folder: str, *names: str) -> str | None:
+    """In any letter case."""
+    for name in names:
+        if not (found := [each for each in list_folder(folder, ())[1] if each.lower() == name.lower()]):
+            return None
+        folder = os.path.join(folder, found[0])
+    return folder
