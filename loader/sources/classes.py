@@ -1,10 +1,10 @@
 """From the labels in a file to class numbers."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from runflat.sources.draft import Draft
+from runflat.sources.joined_labels import joined_label
 from runflat.sources.objects import LEFT_OUT
 from runflat.sources.text import class_name, is_blank, is_number, plain, shown, whole_number
 
@@ -49,11 +49,14 @@ def read_labels(
     place: Callable[[int], str],
     classes: list[str] | None,
     leave_out: bool = False,
+    *,
+    if_joined: str | None = "Keep one label for each, or pass classes= if these are the names.",
 ) -> tuple[list[str], list[int]]:
     """The classes, and a number for each label. Labels are names or numbers; one that is neither fails its owner.
 
-    The majority decides between the two, so that one bad line cannot renumber the rest. With `leave_out`, a name
-    that is not in `classes` is no failure.
+    The majority decides between the two, so that one bad line cannot renumber the rest. With `leave_out`, the
+    labels are those of objects, and a name that is not in `classes` is no failure. Otherwise, labels that seem to be
+    several each are refused with the advice `if_joined`, unless that is None.
     """
     given = set(map(class_name, classes or ()))
     tally = Counter({label: count for label, count in Counter(labels).items() if label in given or not is_blank(label)})
@@ -62,10 +65,12 @@ def read_labels(
         return 2 * sum(count for label, count in tally.items() if test(label)) >= tally.total() > 0
 
     numbered = mostly(is_number) and not mostly(given.__contains__)
-    if classes is None and not numbered and mostly(_is_several_values):
+    if if_joined and not leave_out and (joined := joined_label(tally, given)):
+        raise ValueError(f"Labels of {draft.origin}, such as {shown(joined)}, seem to be several values. {if_joined}")
+    if classes is None and not numbered and {"2", "10"} <= tally.keys():
         raise ValueError(
-            f"The labels of {draft.origin}, such as {shown(next(filter(_is_several_values, tally)))}, seem to be "
-            "several values each. Keep one label for each, or pass classes= if these are the names."
+            f"The labels of {draft.origin} are names and numbers. Sorted as names, '10' would come before '2'. "
+            "Give their order with classes=."
         )
     causes = {}
     if numbered:
@@ -99,8 +104,3 @@ def found_classes(draft: Draft, names: Iterable[str]) -> list[str]:
         if (twin := first.setdefault(plain(name) or name, name)) != name:
             draft.problems.append(f"{draft.origin} has both {twin!r} and {name!r}, which count as two classes.")
     return classes
-
-
-def _is_several_values(label: str) -> bool:
-    parts = re.split(r"[\s,;|]+", label.strip("[]()"))
-    return label.startswith("[") or (len(parts) > 1 and any(map(is_number, parts)))

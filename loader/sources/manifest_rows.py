@@ -1,87 +1,75 @@
 """Gathering the rows of a manifest into samples."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import re
+from collections.abc import Sequence
 from typing import Any
 
-from runflat.nesting import parse_json
-from runflat.sources.columns import Choice, Columns
+from runflat.sources.cells import Parser, listed
 from runflat.sources.draft import Draft
-from runflat.sources.objects import BoxFormat
+from runflat.sources.label_sets import NO_LABEL
+from runflat.sources.roles import Roles
 from runflat.sources.tables import Row
-from runflat.sources.text import as_path, class_name, flag, image_size, is_blank, number, plain, shown, whole_number
+from runflat.sources.text import as_path, class_name, flag, image_size, is_blank, number, shown
 
-Parser = Callable[[Any], object]
-
-
-def _integer(value: object) -> int:
-    if not -(2**63) <= (whole := whole_number(value)) < 2**63:
-        raise ValueError(f"{shown(value)} is too large for an array of integers")
-    return whole
-
-
-# As they are, bool("0") is true and int(2.5) is 2.
-_STRICT_PARSERS: dict[Parser, Parser] = {bool: flag, int: _integer, float: number}
+_FOUR_NUMBERS = re.compile(r"[\[(]? *" + "[ ,;]+".join([r"([-+.\deE]+)"] * 4) + r" *[\])]?")
 
 
 class Table:
-    def __init__(
-        self,
-        draft: Draft,
-        columns: Columns,
-        image: str | None,
-        label: Choice,
-        mask: Choice,
-        boxes: Sequence[str] | Choice,
-        box_format: BoxFormat | None,
-        fields: Mapping[str, Parser],
-        box_fields: Mapping[str, type],
-    ) -> None:
+    def __init__(self, draft: Draft, roles: Roles) -> None:
         self.draft = draft
-        self.fields = {name: (columns.named(name), _STRICT_PARSERS.get(kind, kind)) for name, kind in fields.items()}
-        self.box_fields = {
-            name: (columns.named(name), _STRICT_PARSERS.get(kind, kind)) for name, kind in box_fields.items()
-        }
-        taken = [plain(name) for name in (*fields, *box_fields, image, label, mask) if name]
-        self.image = columns.find("image", image, taken) or ""
-        if not self.image:
-            raise ValueError(f"{draft.origin} has no image column among {columns.header}. Name it with image=.")
-        self.label, self.mask = columns.find("label", label, taken), columns.find("mask", mask, taken)
-        self.box = columns.boxes(boxes, box_format)
-        if box_fields and not self.box:
-            raise ValueError(f"{draft.origin} has no boxes for box_fields. Name their columns with boxes=.")
-        # Beside a box that has a size of its own, a bare "width" may be the box's.
-        unclear = (*self.box, "width", "height") if {"width", "height"} & set(self.box) else self.box
-        self.size = [columns.find(side, None, unclear) or "" for side in ("height", "width")]
+        self.image, self.label, self.mask, self.box = roles.image, roles.label, roles.mask, roles.box
+        self.class_columns, self.size = roles.class_columns, roles.size
+        self.fields, self.box_fields, self.captions = roles.fields, roles.box_fields, roles.captions
 
         self.sample_of: dict[str, int] = {}
         self.per_image: list[dict[str, Any]] = []
         self.sizes: list[tuple[int, int]] = []
+        self.first_lines: list[int] = []
         # These have an entry for each box, or without boxes for each sample.
         self.owners: list[int] = []
         self.lines: list[int] = []
         self.labels: list[str] = []
         self.boxes: list[list[float]] = []
-        self.box_values: dict[str, list[object]] = {name: [] for name in box_fields}
+        self.box_values: dict[str, list[object]] = {name: [] for name in self.box_fields}
+        self.marked: dict[int, list[str]] = {}  # each sample's classes, where those have a column each
+        self.other_labels: list[str] = []  # of other splits
 
     def place(self, entry: int) -> str:
         return f"{self.draft.origin}:{self.lines[entry]}"
 
+    def place_of_sample(self, sample: int) -> str:
+        return f"{self.draft.origin}:{self.first_lines[sample]}"
+
+    def add_classes(self, row: Row) -> None:
+        """For a row of another split, so that all splits number their classes alike."""
+        if self.label and not row.error and (cell := row.cells.get(self.label)) is not None:
+            with contextlib.suppress(ValueError):
+                self.other_labels += map(class_name, listed(cell) if self.box else [cell])
+
     def add(self, row: Row) -> None:
         place = f"{self.draft.origin}:{row.line}"
         name = row.cells.get(self.image)
+        if type(name) is int:  # an id
+            name = str(name)
         image = as_path(name) if isinstance(name, str) and not is_blank(name) else place
         sample = self.sample_of.setdefault(image, len(self.sizes)) if self.box else len(self.sizes)
         if is_new := sample == len(self.sizes):
             self.draft.add(image)
             self.sizes.append((0, 0))
+            self.first_lines.append(row.line)
             self.per_image.append({})
-        label = None if row.error or image == place else row.cells.get(self.label or "")
+        label = row.cells.get(self.label) if self.label and not row.error and image != place else None
         if not self.box:
             self._add_entry(sample, row, label)
         try:
             if row.error or image == place:
                 raise ValueError(row.error or f"{shown(name)} is not the path of an image")
             values = {name: _cell(row, column, parse) for name, (column, parse) in self.fields.items()}
+            for key in self.captions:  # beside other targets, some images may have none
+                values[key] = (row.cells.get(key) or "") if self.label else _cell(row, key, lambda text: text)
+            if self.class_columns:
+                self.marked[sample] = [name for key, name in self.class_columns.items() if _cell(row, key, flag)]
             if self.mask:
                 values["mask"] = _cell(row, self.mask, _mask_path)
             if not is_new and repr(values) != repr(self.per_image[sample]):
@@ -90,7 +78,7 @@ class Table:
                 )
             self.per_image[sample] = values
             if self.box:
-                self._add_size(sample, image_size(*map(row.cells.get, self.size)))
+                self._add_size(sample, image_size(*map(row.cells.get, self.size)) if all(self.size) else (0, 0))
                 self._add_boxes(sample, row)
         except ValueError as error:
             self.draft.fail(sample, place, error)
@@ -104,7 +92,7 @@ class Table:
     def _add_entry(self, sample: int, row: Row, label: object) -> None:
         self.owners.append(sample)
         self.lines.append(row.line)
-        self.labels.append("" if label is None else class_name(label))
+        self.labels.append(NO_LABEL if label is None else class_name(label))
 
     def _add_size(self, sample: int, size: tuple[int, int]) -> None:
         if any(size) and any(self.sizes[sample]) and size != self.sizes[sample]:
@@ -118,7 +106,11 @@ class Table:
             raise ValueError(f"it has no {self.box[0]!r}; an image without objects needs an empty list")
         cells = [row.cells.get(column) for column in self.box]
         label = row.cells.get(self.label or "")
-        boxes: list[Any] = [] if all(map(is_blank, cells)) else [cells] if cells[1:] else _listed(cells[0])
+        boxes: list[Any] = [] if all(map(is_blank, cells)) else [cells] if cells[1:] else _numbers(cells[0])
+        if cells[1:] and isinstance(cells[0], list):  # a list for each coordinate
+            boxes = [
+                list(box) for box in zip(*(_for_each(cells[0], cell, "coordinates") for cell in cells), strict=True)
+            ]
         if boxes and not isinstance(boxes[0], list):
             boxes = [boxes]
         if not all(isinstance(box, list) and len(box) == 4 for box in boxes):
@@ -151,17 +143,14 @@ def _mask_path(value: object) -> str:
     return as_path(value)
 
 
-def _listed(value: object) -> list[object]:
-    """A cell's values. CSV holds a list as its JSON."""
-    if isinstance(value, str) and value.startswith("["):
-        try:
-            value = parse_json(value)
-        except ValueError:
-            raise ValueError(f"{shown(value)} is not a JSON list") from None
-    return value if isinstance(value, list) else [] if is_blank(value) else [value]
+def _numbers(cell: object) -> list[Any]:
+    """A box or boxes. One box may also be written as "1 2 3 4" or "1,2,3,4"."""
+    if isinstance(cell, str) and (match := _FOUR_NUMBERS.fullmatch(cell)):
+        return list(match.groups())
+    return listed(cell)
 
 
 def _for_each(boxes: Sequence[object], cell: object, what: str) -> list[object]:
-    if len(values := _listed(cell)) != len(boxes):
+    if len(values := listed(cell)) != len(boxes):
         raise ValueError(f"it has {len(boxes)} boxes, but {len(values)} {what}")
     return values

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from runflat.nesting import parse_json
 from runflat.sources.base import FileSource, facts_of
-from runflat.sources.classes import checked_classes, read_labels
+from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, PathLike
+from runflat.sources.label_sets import ImageLabels, MultiLabel, read_cells
 from runflat.sources.packed import PackedStrings
 from runflat.sources.tar_index import index_shards
 from runflat.sources.tar_paths import find_shards
@@ -35,6 +36,7 @@ class TarShards(FileSource):
         classes: The class names in label order. By default the names in the .cls members are sorted.
         image: The image's suffix, such as "left.png", where a sample has several.
         label: Whether to read `label` from the .cls members, if there are any.
+        multi_label: True, or their separator, where a member has several labels. `label` is then multi-hot.
         fields: Further members, as in `["txt"]` or `{"mask": "seg.png"}`. json is parsed, txt is str, others are bytes.
         index_dir: Where each shard's index is kept, so that it is scanned once. By default, in the user's cache folder.
     """
@@ -48,6 +50,7 @@ class TarShards(FileSource):
         *,
         image: str | None = None,
         label: bool = True,
+        multi_label: MultiLabel = None,
         fields: Sequence[str] | Mapping[str, str] = (),
         index_dir: PathLike | None = None,
     ) -> None:
@@ -70,12 +73,11 @@ class TarShards(FileSource):
         if self._lost and len(self._lost) == len(draft.images):
             raise OSError(f"No sample of {origin} can be read. The first: {self._lost[0]}")
 
-        labels = None
+        found = ImageLabels(classes or [])
         if labelled:
-            owners = range(len(texts))
-            classes, labels = read_labels(draft, texts, owners, lambda n: self._key(n, draft.images[n]), classes)
+            found = read_cells(draft, texts, lambda n: self._key(n, draft.images[n]), classes, multi_label)
             draft.errors = {sample: error for sample, error in draft.errors.items() if sample not in self._lost}
-        super().__init__(draft, classes or [], labels=labels)
+        super().__init__(draft, found.classes, labels=found.labels, label_sets=found.sets)
         self.fields = (*self.fields[:-1], *self._suffixes, "path")
         self.sample_facts |= facts_of({"mask"} & self._suffixes.keys(), "encoded")
 

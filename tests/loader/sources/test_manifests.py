@@ -118,7 +118,9 @@ def test_a_bad_line_of_json_costs_one_sample(tmp_path, record, cause):
 
 
 def test_a_line_without_its_boxes_is_not_taken_for_background(tmp_path):
-    source = lines(tmp_path, {"image": "a.png", "boxes": [[1, 2, 3, 4]]}, {"image": "b.png", "boxs": [[1, 2, 3, 4]]})
+    source = lines(
+        tmp_path, {"image": "a.png", "boxes": [[1, 2, 3, 4]]}, {"image": "b.png", "boxs": [[1, 2, 3, 4]]}, label=False
+    )
     assert "no 'boxes'" in failures(source)[1]
 
 

@@ -1,0 +1,86 @@
+"""Columns that hold an image's objects, such as Hugging Face's `objects`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from runflat.sources.cells import is_empty, parsed
+from runflat.sources.columns import BOX_NAMES
+from runflat.sources.tables import Row, Sheet
+from runflat.sources.text import plain, shown
+
+MAX_INNER_COLUMNS = 1000
+
+
+def refuse_label_studio(sheet: Sheet) -> None:
+    """Its regions are in percent, may be turned, and mix with other kinds of result."""
+    for key, cells in sheet.examples.items():
+        if any(_is_nested(cell) and ("original_width" in str(cell) or "from_name" in str(cell)) for cell in cells):
+            raise ValueError(
+                f"{sheet.path} has Label Studio's own results in the column {sheet.names[key]!r}, which are not "
+                "supported. Export boxes and polygons as COCO, YOLO or Pascal VOC XML, and choices as CSV."
+            )
+
+
+def unnested(sheet: Sheet, taken: set[str]) -> Sheet:
+    """With a column of lists for each thing that the objects have, such as "objects.bbox", in place of theirs."""
+    holders = [key for key in sheet.names if key not in taken and _holds_objects(sheet, key)]
+    if len(holders) != 1:
+        return sheet
+    [outer] = holders
+    names = {key: name for key, name in sheet.names.items() if key != outer}
+    keys: dict[str, str] = {}
+    rows = []
+    for row in sheet.rows():
+        try:
+            if outer not in row.cells:  # more likely misspelled than empty
+                raise ValueError(f"it has no {sheet.names[outer]!r}; an image without objects needs an empty list")
+            inner = _by_name(row.cells[outer])
+            if inner and not BOX_NAMES.intersection(map(plain, inner)):
+                raise ValueError(f"{shown(row.cells[outer])} has no boxes")
+        except ValueError as error:
+            rows.append(Row(row.line, row.cells, row.error or str(error)))
+            continue
+        for name in inner:
+            if name not in keys and len(keys) < MAX_INNER_COLUMNS:
+                keys[name] = f"{outer}.{plain(name)}"
+                names.setdefault(keys[name], f"{sheet.names[outer]}.{name}")
+        rows.append(Row(row.line, row.cells | {keys[name]: inner[name] for name in inner if name in keys}, row.error))
+    if not keys:  # only background, which must have the fields of the other splits
+        keys = {name: f"{outer}.{name}" for name in ("bbox", "category")}
+        names |= {key: key for key in keys.values()}
+    empty: dict[str, object] = {key: [] for key in keys.values()}
+
+    def filled() -> Iterator[Row]:
+        return (Row(row.line, empty | row.cells, row.error) for row in rows)
+
+    return Sheet(sheet.path, names, filled)
+
+
+def _is_nested(cell: object) -> bool:
+    if isinstance(cell, str):
+        return cell.lstrip("[ \n").startswith("{")
+    return isinstance(cell, dict) or (isinstance(cell, list) and any(isinstance(entry, dict) for entry in cell))
+
+
+def _holds_objects(sheet: Sheet, key: str) -> bool:
+    for cell in filter(_is_nested, sheet.examples.get(key, ())):
+        try:
+            if BOX_NAMES.intersection(map(plain, _by_name(cell))):
+                return True
+        except ValueError:
+            continue
+    return key == "objects" and key not in sheet.examples
+
+
+def _by_name(cell: Any) -> dict[str, object]:
+    """From a dict of lists, or a list of dicts."""
+    if is_empty(cell):
+        return {}
+    value = parsed(cell) if isinstance(cell, str) else cell
+    if isinstance(value, dict):
+        return value
+    if not isinstance(value, list) or not all(isinstance(entry, dict) for entry in value):
+        raise ValueError(f"{shown(cell)} is not a list of objects")
+    if len(names := dict.fromkeys(name for entry in value for name in entry)) > MAX_INNER_COLUMNS:
+        raise ValueError(f"its objects have more than {MAX_INNER_COLUMNS:,} different keys")
+    return {name: [entry.get(name) for entry in value] for name in names}
