@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from runflat.sources.classes import MAX_UNNAMED_CLASSES, distinct
 from runflat.sources.draft import Draft
@@ -70,11 +71,10 @@ def classes_and_values(
 
 
 def _class_file(images: str, masks: str) -> str | None:
-    """The nearest, from the masks' folder up to the one that has the images too, or the splits."""
+    """The nearest, in the masks' folder or the two above it, but not outside the dataset."""
     top = os.path.commonpath([images, masks])
     top = os.path.dirname(top) if is_split(os.path.basename(top)) else top
-    folder = masks
-    while True:
+    for folder in map(str, [masks, *Path(masks).parents][:3]):
         files, folders = list_folder(folder, (".txt", ".csv"))
         found = {name.lower(): os.path.join(folder, name) for name in files}
         if "labels" in folders and not masks.startswith(os.path.join(folder, "labels")):
@@ -82,7 +82,7 @@ def _class_file(images: str, masks: str) -> str | None:
         path = next((found[name] for name in _TABLES + _NAME_LISTS if name in found), None)
         if path or folder == top:
             return path
-        folder = os.path.dirname(folder)
+    return None
 
 
 def _hold_ids(draft: Draft, paths: Sequence[str], colours: Meaning) -> bool:

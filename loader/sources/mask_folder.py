@@ -6,7 +6,7 @@ from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, PathLike, existing_file, existing_folder, list_folder, without_suffix
 from runflat.sources.mask_classes import classes_and_values
-from runflat.sources.mask_pairs import add_samples, paired
+from runflat.sources.mask_pairs import add_samples, listed, paired
 from runflat.sources.mask_values import Values
 from runflat.sources.splits import choose, is_split
 
@@ -22,6 +22,7 @@ class MaskFolder(FileSource):
         values: The id of each number or colour in the masks, or a list of them in class order. 255 is the id of
             pixels to ignore. By default those of the class file; without one, masks hold ids, or only 0 and 255.
         split: The name of a folder in both folders, or a .txt file that lists images. Needed if there are several.
+            "all" merges them.
         ending: What the names of the masks end in, such as "_labelTrainIds".
     """
 
@@ -39,12 +40,13 @@ class MaskFolder(FileSource):
         images, masks = existing_folder(images), existing_folder(masks)
         split = None if split is None else os.fspath(split)
         listing = existing_file(split) if split and split.lower().endswith(".txt") else None
-        if listing is None:
+        if listing is None and split != "all":
             images, masks = _folders_of(split, images, masks)
         if ending and ending.lower().endswith(IMAGE_SUFFIXES):
             ending = without_suffix(f"x{ending}")[1:]
         draft = Draft(images, images)
-        paths = add_samples(draft, paired(draft, masks, ending, listing), masks)
+        pairs = paired(draft, masks, ending)
+        paths = add_samples(draft, listed(draft, listing, pairs) if listing else pairs, masks)
         classes, values = classes_and_values(draft, masks, paths, classes, values)
         super().__init__(draft, classes, masks=paths, values=values)
 

@@ -44,15 +44,23 @@ _Listing = Callable[[str], tuple[list[str], list[str]]]
 
 
 def splits(root: str) -> list[str]:
-    """The names of the splits: [""] if the dataset has none, and [] if it is no dataset of masks."""
-    return list(_readers(absolute(root)))
+    """The names of splits that share no image: [""] if the dataset has none, and [] if it is no dataset of masks."""
+    root = absolute(root)
+    return (voc_segmentation.disjoint_splits(root) or [""]) if _is_voc(root) else list(_readers(root))
 
 
 def read(root: str, split: str, classes: Sequence[str] | None = None, values: Values | None = None) -> FileSource:
-    """One of the `splits`."""
-    if not (readers := _readers(absolute(root))):
+    """One of the `splits`, or any list of VOC's."""
+    if _is_voc(root := absolute(root)):
+        return voc_segmentation.VOCSegmentation(root, split or None, classes, values)
+    if not (readers := _readers(root)):
         raise FileNotFoundError(f"{root} has no masks in a known layout. Name the two folders with MaskFolder.")
     return readers[choose(split or None, readers, root)](classes=classes, values=values)
+
+
+def _is_voc(root: str) -> bool:
+    masks = os.path.isdir(root) and voc_segmentation.masks_folder(root)
+    return bool(masks and _first_images(masks, list_folder))
 
 
 def _readers(root: str) -> dict[str, Callable[..., FileSource]]:
@@ -60,9 +68,6 @@ def _readers(root: str) -> dict[str, Callable[..., FileSource]]:
     if not os.path.isdir(root):
         return {}
     listing = functools.cache(list_folder)
-    if (masks := voc_segmentation.masks_folder(root)) and _first_images(masks, listing):
-        names = list(voc_segmentation.split_lists(root)) or [""]
-        return {name: functools.partial(voc_segmentation.VOCSegmentation, root, name or None) for name in names}
     for layout in _LAYOUTS:
         if pairs := _pairs(root, layout, listing):
             lists = {stem(name): os.path.join(root, name) for name in list_folder(root, (".txt",))[0]}

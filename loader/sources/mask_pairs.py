@@ -18,8 +18,8 @@ _CITYSCAPES = re.compile(r"_gt(?:Fine|Coarse)(_[a-z]+\.\w+)$", re.IGNORECASE)
 LABEL_STUDIO = re.compile(r"task-\d+-annotation-\d+-by-")
 
 
-def paired(draft: Draft, masks: str, ending: str | None, listing: str | None) -> dict[str, list[str]]:
-    """Each image under the draft's root, or in the file `listing`, with the paths of the masks that have its name."""
+def paired(draft: Draft, masks: str, ending: str | None = None) -> dict[str, list[str]]:
+    """Each image under the draft's root, with the paths of the masks that have its name."""
     images = draft.root
     image_names = find_images(images)
     names = _outside(list(progress(walk(masks, (*IMAGE_SUFFIXES, "_polygons.json")), "masks")), masks, images)
@@ -30,22 +30,20 @@ def paired(draft: Draft, masks: str, ending: str | None, listing: str | None) ->
         )
     mask_names = _chosen(draft, masks, names, ending)
     if images == masks:
-        mask_names = masks_among(mask_names if ending else names, ending).keys() & set(mask_names)
-        image_names = [name for name in image_names if name not in mask_names and not _CITYSCAPES.search(name)]
+        of_any_kind = masks_among(names, ending)
+        mask_names = [name for name in mask_names if name in of_any_kind]
+        image_names = [name for name in image_names if name not in of_any_kind]
     else:
         image_names = _outside(image_names, images, masks)
 
     owners = _Owners(image_names, ending)
     by_stem = defaultdict(list)
-    for name in sorted(mask_names):
+    for name in mask_names:
         if (owner := owners.of(name)) is None:
             draft.problems.append(f"{os.path.join(masks, name)} has no image of its name, and is left out.")
         else:
             by_stem[owner].append(os.path.join(masks, name))
-    return {
-        name: by_stem[without_suffix(name)]
-        for name in (_listed(draft, listing, image_names) if listing else image_names)
-    }
+    return {name: by_stem[without_suffix(name)] for name in image_names}
 
 
 def masks_among(names: Collection[str], ending: str | None = None) -> dict[str, bool]:
@@ -126,11 +124,11 @@ class _Owners:
         return self._by_bare_name.get(_ROLE.sub("", short).lower())
 
 
-def _listed(draft: Draft, path: str, images: Collection[str]) -> list[str]:
-    """The images that a split's list names. A line that names none becomes a failed sample."""
+def listed(draft: Draft, path: str, pairs: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """The pairs whose images a split's list names. A line that names none becomes a failed sample."""
     draft.files.append(path)
     by_name = defaultdict(list)
-    for image in images:
+    for image in pairs:
         for name in (image, without_suffix(image)):
             by_name[name].append(image)
     chosen = Counter[str]()
@@ -147,7 +145,5 @@ def _listed(draft: Draft, path: str, images: Collection[str]) -> list[str]:
         else:
             place = f"{path}:{line_number}"
             draft.fail(draft.add(place), place, f"no image in {draft.root} is named {shown(line)}")
-    if not chosen:
-        raise ValueError(f"{path} names none of the images in {draft.root}. List their names, one on each line.")
     draft.counts["duplicates"] = chosen.total() - len(chosen)
-    return list(chosen)
+    return {name: pairs[name] for name in chosen}

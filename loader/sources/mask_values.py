@@ -53,7 +53,7 @@ def _id_of_white(probes: Iterator[Stored], classes: int) -> int | None:
         found = ids_in(mask, Meaning(classes)) - {0}
         if found - {1, IGNORE} or found == {1, IGNORE}:
             return IGNORE
-        seen |= found
+        seen |= {IGNORE} if found and mask.is_one_bit else found
     return 1 if seen == {IGNORE} or (classes and not seen) else None
 
 

@@ -1,16 +1,16 @@
 """Pascal VOC's layout for segmentation, which CVAT and LabelMe write too."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from runflat.sources.base import FileSource
 from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft
 from runflat.sources.files import PathLike, existing_file, existing_folder, list_folder, stem, walk
 from runflat.sources.mask_classes import classes_and_values
-from runflat.sources.mask_pairs import add_samples, paired
+from runflat.sources.mask_pairs import add_samples, listed, paired
 from runflat.sources.mask_values import Values
-from runflat.sources.splits import choose
+from runflat.sources.splits import choose, usual_name
 
 
 class VOCSegmentation(FileSource):
@@ -19,7 +19,7 @@ class VOCSegmentation(FileSource):
     Args:
         root: The folder that holds JPEGImages and SegmentationClass.
         split: The name of a list in ImageSets/Segmentation, or another .txt file. It is needed if there are several.
-            Images that have no mask are left out.
+            "all" takes every image. Images that have no mask are left out.
         classes: The names of the ids, with the background. By default those of labelmap.txt or class_names.txt.
         values: The id of each number or colour in the masks, or a list of them in class order. 255 is the id of
             pixels to ignore. By default the colours of labelmap.txt; without it, masks hold ids.
@@ -41,13 +41,15 @@ class VOCSegmentation(FileSource):
                 "Pass the folder that holds both JPEGImages and SegmentationClass. In CVAT, export with 'Save images'."
             )
         draft = Draft(root, images)
-        lists, listing = split_lists(root), None
+        lists, listing = _split_lists(root), None
         if split is not None and os.fspath(split).lower().endswith(".txt"):
             listing = existing_file(split)
-        elif lists or split is not None:
+        elif split != "all" and (lists or split is not None):
             listing = lists[choose(None if split is None else os.fspath(split), lists, root)]
 
-        pairs = paired(draft, masks, None, listing)
+        pairs = paired(draft, masks)
+        _report_unlisted(draft, pairs, lists.values())
+        pairs = listed(draft, listing, pairs) if listing else pairs
         # VOC has images for its other tasks, and CVAT lists those that nobody has labelled.
         draft.counts["unannotated"] = sum(not found for found in pairs.values())
         if not any(pairs.values()):
@@ -60,12 +62,26 @@ class VOCSegmentation(FileSource):
         super().__init__(draft, classes, masks=paths, values=values)
 
 
+def _report_unlisted(draft: Draft, pairs: dict[str, list[str]], lists: Collection[str]) -> None:
+    draft.files += lists
+    in_lists = {name for path in lists for name in listed(Draft(path, draft.root), path, pairs)}
+    if lists and (omitted := [found[0] for name, found in pairs.items() if found and name not in in_lists]):
+        draft.problems.append(f'{len(omitted)} masks, such as {omitted[0]}, are in no list. Only split="all" has them.')
+
+
+def disjoint_splits(root: str) -> list[str]:
+    """Without trainval, where train and val have its images."""
+    names = list(_split_lists(root))
+    has_parts = {"train", "val"} <= set(map(usual_name, names))
+    return [name for name in names if not (has_parts and usual_name(name) == "trainval")]
+
+
 def masks_folder(root: str) -> str | None:
     """Older versions of LabelMe put arrays in SegmentationClass, and the images of them in a folder beside it."""
     return _inside(root, "SegmentationClassPNG") or _inside(root, "SegmentationClass")
 
 
-def split_lists(root: str) -> dict[str, str]:
+def _split_lists(root: str) -> dict[str, str]:
     """The path of each split's list."""
     if not (folder := _inside(root, "ImageSets", "Segmentation")):
         return {}

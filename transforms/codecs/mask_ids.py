@@ -33,6 +33,7 @@ class Stored(NamedTuple):
 
     pixels: Array  # H x W, or H x W x RGB or RGBA
     palette: Array | None = None  # N x 3: the colour of each number
+    is_one_bit: bool = False  # so that its 1 is another file's 255
 
 
 def class_ids(mask: Stored, name: str, meaning: Meaning) -> Array:
@@ -41,7 +42,8 @@ def class_ids(mask: Stored, name: str, meaning: Meaning) -> Array:
         return _checked(_numbers(mask.pixels, name), name, meaning)
     kind = next(iter(meaning.values))
     if isinstance(kind, int):
-        return _mapped(_numbers(mask.pixels, name), name, meaning.values)
+        numbers = mask.pixels * 255 if mask.is_one_bit and 1 not in meaning.values else mask.pixels
+        return _mapped(_numbers(numbers, name), name, meaning.values)
     return _mapped(_colours(mask, name, len(kind)), name, meaning.values)
 
 

@@ -39,6 +39,8 @@ def read_stored(data: bytes, name: str, max_pixels: int) -> Stored:
         largest = _largest_value(image)
         formats.load(image, data, name, max_pixels)
         exact = _exact_pixels(image, data)
+    if image.format == "WEBP" and b"VP8L" not in data:
+        raise AnnotationError(f"The mask {name} is a lossy WebP, whose compression changes class ids. Save it as PNG.")
     return _stored(image, f"The mask {name}", largest, exact)
 
 
@@ -90,4 +92,4 @@ def _stored(image: Image.Image, name: str, largest: int | None, exact: Array | N
     if is_colour and pixels.shape[2] == 2:
         pixels = pixels[..., [0, 0, 0, 1]]
     turned = upright(np.atleast_3d(pixels), formats.orientation_of(image))
-    return Stored(np.ascontiguousarray(turned if is_colour else turned[..., 0]), palette)
+    return Stored(np.ascontiguousarray(turned if is_colour else turned[..., 0]), palette, image.mode == "1")

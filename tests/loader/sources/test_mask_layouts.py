@@ -138,3 +138,13 @@ def test_a_listed_image_that_is_missing_costs_one_sample(tmp_path):
 def test_an_export_without_images_is_refused(tmp_path):
     with pytest.raises(FileNotFoundError, match="Save images"):
         VOCSegmentation(save(tmp_path, {"SegmentationClass/a.png": IDS}))
+
+
+def test_vocs_lists_may_overlap_and_leave_images_out(tmp_path):
+    lists = {"train": "a\nunlabelled", "val": "b", "trainval": "a\nb"}
+    files = {f"ImageSets/Segmentation/{name}.txt": text for name, text in lists.items()}
+    files |= {f"SegmentationClass/{name}.png": IDS for name in "abc"}
+    root = str(save(tmp_path, files, [f"JPEGImages/{name}.jpg" for name in (*"abc", "unlabelled")]))
+    assert mask_layouts.splits(root) == ["train", "val"]
+    assert [len(mask_layouts.read(root, split)) for split in ("train", "trainval", "all")] == [1, 2, 3]
+    assert "c.png, are in no list" in VOCSegmentation(root, "val").problems[0]
