@@ -4,15 +4,25 @@ import hashlib
 import os
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from runflat.transforms.codecs.jpeg import Jpeg
 from runflat.transforms.render.pending import Pending
 from runflat.transforms.render.unloaded import Downscaled
 from runflat.transforms.store import Store, Stored
 
+Settings = tuple[object, ...]
+Decoded = tuple[Pending, bool | None]  # and whether it is dark, as in a Context
 File = str | bytes | os.PathLike[str]
 # A file can change again, unseen, within one tick of its file system's clock.
 _FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
+
+
+class Earlier(NamedTuple):
+    """How release 0.1.0 keyed a file, and a test of whether its rules gave this file the same pixels."""
+
+    settings: Settings
+    gave_the_same: Callable[[], bool]
 
 
 class PixelCache:
@@ -21,16 +31,25 @@ class PixelCache:
         self._store = store
         self._max_side = max_side
 
-    def image(self, file: File, settings: tuple[object, ...], decode: Callable[[], Pending]) -> Pending:
+    def image(
+        self, file: File, settings: Settings, decode: Callable[[], Decoded], earlier: Earlier | None = None
+    ) -> Decoded:
         """`file` is a path or bytes, and `settings` all else that the result of `decode` depends on."""
-        key, changed_at = self._key(file, settings)
-        if stored := self._store.get(key):
+        name, changed_at = _identity(file)
+        key = self._key(name, settings)
+        stored = self._store.get(key)
+        if not stored and earlier and (stored := self._store.get(old_key := self._key(name, earlier.settings))):
+            if earlier.gave_the_same():
+                self._store.link(old_key, key)  # so that the file is not read again
+            else:
+                stored = None
+        if stored:
             self.hits += 1
-            return _pending(stored)
+            return _decoded(stored)
 
         tick = _FINE_TICK_NS if changed_at % 1_000_000_000 else _COARSE_TICK_NS
         is_settled = abs(time.time_ns() - changed_at) > tick
-        image = decode()
+        image, is_dark = decode()
         full_size, longest = image.size, max(image.size)
         shrinks = self._max_side is not None and longest > self._max_side
         if self._max_side and shrinks:
@@ -39,33 +58,34 @@ class PixelCache:
         keeps = is_settled and self._store.takes(image.height * image.width * image.channels * image.dtype.itemsize)
         if not keeps and not shrinks and isinstance(image.source, Jpeg):
             image.source.may_reduce = False  # it may still stop early, which gives the same pixels
-            return image
-        stored = Stored(image.hwc(), full_size)
-        if keeps and (isinstance(file, bytes) or key == self._key(file, settings)[0]):  # unchanged while it was read
+            return image, is_dark
+        stored = Stored(image.hwc(), full_size, is_dark)
+        if keeps and (isinstance(file, bytes) or name == _identity(file)[0]):  # unchanged while it was read
             self._store.put(key, stored)
-        return _pending(stored)
+        return _decoded(stored)
 
-    def _key(self, file: File, settings: tuple[object, ...]) -> tuple[bytes, int]:
-        """Also returns when the file last changed."""
-        if isinstance(file, bytes):
-            name: tuple[object, ...] = (hashlib.sha256(file).hexdigest(),)
-            changed_at = 0
-        else:
-            status, path = os.stat(file), os.fspath(file)
-            # The time of change is the kernel's, so it also catches a copy that keeps the old modification time.
-            changed_at = status.st_ctime_ns
-            name = (
-                path if os.path.isabs(path) else os.path.abspath(path),
-                status.st_ino,  # a moved link or folder gives the path to another file, and changes no time
-                status.st_size,
-                status.st_mtime_ns,
-                changed_at,
-            )
-        return hashlib.blake2b(ascii((name, settings, self._max_side)).encode(), digest_size=16).digest(), changed_at
+    def _key(self, name: tuple[object, ...], settings: Settings) -> bytes:
+        return hashlib.blake2b(ascii((name, settings, self._max_side)).encode(), digest_size=16).digest()
 
 
-def _pending(stored: Stored) -> Pending:
-    pixels, full_size = stored
+def _identity(file: File) -> tuple[tuple[object, ...], int]:
+    """Also returns when the file last changed."""
+    if isinstance(file, bytes):
+        return (hashlib.sha256(file).hexdigest(),), 0
+    status, path = os.stat(file), os.fspath(file)
+    # The time of change is the kernel's, so it also catches a copy that keeps the old modification time.
+    name = (
+        path if os.path.isabs(path) else os.path.abspath(path),
+        status.st_ino,  # a moved link or folder gives the path to another file, and changes no time
+        status.st_size,
+        status.st_mtime_ns,
+        status.st_ctime_ns,
+    )
+    return name, status.st_ctime_ns
+
+
+def _decoded(stored: Stored) -> Decoded:
+    pixels, full_size, is_dark = stored
     if pixels.shape[:2] == full_size:
-        return Pending(pixels)
-    return Pending(Downscaled(pixels, (*full_size, pixels.shape[2]), pixels.dtype))
+        return Pending(pixels), is_dark
+    return Pending(Downscaled(pixels, (*full_size, pixels.shape[2]), pixels.dtype)), is_dark

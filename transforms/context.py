@@ -28,6 +28,7 @@ class Context:
     # Defaults stand here, since a step that is called alone makes a context each time.
     epoch = 0
     dropped_boxes = 0
+    is_dark: bool | None = None  # said by Decode, of a 16-bit or float image
     labels_checked = False  # until a user's function has had them
     moved = False
     normalized_by: tuple[Sequence[float], Sequence[float]] = _NOT_NORMALIZED  # mean and std
@@ -53,6 +54,7 @@ class Context:
         self._block = b""  # what the next draws are hashed from
         self._draws: list[int] = []
         self.dropped_boxes = 0
+        self.is_dark = None
         self.labels_checked = self.moved = self._rng_is_seeded = False
         self.normalized_by = _NOT_NORMALIZED
 

@@ -25,8 +25,10 @@ from runflat.transforms.codecs.pixels import Array
 
 FORMAT_VERSION = 1
 SLOT_BYTES = 64
-# Key, offset, stored height and width, full height and width, channels, dtype, and the checksum of the pixels.
-_SLOT = struct.Struct("<16sQIIIIBcxxI12x")  # then four bytes, the checksum of all that
+# Key, offset, stored height and width, full height and width, channels, dtype, the checksum of the pixels, the
+# higher bytes of the channels, and whether it is dark.
+_SLOT = struct.Struct("<16sQIIIIBcxxIHB9x")  # then four bytes, the checksum of all that
+_IS_DARK = (None, False, True)
 _PROBES = 8
 _LOCK_TRIES = 500  # about a tenth of a second, since a busy machine may keep the holder off its core
 _WRITES_PER_ROOM_CHECK = 16
@@ -46,6 +48,7 @@ os.register_at_fork(after_in_child=_renew_lock)
 class Stored(NamedTuple):
     pixels: Array  # H x W x C
     full_size: tuple[int, int]
+    is_dark: bool | None = None  # as in a Context
 
 
 class Store:
@@ -75,8 +78,8 @@ class Store:
             slot = bucket[at : at + SLOT_BYTES]
             if slot != _with_crc(slot[: _SLOT.size]):
                 return None
-            _, offset, height, width, full_height, full_width, channels, code, checksum = _SLOT.unpack_from(slot)
-            dtype = np.dtype(code)
+            _, offset, height, width, *full_size, channels, code, checksum, more, dark = _SLOT.unpack_from(slot)
+            dtype, channels = np.dtype(code), more << 8 | channels
             end = offset + height * width * channels * dtype.itemsize
             if self._verify and end > os.fstat(self._fd).st_size:  # cut short by someone else
                 return None
@@ -86,7 +89,16 @@ class Store:
             pixels: Array = np.ndarray((height, width, channels), dtype, memory, offset)
         except (OSError, TypeError, ValueError):  # the last two if the file was cut short just now
             return None
-        return None if self._verify and checksum != _checksum(pixels) else Stored(pixels, (full_height, full_width))
+        if self._verify and checksum != _checksum(pixels):
+            return None
+        return Stored(pixels, (full_size[0], full_size[1]), _IS_DARK[dark])
+
+    def link(self, key: bytes, new_key: bytes) -> None:
+        """Let a second key find the pixels of the first."""
+        with contextlib.suppress(OSError), self._locked():
+            _, bucket = self._bucket(key)
+            if (at := bucket.find(key)) >= 0 and (free := self._free_slot(new_key)) is not None:
+                os.pwrite(self._fd, _with_crc(new_key + bucket[at + len(key) : at + _SLOT.size]), free)
 
     def takes(self, size: int) -> bool:
         if not self._writes % _WRITES_PER_ROOM_CHECK:
@@ -110,9 +122,8 @@ class Store:
             self._limit = limit
             height, width, channels = pixels.shape
             checksum = _checksum(pixels) if self._verify else 0
-            slot = _SLOT.pack(
-                key, offset, height, width, *image.full_size, channels, pixels.dtype.char.encode(), checksum
-            )
+            form = height, width, *image.full_size, channels & 255, pixels.dtype.char.encode()
+            slot = _SLOT.pack(key, offset, *form, checksum, channels >> 8, _IS_DARK.index(image.is_dark))
             with self._locked():
                 if (at := self._free_slot(key)) is not None:
                     os.pwrite(self._fd, _with_crc(slot), at)

@@ -70,7 +70,10 @@ class RowCollector:
         return rows, self._counted(rows, result)
 
     def _counted(self, rows: list[Row], result: Result) -> Result:
-        result.dropped_boxes = sum(row.dropped_boxes for row in rows) if self._samples.pipeline.steps else 0
+        if self._samples.pipeline.steps:
+            result.dropped_boxes = sum(row.dropped_boxes for row in rows)
+            planned = (row for row, stands_in in zip(rows, result.stand_ins, strict=True) if not stands_in)
+            result.are_dark = [row.is_dark for row in planned if row.is_dark is not None]
         result.cache_hits = self._samples.cache.hits if self._samples.cache else 0
         result.other_failures += self._samples.bad_partners.values()
         return result

@@ -46,6 +46,7 @@ class Row:
     given: Any = None  # the dataset's own sample, if it names a file, and so is small
     none_makers: dict[Path, int] | None = None
     dropped_boxes: int = 0
+    is_dark: bool | None = None
 
 
 Outcome = Row | Failure | None  # None if a step filtered it
@@ -245,7 +246,7 @@ class SampleRunner:
             hint = "return the sample; or to leave it out on purpose, raise runflat.Skip."
             draft = self.draft(row, position, history.get(position))
             return replace(draft, kind="none", message="it returned None", hint=hint)
-        row.sample, row.dropped_boxes = sample, context.dropped_boxes
+        row.sample, row.dropped_boxes, row.is_dark = sample, context.dropped_boxes, context.is_dark
         if self._has_user_steps and may_hold_none(sample):
             end = self.pipeline.resample_position
             history[end] = sample

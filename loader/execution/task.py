@@ -67,6 +67,7 @@ class Result:
     dropped: int = 0
     dropped_boxes: int = 0
     cache_hits: int = 0
+    are_dark: Sequence[bool] = ()  # for each 16-bit or float image
     seconds: list[float] = field(default_factory=list)  # by step position
     error: Exception | None = None  # for the loader to raise
     cause: Exception | None = None  # of that, since pickling drops it

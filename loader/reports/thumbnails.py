@@ -8,14 +8,17 @@ import warnings
 from collections.abc import Sequence
 from functools import lru_cache
 
-from PIL import Image, ImageFile, ImageOps
+import numpy as np
+from PIL import Image, ImageFile
 
 from runflat.failures.failure import Failure
 from runflat.log import quiet
 from runflat.reports.drawing import Scene, draw
 from runflat.sampling.sharding import default_workers
 from runflat.sources import TarShards
-from runflat.transforms.codecs import formats
+from runflat.transforms.codecs import formats, readers
+from runflat.transforms.codecs.pixels import upright
+from runflat.transforms.codecs.raster import Conversion, Raster
 from runflat.workers import CLEAN_START_METHOD, Outbox, Pool, Progress, Reply, Snapshot
 from runflat.workers.job import Handler
 
@@ -60,18 +63,33 @@ def _file_of(key: str) -> str | None:
 
 
 def _thumbnail(key: str, boxes: list[list[float | str]]) -> str:
-    ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = True, None  # what is left of a cut file is the point
     warnings.simplefilter("ignore")
-    image = Image.open(io.BytesIO(_content(key)), formats=formats.FORMATS)
-    formats.check_size(key, image.height, image.width, formats.MAX_PIXELS)
-    longest = max(image.size)
-    image.draft("RGB", (SIDE, SIDE))
-    pixels = formats.convert(formats.from_pillow(ImageOps.exif_transpose(image)), 3, keep_depth=False)
+    raster, longest = _read(key)
+    if raster.values.shape[2] - raster.has_alpha not in (1, 3):
+        raster = raster._replace(values=raster.values[:, :, :1], has_alpha=False)
+    own_range = None
+    if raster.white != 255:  # whatever scale the run used, this one shows what there is
+        finite = raster.values[np.isfinite(raster.values)]
+        own_range = float(finite.min()), float(finite.max()) + 1e-6
+    pixels = upright(Conversion(value_range=own_range)(raster, key), raster.orientation)
     scale = max(pixels.shape[:2]) / longest
     corners = [[float(value) * scale for value in box[:4]] for box in boxes]
     picture = draw(Scene(Image.fromarray(pixels), boxes=corners, names=[str(box[4]) for box in boxes]), SIDE)
     picture.save(file := io.BytesIO(), "JPEG", quality=80)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def _read(key: str) -> tuple[Raster, int]:
+    """The image, which may be reduced, and its longer side at full size."""
+    ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = True, None  # what is left of a cut file is the point
+    if (image := formats.open_image(data := _content(key))) is None:
+        raster = readers.read(data, key, formats.MAX_PIXELS)
+        return raster, max(raster.values.shape[:2])
+    formats.check_size(key, image.height, image.width, formats.MAX_PIXELS)
+    longest = max(image.size)
+    image.draft("RGB", (SIDE, SIDE))
+    image.load()
+    return formats.from_pillow(image), longest
 
 
 def _content(key: str) -> bytes:

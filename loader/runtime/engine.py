@@ -22,6 +22,7 @@ from runflat.failures.jsonl import RecordWriter
 from runflat.runtime import checkpoint
 from runflat.runtime.checkpoint import Checkpoint
 from runflat.runtime.controls import Controls
+from runflat.runtime.darkness import DarknessCheck
 from runflat.runtime.delivery import converter
 from runflat.runtime.iterator import EpochIterator
 from runflat.runtime.pool_manager import PoolManager, PoolSettings
@@ -66,6 +67,7 @@ class Engine:
         self._pools = PoolManager()
         self._memory = DecodingMemory()
         self._streams = StreamHistory()
+        self._darkness = DarknessCheck()
         self._first_items: Items = {}
         self._iterated: WorkerPlan | None = None  # of the latest pass
         self._controls: Controls | None = None
@@ -94,7 +96,9 @@ class Engine:
         )
         self.quarantine.open()
         current = self._position.start(plan, self.seed)
-        batches = EpochIterator(self.config, plan, seed, scheduler, self._position, current, self.quarantine, self)
+        batches = EpochIterator(
+            self.config, plan, seed, scheduler, self._position, current, self.quarantine, self._darkness, self
+        )
         self._first_items = plan.first_items
         self._iterated = plan if isinstance(plan, WorkerPlan) else None
         return batches

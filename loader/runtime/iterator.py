@@ -13,6 +13,7 @@ from runflat import seeds
 from runflat.config import Config
 from runflat.execution.task import Task
 from runflat.runtime.checkpoint import COUNTS, Checkpoint
+from runflat.runtime.darkness import DarknessCheck
 from runflat.runtime.delivery import converter
 from runflat.runtime.position import Pass, Position
 from runflat.runtime.quarantine import Quarantine
@@ -47,6 +48,7 @@ class EpochIterator(Iterator[Any]):
         position: Position,
         current: Pass,
         quarantine: Quarantine,
+        darkness: DarknessCheck,
         owner: object,
     ) -> None:
         self._config, self._plan, self._seed, self._scheduler = config, plan, seed, scheduler
@@ -58,6 +60,8 @@ class EpochIterator(Iterator[Any]):
         self._planned = stats.delivered + stats.quarantined + stats.filtered  # so far; above 0 after a resume
         stats.planned = self._planned + max((plan.sample_count() or 0) - start.steps_taken * plan.batch_size, 0)
         self._recorder = StatsRecorder(stats, quarantine, config.on_error, config.max_failures)
+        self._darkness = darkness
+        darkness.begin(plan.sample_count(), is_resumed=bool(start.steps_taken))
         self._bars = quarantine.start_pass(is_guarded=scheduler.pool.size > 0)
         self._barred = frozenset(self._bars)
         self._convert = converter(config.output)
@@ -108,6 +112,8 @@ class EpochIterator(Iterator[Any]):
             task, result = self._scheduler.take(ordered=self._ordered)
             plan.finished(planned := self._open.pop(task.step), result.unread)
             self._prefetch()
+            if result.are_dark:
+                self._darkness.add(result.are_dark)
             batch = self._convert(result.batch) if result.indices else None
             settled.append(planned)
             plan.settled(planned)
@@ -123,6 +129,7 @@ class EpochIterator(Iterator[Any]):
         stats.planned, stats.dropped = self._planned, self._dropped
         if self._feed.error:
             raise self._feed.error
+        self._darkness.finish(stats.delivered)
         with uninterrupted():
             self._position.finish(self._pass, plan)
         self._recorder.close(plan.has_samples() and not self._start.steps_taken, self._config.may_be_empty)

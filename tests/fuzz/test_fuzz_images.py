@@ -1,5 +1,7 @@
 """Edited headers and chunks: the right pixels, or a DecodeError that names the file."""
 
+import functools
+import io
 import struct
 import zlib
 
@@ -9,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from mutations import edited_bytes, fuzz
-from pictures import SUBSAMPLINGS, encoded, exif, jpeg, noise, photo
+from pictures import SUBSAMPLINGS, encoded, exif, jpeg, noise, opencv_encoded, photo
 from PIL import Image
 from rare_jpegs import jpeg_410
 
@@ -19,6 +21,7 @@ from runflat.transforms.codecs import plain_files
 SMALL = noise(5, 7, 3)
 PALETTE = Image.fromarray(SMALL).quantize(20)
 PNGS = [encoded(each) for each in (SMALL, SMALL[..., 0], noise(5, 7, 2), noise(5, 7, 4), PALETTE)]
+PNGS += [imagecodecs.png_encode(noise(5, 7, channels) * np.uint16(257)) for channels in (2, 3)]
 CHUNKS = [
     *(
         (b"tRNS", b"\0\1"),
@@ -150,3 +153,58 @@ def test_a_jpeg_is_taken_or_refused_whatever_size_is_asked_for(data, mode):
     assert (whole is None) == (small is None)
     if whole is not None:
         assert (whole.dtype, whole.shape[2], small.shape) == (np.uint8, len(mode), (8, 8, len(mode)))
+
+
+DEEP = noise(9, 11, 5) * np.uint16(16)
+RGB, FLOATS = DEEP[..., :3].copy(), SMALL / np.float32(255)
+OTHERS = {
+    "bands": imagecodecs.tiff_encode(DEEP, photometric="minisblack", extrasample="unspecified", compression="lzw"),
+    "planes": imagecodecs.tiff_encode(
+        DEEP.astype("i2"), photometric="minisblack", planarconfig="separate", tile=(16, 16)
+    ),
+    "pages": encoded(SMALL[..., 0], "TIFF", save_all=True, append_images=[Image.fromarray(SMALL[..., 1])]),
+    "jpeg 2000": imagecodecs.jpeg2k_encode(RGB, bitspersample=12, codecformat="jp2"),
+    "avif": imagecodecs.avif_encode(RGB, bitspersample=12, speed=10),
+    "jpeg xl": imagecodecs.jpegxl_encode(RGB, bitspersample=12, lossless=True, usecontainer=True),
+    "ppm": b"P6 11 9 4095\n" + RGB.astype(">u2").tobytes(),
+    "text pgm": b"P2 2 2 4095\n1 2 # three\n3 4095\n",
+    "pam": b"P7\nWIDTH 7\nHEIGHT 5\nDEPTH 4\nMAXVAL 255\nTUPLTYPE RGB_ALPHA\nENDHDR\n" + noise(5, 7, 4).tobytes(),
+    "pfm": opencv_encoded(FLOATS, ".pfm"),
+    "hdr": opencv_encoded(FLOATS, ".hdr"),
+    **{name: encoded(SMALL, name) for name in ("TGA", "DIB", "PCX")},
+}
+
+
+def taken_or_refused(data, mode):
+    try:
+        image = T.Decode(mode, max_pixels=100_000, value_range=(0, 4095))({"image": data, "path": "the name"})["image"]
+    except T.DecodeError as error:
+        return str(error).startswith("the name ")
+    return image.dtype == np.uint8 and image.ndim == 3 and image.size and mode in ("all", "RGB"[: image.shape[2]])
+
+
+@fuzz(300)
+@given(data=st.sampled_from(list(OTHERS.values())).flatmap(edited_bytes), mode=st.sampled_from(["RGB", "all"]))
+def test_the_rarer_formats_give_an_image_or_a_decode_error(data, mode):
+    assert taken_or_refused(data, mode)
+
+
+@pytest.mark.parametrize("kind", OTHERS)
+def test_the_rarer_formats_are_held_to_the_pixel_limit(kind):
+    assert T.Decode("all", keep_depth=True)(OTHERS[kind]).size
+    with pytest.raises(T.DecodeError, match="above the limit of 3"):
+        T.Decode("all", max_pixels=3)(OTHERS[kind])
+
+
+@functools.cache
+def heic():
+    file = io.BytesIO()
+    pytest.importorskip("pillow_heif").encode("RGB", (80, 72), PHOTO.tobytes(), file)
+    return file.getvalue()
+
+
+@pytest.mark.slow
+@fuzz(100)
+@given(data=st.data())
+def test_an_edited_heic_gives_an_image_or_a_decode_error(data):
+    assert taken_or_refused(data.draw(edited_bytes(heic())), "RGB")

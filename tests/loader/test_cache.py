@@ -256,3 +256,14 @@ def test_a_busy_lock_is_waited_for_but_not_for_ever(make_loader, samples, monkey
     assert as_bytes(loader) == as_bytes(loader)
     assert loader.stats().cache_hits == hits
     assert len(tries) <= 2 * (store._LOCK_TRIES + len(samples))  # one wait in each pass, not one for each sample
+
+
+def test_each_background_and_value_range_has_its_own_pixels(make_loader, tmp_path):
+    data = [{"image": encoded(np.zeros((2, 2, 4), np.uint8))}, {"image": encoded(np.full((2, 2), 65535, np.uint16))}]
+    for options, levels in [
+        ({}, [255, 255]),
+        ({"background": 9}, [9, 255]),
+        ({"value_range": (0, 5 * 65535)}, [255, 51]),
+    ]:
+        loader = make_loader(data, 1, transform=T.Decode(**options), cache=tmp_path, num_workers=0)
+        assert [batch["image"].max() for batch in loader] == levels

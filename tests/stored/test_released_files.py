@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 from stored_runs import CRASHES, IMAGES, LOADERS, RAISES, cached, native, plain, shard_contents
 
-from runflat import read_quarantine
+from runflat import DataLoader, read_quarantine
+from runflat import transforms as T
 from runflat.sources import TarShards
 
 
@@ -73,8 +74,22 @@ def test_cache_folder_serves_every_image(release, expected, tmp_path):
     with tarfile.open(release / "cache.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
     with cached(tmp_path / "cache", release / "images/cat") as loader:
-        assert [batch["image"].tobytes().hex() for batch in loader] == expected["pixels"]
-        assert loader.stats().cache_hits == len(IMAGES)
+        for _ in range(2):
+            assert [batch["image"].tobytes().hex() for batch in loader] == expected["pixels"]
+            assert loader.stats().cache_hits == len(IMAGES)
+
+
+def test_cache_folder_never_serves_pixels_made_under_an_old_rule(release, tmp_path):
+    """The release filled this one with Decode(), from the bytes of the five files beside it."""
+    with tarfile.open(release / "cache-old-rules.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    data = [{"image": path.read_bytes()} for path in (tmp_path / "images").iterdir()]
+    with DataLoader(data, transform=T.Decode(), cache=tmp_path / "cache", num_workers=0) as loader:
+        for hits in (0, 5):
+            assert [batch["image"][0].tolist() for batch in loader] == [
+                T.Decode()(each)["image"].tolist() for each in data
+            ]
+            assert loader.stats().cache_hits == hits
 
 
 def test_tar_index_is_used_in_place_of_a_scan(release, expected, tmp_path):

@@ -1,8 +1,9 @@
-"""Every image format but ordinary JPEG. Pillow reads nearly all of them."""
+"""Reading with Pillow, and the limits and refusals that all readers share."""
 
 import contextlib
 import io
 import os
+import re
 import warnings
 from collections.abc import Iterator
 
@@ -11,64 +12,62 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
-from runflat.transforms.codecs import plain_files
-from runflat.transforms.codecs.pixels import ORIENTATIONS, Array
+from runflat.transforms.codecs import orientation, plain_files
+from runflat.transforms.codecs.pixels import Array
+from runflat.transforms.codecs.raster import Raster
 from runflat.transforms.errors import DecodeError
 
-# Not all that Pillow knows: some of the rest, such as EPS, would start another program.
-FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000")
+# Not all that Pillow knows: EPS would start another program, and ICO is decoded before its size is known.
+# TGA is last, since it has no signature.
+FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM", "JPEG2000", "DIB", "PCX", "TGA")
 MAX_PIXELS = 200_000_000
-_TIFF = (b"II*\0", b"MM\0*")
-_WIDTH, _HEIGHT, _BITS, _ORIENTATION = 256, 257, 258, 274
+EXPORT = "Export the full image as TIFF, PNG or JPEG"
+CAMERA_RAW = f"is a camera raw file, which Decode does not develop. {EXPORT}, for example with rawpy"
+_BITS = 258
+_BANDS_PER_PIXEL = 4  # an image with more counts as so many more pixels
+_UNREAD = {
+    rb"IIR[OS]|MMOR|IIU\0|FUJIFILM|....ftypcrx ": CAMERA_RAW,
+    rb".{128}DICM": "is a DICOM file. Read it with pydicom in your dataset, or convert it to 16-bit PNG",
+    rb"v/1\x01": "is an OpenEXR file. Read it with OpenEXR in your dataset, or convert it to float TIFF",
+    rb"8BPS": f"is a Photoshop file. {EXPORT}",
+    rb"\0\0\x01\0[^\0]\0": "is an icon file. Convert the size that you want to PNG",
+    rb"(?!.*<html).*<svg": "is an SVG drawing, which has no pixels. Render it to PNG, for example with cairosvg",
+}
 
 
-def read(data: bytes, name: str, keep_depth: bool, max_pixels: int) -> tuple[Array, int]:
-    """The first frame as it is stored, in grey or RGB and at its own depth, and its EXIF orientation."""
-    if (plain := plain_files.read(data, max_pixels)) is not None:
-        return plain, 1
-    data = plain_files.without_hints(data)
-    with decoding(name):
-        if data[8:12] == b"WEBP" and len(data) < 8 + int.from_bytes(data[4:8], "little"):
-            raise DecodeError(f"{name} is cut short: it is smaller than its header says.")
-        if (image := open_image(data)) is None:
-            if not data.startswith(_TIFF):
-                raise DecodeError(f"{name} {describe_non_image(data)}.")
-            tags = Image.Exif()  # a TIFF that Pillow has no mode for, such as float RGB
-            tags.load(data)
-            if _HEIGHT not in tags or _WIDTH not in tags:  # they often come last in the file
-                raise DecodeError(f"{name} is cut short or damaged: its TIFF tags give no image size.")
-            check_size(name, tags[_HEIGHT], tags[_WIDTH], max_pixels)
-            return read_deep(data), 1
-        load(image, data, name, max_pixels)
-        if keep_depth and is_deep_colour(image, data):
-            return read_deep(data), orientation_of(image)  # Pillow has only 8 bits for colour
-        return from_pillow(image), orientation_of(image)
-
-
-def upright_size(data: bytes, name: str) -> tuple[int, int]:
-    with decoding(name):
-        image = open_image(data)
-    if image is None or (image.format == "PNG" and b"eXIf" in data):  # the header may not tell all
-        stored, orientation = read(data, name, False, MAX_PIXELS)
-        height, width = stored.shape[:2]
-    else:
-        height, width, orientation = image.height, image.width, orientation_of(image)
-    return (width, height) if ORIENTATIONS[orientation][0] else (height, width)
-
-
-def read_opened(image: Image.Image, max_pixels: int) -> tuple[Array, int]:
-    """As `read`, for an image that Pillow has opened, and may not have loaded yet."""
-    name = os.fsdecode(getattr(image, "filename", "")) or "The image"
+def read_opened(image: Image.Image, max_pixels: int, follows_xmp: bool = True) -> Raster:
+    """An image that Pillow has opened, and may not have loaded yet."""
+    name = name_of(image)
     check_size(name, image.height, image.width, max_pixels)
     with decoding(name):
         image.load()
-        return from_pillow(image), orientation_of(image)
+        return from_pillow(image, follows_xmp)
 
 
-def from_pillow(image: Image.Image) -> Array:
+def name_of(image: Image.Image) -> str:
+    return os.fsdecode(getattr(image, "filename", "")) or "The image"
+
+
+def from_pillow(image: Image.Image, follows_xmp: bool = True) -> Raster:
+    turned = orientation_of(image, follows_xmp)
     if image.mode.startswith(("I", "F")):
-        return np.asarray(image)
-    return np.asarray(image if image.mode in ("RGB", "L") else image.convert("RGB"))
+        values: Array = np.asarray(image)
+        if image.mode == "I" and image.format == "PPM":  # Pillow has stretched it to 16 bits
+            values = values.astype(np.uint16)
+        bits = np.max(getattr(image, "tag_v2", {}).get(_BITS, 16))
+        raster = Raster.of(values, 2 ** int(bits) - 1, turned)
+        if raster.white and "transparency" in image.info:
+            alpha = (values != image.info["transparency"]) * np.uint16(raster.white)
+            return Raster.of(np.dstack([values, alpha]), raster.white, turned)
+        return raster
+    mode = ("L" if image.mode in ("1", "L", "LA", "La") else "RGB") + "A" * image.has_transparency_data
+    if image.mode == "1" and mode == "LA":
+        image = image.convert("RGBA")
+    values = np.asarray(image if image.mode == mode else image.convert(mode))
+    # Many programs write these formats with a fourth byte that is zero throughout, and viewers ignore it.
+    if mode == "RGBA" and image.format in ("BMP", "DIB", "TGA") and not values[:, :, 3].any():
+        values = np.ascontiguousarray(values[:, :, :3])
+    return Raster.of(values, orientation=turned)
 
 
 def deep_jpeg(data: bytes, name: str) -> Array:
@@ -82,42 +81,22 @@ def deep_jpeg(data: bytes, name: str) -> Array:
 def lenient_jpeg(data: bytes, name: str) -> NDArray[np.uint8]:
     """In grey or RGB. Damage is passed over."""
     with decoding(name):
-        return from_pillow(Image.open(io.BytesIO(data), formats=["JPEG"]))
+        image = Image.open(io.BytesIO(data), formats=["JPEG"])
+        return np.asarray(image if image.mode in ("RGB", "L") else image.convert("RGB"))
 
 
-def convert(image: Array, channels: int, keep_depth: bool) -> Array:
-    """To H x W x `channels` of uint8; or with `keep_depth`, of uint16 or float32 where the file has more."""
-    if image.dtype != np.uint8:
-        fits_16_bits = image.dtype.kind in "ui" and image.min() >= 0 and image.max() <= 65535
-        image = image.astype(np.uint16 if fits_16_bits else np.float32)
-        if not keep_depth:
-            image = cv2.convertScaleAbs(image, alpha=1 / 257) if fits_16_bits else _float_to_bytes(image)
-    image = np.atleast_3d(image)
-    if image.shape[2] != channels:
-        image = cv2.cvtColor(image, cv2.COLOR_GRAY2RGB if channels == 3 else cv2.COLOR_RGB2GRAY)
-    return np.atleast_3d(image)
-
-
-def orientation_in(exif: bytes) -> int:
-    """1 if the block is broken, or its value is not an orientation."""
-    with warnings.catch_warnings(), contextlib.suppress(Exception):
-        warnings.simplefilter("ignore")
-        tags = Image.Exif()
-        tags.load(exif)
-        return int(tags[_ORIENTATION]) if tags[_ORIENTATION] in ORIENTATIONS else 1
-    return 1
-
-
-def check_size(name: str, height: int, width: int, max_pixels: int) -> None:
-    if height * width > max_pixels:
+def check_size(name: str, height: int, width: int, max_pixels: int, bands: int = 1) -> None:
+    pixels = height * width * max(bands, _BANDS_PER_PIXEL) // _BANDS_PER_PIXEL
+    if pixels > max_pixels:
+        in_bands = f" in {bands} bands" if bands > _BANDS_PER_PIXEL else ""
         raise DecodeError(
-            f"{name} is {width} x {height} pixels, above the limit of {max_pixels:,}. "
-            f"If that is intended, use Decode(max_pixels={height * width:_})."
+            f"{name} is {width} x {height} pixels{in_bands}, above the limit of {max_pixels:,}. "
+            f"If that is intended, use Decode(max_pixels={pixels:_})."
         )
 
 
-def orientation_of(image: Image.Image) -> int:
-    return orientation_in(image.info["exif"]) if "exif" in image.info else 1  # Pillow turns a TIFF itself
+def orientation_of(image: Image.Image, follows_xmp: bool = True) -> int:
+    return 1 if image.format == "TIFF" else orientation.in_info(image.info, follows_xmp)  # Pillow turns a TIFF itself
 
 
 def open_image(data: bytes) -> Image.Image | None:
@@ -154,23 +133,17 @@ def read_deep(data: bytes) -> Array:
     return image[:, :, ::-1]
 
 
-def _float_to_bytes(image: NDArray[np.float32]) -> NDArray[np.uint8]:
-    """Floats run from 0 to 1. Those far outside are measurements, and get their own range in place of clipping."""
-    image = np.nan_to_num(image, posinf=1, neginf=0)
-    low, high = float(image.min()), float(image.max())
-    if (low < -1 or high > 2) and high > low:
-        image = (image - low) / np.float32(high - low)
-    return np.asarray((image.clip(0, 1) * 255).round(), np.uint8)
-
-
 def describe_non_image(data: bytes) -> str:
     start = data[:256].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
     if not data:
         return "is empty"
-    if start.startswith(b"<") and b"html" in start:
+    if start.startswith(b"<") and re.search(rb"<html|doctype html", start):
         return "is an HTML page, not an image. Download it again"
     if start.startswith(b"version https://git-lfs"):
         return "is a Git LFS pointer, not an image. Run git lfs pull"
+    for signature, description in _UNREAD.items():
+        if re.match(signature, data[:1024], re.DOTALL):
+            return description
     return f"is not an image in a known format, or its header is damaged. It starts with {data[:16]!r}"
 
 

@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from runflat.transforms.codecs import formats, jpeg_scans, pixels
+from runflat.transforms.codecs import orientation as orientations
 from runflat.transforms.codecs.block_sums import block_sums
 from runflat.transforms.codecs.pixels import Array
+from runflat.transforms.codecs.raster import Raster, with_channels
 from runflat.transforms.errors import DecodeError
 
 START, END = b"\xff\xd8", b"\xff\xd9"
@@ -22,6 +24,7 @@ _SEQUENTIAL = (0xC0, 0xC1)
 _PROGRESSIVE, _FIRST_ARITHMETIC = 0xC2, 0xC9
 _LOSSLESS = (0xC3, 0xC7, 0xCB, 0xCF)
 _JFIF, _EXIF, _ADOBE, _SCAN = 0xE0, 0xE1, 0xEE, 0xDA
+_XMP = b"http://ns.adobe.com/xap/1.0/"
 
 
 class CleanFiles:
@@ -51,22 +54,30 @@ _Part = tuple[int, int, int]  # a marker, where it starts, and where its part en
 
 
 class Jpeg:
-    """A JPEG of which only the header has been read. Its shape is that of the upright image."""
+    """A JPEG of which only the header has been read. Its shape is that of the upright image.
+
+    With 0 `channels`, it is grey or RGB as the file is.
+    """
 
     dtype = np.dtype(np.uint8)
     may_reduce = True
 
-    def __init__(self, data: bytes, name: str, channels: int, clean_files: CleanFiles | None) -> None:
+    def __init__(
+        self, data: bytes, name: str, channels: int, clean_files: CleanFiles | None, follows_xmp: bool = True
+    ) -> None:
         self._data = data
         self._name = name
         self._clean_files = clean_files
         self._parts = _header(data, name)
-        frame, orientation = None, 0
+        frame, orientation, xmp = None, 0, None
         for marker, start, end in self._parts:
             if marker in _FRAMES and end - start >= 13:
                 frame = frame or (marker, start)
-            elif marker == _EXIF and not orientation and data.startswith(b"Exif", start + 4):
-                orientation = formats.orientation_in(data[start + 4 : end])
+            elif marker == _EXIF and not orientation:
+                if data.startswith(b"Exif", start + 4):
+                    orientation = orientations.in_exif(data[start + 4 : end])
+                elif follows_xmp and data.startswith(_XMP, start + 4):
+                    xmp = data[start:end]
         if frame is None:
             raise DecodeError(f"{name} is a damaged JPEG: its header gives no image size.")
         self._coding, self._frame_at = frame
@@ -75,8 +86,8 @@ class Jpeg:
         if not self._height or not self._width:
             raise DecodeError(f"{name} is a damaged JPEG: its header gives a size of 0.")
         self.stored_size = self._height, self._width
-        self._channels = channels
-        self.orient(orientation or 1)
+        self._channels = channels or (1 if data[self._frame_at + 9] == 1 else 3)
+        self.orient(orientation or (xmp and orientations.in_xmp(xmp)) or 1)
 
     def orient(self, orientation: int) -> None:
         self.orientation = orientation
@@ -98,12 +109,12 @@ class Jpeg:
             spare = min(spare, 4)
         return next((n for n in (8, 4, 2) if n <= spare), 1)
 
-    def decode_deep(self) -> NDArray[np.uint16]:
-        """A file of other than 8 bits, as it is stored, stretched to 16."""
+    def decode_deep(self) -> Raster:
+        """A file of other than 8 bits."""
         image = self._decode_leniently(formats.deep_jpeg)
         if not 1 < self.precision <= 16 or image.shape[2] not in (1, 3):
             raise DecodeError(f"{self._name} is a JPEG of a kind that cannot be read. Save it as 16-bit PNG.")
-        return np.asarray((image * np.float32(65535 / (2**self.precision - 1))).round(), np.uint16)
+        return Raster.of(image, 2**self.precision - 1, self.orientation)
 
     def decode(self, reduction: int, needed: tuple[int, int, int, int]) -> tuple[NDArray[np.uint8], int, int]:
         """The upright image at 1/reduction of its size, or a part with at least `needed` (left, top, right, bottom).
@@ -151,7 +162,7 @@ class Jpeg:
     def _decode_irregular(self, reduction: int, error: ValueError) -> NDArray[np.uint8]:
         if "subsampling" in str(error) or self._coding in _LOSSLESS:  # 4:1:0, or colours that it cannot convert
             image = Image.fromarray(self._decode_leniently(formats.lenient_jpeg))
-            return formats.convert(np.asarray(image.reduce(reduction)), self._channels, False)
+            return with_channels(np.asarray(image.reduce(reduction)), self._channels)
         # Harmless flaws give the same messages as real damage. So never excuse a message: mend, and try again.
         for data in self._repaired():
             with contextlib.suppress(ValueError):

@@ -80,7 +80,8 @@ def reverse_channels(image: Array, _: None = None) -> Array:
 def upright(image: Array, orientation: int) -> Array:
     transpose, across, down = ORIENTATIONS[orientation]
     if transpose:
-        image = cv2.transpose(image).reshape(image.shape[1], image.shape[0], -1)
+        shape = image.shape[1], image.shape[0], -1
+        image = cv2.transpose(image).reshape(shape) if suits_opencv(image) else image.swapaxes(0, 1)
     return flip(image, across, down)
 
 

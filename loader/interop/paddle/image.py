@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from runflat.transforms import Decode
+from runflat.transforms.ops.decode import DecodeLikeOpenCV
 from runflat.transforms.render.pending import Pending
 
 Image = NDArray[Any]
-_DECODE = {True: Decode("RGB"), False: Decode("L")}
+_DECODE = {True: DecodeLikeOpenCV("RGB"), False: DecodeLikeOpenCV("L")}
 
 
 def load_image(file: str | os.PathLike[str], is_color: bool = True) -> Image:

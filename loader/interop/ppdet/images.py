@@ -10,7 +10,7 @@ from runflat.interop.ppdet.base import UINT8_IMAGE, Operator, set_image
 from runflat.transforms.check import Review
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
-from runflat.transforms.ops.decode import Decode
+from runflat.transforms.ops.decode import DecodeLikeOpenCV
 from runflat.transforms.render.pending import Pending
 from runflat.transforms.render.resample import OPENCV_FILTERS, AnyFilter
 
@@ -18,7 +18,7 @@ _PILLOW_FILTERS: tuple[AnyFilter, ...] = ("nearest", "lanczos", "bilinear", "bic
 
 
 @dataclass(repr=False, eq=False)
-class DecodeImage(Operator, Decode):
+class DecodeImage(Operator, DecodeLikeOpenCV):
     to_rgb: bool = True
     with_mixup: bool = False  # a partner is decoded whatever these two say
     with_cutmix: bool = False
@@ -26,7 +26,7 @@ class DecodeImage(Operator, Decode):
     adds = ("h", "w", "im_info")
 
     def prepare(self) -> None:
-        Decode.__init__(self)
+        DecodeLikeOpenCV.__init__(self)
 
     def take(self, fields: Fields, context: Context) -> None:
         if semantic := "semantic" in fields:  # Decode reads and checks it under runflat's name

@@ -1,5 +1,7 @@
 """Real files, each judged by a decoder other than the one that Decode uses for it, where there is one."""
 
+from pathlib import Path
+
 import cv2
 import imagecodecs
 import numpy as np
@@ -60,22 +62,41 @@ def reference(path):
 def in_levels(image):
     if image.dtype.kind != "f":
         return image / (np.iinfo(image.dtype).max / 255)
-    return 255 * (image.clip(0, 1) if image.max() <= 2 else (image - image.min()) / np.ptp(image))
+    return 255 * image.clip(0, 1)
 
 
 @pytest.mark.parametrize("folder", ["apng", "avif", "bmp", "exif", "gif", "jpeg", "mpo", "pngsuite", "tiff", "webp"])
 def test_every_format_decodes_to_the_right_pixels(real_data, folder):
     root = real_data / "formats" / folder
-    images, failures = load_folder(root)
+
+    def decode(sample):
+        is_float = Path(sample["path"]).name.startswith(("rgb32f", "10ct"))
+        return T.Decode(background=None, value_range=(0, 1) if is_float else None)(sample)
+
+    images, failures = load_folder(root, decode)
     assert not failures
     assert set(images) == {path.name for path in root.iterdir()}
     for name, image in images.items():
         expected, tolerance = reference(root / name)
         if expected.dtype != np.uint8:
-            np.testing.assert_array_equal(T.Decode(keep_depth=True)(root / name), expected, name, strict=True)
+            np.testing.assert_array_equal(
+                T.Decode(keep_depth=True, background=None)(root / name), expected, name, strict=True
+            )
             expected, tolerance = in_levels(expected), 0.5
         assert image.dtype == np.uint8
         assert difference(image, expected) <= tolerance, name
+
+
+@pytest.mark.parametrize("folder", ["apng", "avif", "bmp", "gif", "pngsuite", "webp"])
+def test_transparent_files_look_as_pillow_shows_them_on_white(real_data, folder):
+    seen = 0
+    for path in (real_data / "formats" / folder).iterdir():
+        with Image.open(path) as image:
+            if image.has_transparency_data and not image.mode.startswith("I") and path.name != "tbbn2c16.png":
+                shown = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+                assert difference(T.Decode()(path), shown.convert("RGB")) < 0.6, path.name
+                seen += 1
+    assert seen
 
 
 def test_the_eight_orientations_of_one_photo_agree(real_data):

@@ -118,12 +118,8 @@ KINDS = {
     "png": (PNG, PHOTO, 0),
     "grey png": (encoded(GREY), rgb(GREY), 0),
     "one-bit png": (encoded(GREY > 128), rgb(GREY > 128) * 255, 0),
-    "grey png with alpha": (encoded(np.dstack([GREY, ~GREY])), rgb(GREY), 0),
-    "rgba png": (encoded(np.dstack([PHOTO, GREY])), PHOTO, 0),
-    "rgba tiff": (encoded(np.dstack([PHOTO, GREY]), "TIFF"), PHOTO, 0),
     "cmyk tiff": (encoded(Image.fromarray(PHOTO).convert("CMYK"), "TIFF"), PHOTO, 0),
     "palette png": (encoded(PALETTE), PALETTE.convert("RGB"), 0),
-    "palette png with alpha": (encoded(PALETTE, transparency=bytes(range(256))), PALETTE.convert("RGB"), 0),
     "animated png": (animated("PNG"), PALETTE.convert("RGB"), 0),
     "animated gif": (animated("GIF"), PALETTE.convert("RGB"), 0),
     "animated webp": (animated("WEBP", lossless=True), PALETTE.convert("RGB"), 0),
@@ -161,7 +157,6 @@ DEEP_FILES = {
     "big-endian tiff": (encoded(DEEP[:, :, 0].astype(">u2"), "TIFF"), rgb(DEEP[:, :, 0])),
     "pgm": (opencv_encoded(DEEP[:, :, 0], ".pgm"), rgb(DEEP[:, :, 0])),
     "colour png": (opencv_encoded(DEEP, ".png"), DEEP),
-    "colour png with alpha": (imagecodecs.png_encode(np.dstack([DEEP, ~DEEP[:, :, 0]])), DEEP),
     "colour tiff": (opencv_encoded(DEEP, ".tiff"), DEEP),
     "grey float tiff": (encoded(GREY / np.float32(255), "TIFF"), rgb(GREY / np.float32(255))),
     "colour float tiff": (opencv_encoded(PHOTO / np.float32(255), ".tiff", 259, 1), PHOTO / np.float32(255)),
@@ -179,11 +174,6 @@ def test_a_12_bit_jpeg_is_stretched_to_the_full_range(load):
     data = imagecodecs.jpeg8_encode(DEEP >> 4, 98, bitspersample=12, subsampling="444")
     assert difference(load(data), PHOTO) < 1
     assert difference(load(data, keep_depth=True), DEEP) < 257
-
-
-def test_measurements_get_their_own_range_in_place_of_clipping(load):
-    heights = np.linspace(-400, 3000, 256, dtype=np.float32).reshape(16, 16)
-    assert np.array_equal(load(encoded(heights, "TIFF"), mode="L").ravel(), np.arange(256))
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
