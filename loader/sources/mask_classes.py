@@ -168,7 +168,8 @@ def _without_header(path: str, lines: list[tuple[int, str]]) -> list[tuple[int, 
 def _names_alone(path: str, lines: list[tuple[int, str]]) -> list[tuple[int, str, str]]:
     """Their order gives their ids. Where a file for colours has none, Datumaro paints masks in those of VOC."""
     file = os.path.basename(path).lower()
-    names = [line.rstrip(":") for _, line in lines]
+    has_title = len(lines) > 1 and plain(lines[0][1]) in (*_NAME_COLUMNS, "names", "classes", "labels")
+    names = [line.rstrip(":") for _, line in lines[has_title:]]
     if file in _NAME_LISTS:
         names = names if names[1:] else re.split(r"[,;\t]", names[0])
     elif any(re.search(r"[,;:\t]", name) for name in names):

@@ -135,6 +135,7 @@ def test_listed_masks_are_checked_against_their_own_classes_only(tmp_path):
         ("_classes.csv", "PIXEL VALUE\tCLASS\n2\tfox\n0\tground\n1\towl\n255\tvoid", (1, 2)),
         ("_classes.csv", "Pixel Value, Class\n0, ground\n128, owl\n255, fox", (128, 255)),
         ("classes.txt", "0: ground\n1: owl\n2: fox", (1, 2)),
+        ("codes.txt", "Classes:\nground\nowl\nfox", (1, 2)),
         ("class_names.txt", "__ignore__\nground\nowl\nfox\n", (1, 2)),
     ],
 )
