@@ -1,10 +1,9 @@
 """The masks and keypoints of a COCO file."""
 
 import pickle
-import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import length_hint
 from typing import Any
 
@@ -14,13 +13,12 @@ from numpy.typing import NDArray
 
 from runflat.sources.draft import Draft
 from runflat.sources.objects import LEFT_OUT, MAX_KEYPOINTS
+from runflat.sources.shapes import bitmap, hull
 from runflat.transforms.boxes import unsound, why_unsound
 from runflat.transforms.codecs.formats import MAX_PIXELS
 from runflat.transforms.errors import AnnotationError
 
 MAX_MASK_BYTES = 4_000_000_000  # of one sample
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W_A-Za-z]+")
-_OTHER_SIDE = {"left": "right", "l": "r"}
 
 
 def add_segmentation(data: bytearray, annotation_id: object, segmentation: object) -> tuple[int, int]:
@@ -51,6 +49,21 @@ def draw_masks(segmentations: Sequence[tuple[object, object]], size: tuple[int, 
                 f"{path}, annotation {annotation_id!r}: its mask cannot be drawn: {error}. Correct or remove it."
             ) from None
     return masks
+
+
+def box_around(segmentation: object) -> list[float]:
+    """The x1, y1, x2, y2 of polygons or an RLE. Raises only ValueError."""
+    try:
+        if not isinstance(segmentation, dict):
+            polygons = _polygons(segmentation, np.inf, np.inf)
+            return hull(np.concatenate(polygons).reshape(-1, 2)) if polygons else [0, 0, 0, 0]
+        height, width = map(int, segmentation.get("size", ()))
+        counts = segmentation.get("counts")
+        # It comes column by column.
+        y1, x1, y2, x2 = bitmap(0, 0, width, height, _runs(counts) if isinstance(counts, str) else counts or ())[0]
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ValueError(f"it has no bbox, and its segmentation gives none: {error}") from None
+    return [x1, y1, x2, y2]
 
 
 def _decode(segmentation: object, height: int, width: int) -> NDArray[np.uint8]:
@@ -96,16 +109,16 @@ def _runs(counts: str) -> list[int]:
     return runs
 
 
-def _polygons(segmentation: Any, height: int, width: int) -> list[list[float]]:
+def _polygons(segmentation: Any, height: float, width: float) -> list[list[float]]:
     polygons = []
     for polygon in segmentation if isinstance(segmentation[0], list) else [segmentation]:
         if np.size(polygon) % 2:
             raise ValueError("a polygon has an odd number of coordinates")
         points = np.array(polygon, np.float64).reshape(-1, 2)
         if len(points) >= 3:  # fewer enclose nothing, and pycocotools would take two for a box
-            hull = np.concatenate([points.min(0), points.max(0)])
-            if unsound(hull[None], height, width)[0]:
-                raise ValueError(f"around a polygon, {why_unsound(hull, height, width)}")
+            box = np.array(hull(points))
+            if unsound(box[None], height, width)[0]:
+                raise ValueError(f"around a polygon, {why_unsound(box, height, width)}")
             polygons.append(points.ravel().tolist())
     return polygons
 
@@ -137,18 +150,3 @@ def pack_keypoints(
     for row in np.flatnonzero(~np.isfinite(packed).all((1, 2))).tolist():
         draft.fail(owners[row], place(row), "its keypoints are not all finite numbers")
     return packed
-
-
-def keypoint_pairs(name_lists: Iterable[Sequence[str]]) -> list[tuple[int, int]] | None:
-    """The (left, right) pairs that a flip swaps. None if the points have no names, or the classes disagree."""
-    found = {_pairs(names) for names in name_lists if names}
-    return list(found.pop()) if len(found) == 1 else None
-
-
-def _pairs(names: Sequence[str]) -> tuple[tuple[int, int], ...]:
-    worded = [tuple(word.lower() for word in _WORD.findall(str(name))) for name in names]
-    positions = {words: position for position, words in enumerate(worded)}
-    mirrored = [tuple(_OTHER_SIDE.get(word, word) for word in words) for words in worded]
-    return tuple(
-        (left, positions[twin]) for left, twin in enumerate(mirrored) if twin != worded[left] and twin in positions
-    )

@@ -102,7 +102,8 @@ def _read_files(path: str) -> dict[str, Element]:
 
 
 def _subset(file: str, image: Element) -> str:
-    return image.get("subset", "").strip() or (stem(file) if is_split(stem(file)) else _NO_SUBSET)
+    subset = image.get("subset", "").strip() or _NO_SUBSET
+    return stem(file) if subset == _NO_SUBSET and is_split(stem(file)) else subset
 
 
 def _read_labels(top: Element, project: Project) -> None:

@@ -17,7 +17,7 @@ from runflat.sources.files import IMAGE_SUFFIXES, PathLike, existing_folder, lis
 from runflat.sources.shape_source import Annotated, Project, ShapeSource
 from runflat.sources.shapes import Bitmap, Shape, bitmap, check_mask_size, ellipse, hull, label_of, points_of, rectangle
 from runflat.sources.splits import choose, is_split, usual_name
-from runflat.sources.text import as_path, class_name, flag, image_size, plain, read_lines, read_text, shown
+from runflat.sources.text import as_path, class_name, flag, image_size, read_lines, read_text, shown
 from runflat.transforms.errors import AnnotationError
 
 _IGNORE = "__ignore__"  # LabelMe's label for what is not to be learned
@@ -53,22 +53,21 @@ class LabelMe(ShapeSource):
         root, classes = existing_folder(root), checked_classes(classes)
         draft, project = Draft(root, root), Project("flag")
         files = list(progress(walk(root, (".json", *IMAGE_SUFFIXES)), "files"))
-        split_of = _split_of([file for file in files if _is_json(file)])
         images = _Images(root, [file for file in files if not _is_json(file)])
-        others = []
         with collector_paused():
-            for file in progress(split_of, "files"):
-                if annotated := _read_file(root, file, split_of[file], images, project):
-                    project.images.append(annotated)
-                else:
-                    others.append(file)
-            if not project.images:
+            read = {
+                file: _read_file(root, file, images, project) for file in progress(files, "files") if _is_json(file)
+            }
+            if not (found := {file: image for file, image in read.items() if image}):
                 raise FileNotFoundError(f'{root} has no LabelMe files: JSON files with "shapes". Check the path.')
-            found = sorted({image.split for image in project.images} - {""})
-            split = "" if split is None and not found else choose(split, found, root)
-            chosen = [image for image in project.images if image.split == split]
-            draft.files += [image.place for image in chosen]
-            draft.problems += [f'{os.path.join(root, file)} has no "shapes", and is left out.' for file in others]
+            for file, name in _split_of(found).items():
+                found[file].split = name
+            project.images += found.values()
+            names = sorted({image.split for image in project.images} - {""})
+            split = "" if split is None and not names else choose(split, names, root)
+            draft.files += [file for file, image in found.items() if image.split == split]
+            others = (os.path.join(root, file) for file in read if file not in found)
+            draft.problems += [f'{path} has no "shapes", and is left out.' for path in others]
             unused = set(images.files).difference(image.image for image in project.images)
             draft.counts["unannotated"] = sum(_split_folder(file) in (split, "") for file in unused)
             for name in list_folder(root, _NAMES_FILES)[0]:
@@ -83,14 +82,22 @@ class LabelMe(ShapeSource):
         if not _is_json(path):
             return path
         try:
-            return base64.b64decode(_lowered(parse_json(read_text(path)))["imagedata"])
+            return base64.b64decode((_content(path) or {})["imagedata"])
         except (ValueError, KeyError, TypeError) as error:
             raise AnnotationError(f"{path}: its imageData cannot be read: {error}. Put the image beside it.") from None
 
 
 def splits(root: str) -> list[str]:
     """The names that `split` takes."""
-    return sorted(set(_split_of(list(walk(root, (".json",)))).values()) - {""}) if os.path.isdir(root) else []
+    found = {""}
+    for file, split in _split_of(list(walk(root, (".json",)))).items():
+        try:
+            if split in found or _content(os.path.join(root, file)) is None:
+                continue
+        except (OSError, ValueError):
+            pass  # a broken file is a sample too
+        found.add(split)
+    return sorted(found - {""})
 
 
 def _is_json(file: str) -> bool:
@@ -101,12 +108,12 @@ def _split_folder(file: str) -> str:
     return next(filter(is_split, file.split(os.sep)[:-1]), "")
 
 
-def _split_of(files: Sequence[str]) -> dict[str, str]:
-    """Where there are split folders, the files of any other folder are a split of its name."""
+def _split_of(files: Collection[str]) -> dict[str, str]:
+    """Where there are split folders, any other folder is a split too, and the root itself is "."."""
     found = {file: _split_folder(file) for file in files}
     if not any(found.values()):
         return found
-    return {file: split or (file.split(os.sep)[0] if os.sep in file else "") for file, split in found.items()}
+    return {file: split or (file.split(os.sep)[0] if os.sep in file else ".") for file, split in found.items()}
 
 
 class _Images:
@@ -140,19 +147,20 @@ class _Images:
 def _lowered(record: object) -> dict[str, Any]:
     if not isinstance(record, dict):
         raise ValueError(f"{shown(record)} is not a JSON object")
-    return {_KEYS.get(key) or plain(key): value for key, value in record.items()}
+    return {key.replace("_", "").lower(): value for key, value in record.items()}
 
 
-_KEYS = {key: plain(key) for key in ("label", "points", "group_id", "shape_type", "flags", "description", "mask")}
-
-
-def _read_file(root: str, file: str, split: str, images: _Images, project: Project) -> Annotated | None:
+def _content(path: str) -> dict[str, Any] | None:
     """None for a JSON file of another kind."""
-    annotated = Annotated(os.path.join(root, file), split, images.find(file, ""))
+    content = parse_json(read_text(path))
+    content = _lowered(content) if isinstance(content, dict) else {}
+    return content if "shapes" in content or "imagepath" in content else None
+
+
+def _read_file(root: str, file: str, images: _Images, project: Project) -> Annotated | None:
+    annotated = Annotated(os.path.join(root, file))
     try:
-        content = parse_json(read_text(annotated.place))
-        content = _lowered(content) if isinstance(content, dict) else {}
-        if "shapes" not in content and "imagepath" not in content:
+        if (content := _content(annotated.place)) is None:
             return None
         written = as_path(str(content.get("imagepath") or ""))
         annotated.image = images.find(file, written) or (file if content.get("imagedata") else "")
@@ -171,7 +179,8 @@ def _read_file(root: str, file: str, split: str, images: _Images, project: Proje
                 f"its image {shown(written)} is missing, or several have that name, and it has no imageData"
             )
     except (OSError, ValueError) as error:
-        annotated.error = annotated.error or f"it cannot be read: {error}"
+        annotated.image = annotated.image or images.find(file, "")
+        annotated.error = annotated.error or str(error)
     return annotated
 
 

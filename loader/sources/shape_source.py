@@ -10,8 +10,9 @@ import numpy as np
 
 from runflat.sources.base import FileSource
 from runflat.sources.classes import found_classes, numbers_in
-from runflat.sources.coco_shapes import add_segmentation, draw_masks, keypoint_pairs, segmentations_at
+from runflat.sources.coco_shapes import add_segmentation, draw_masks, segmentations_at
 from runflat.sources.draft import Draft
+from runflat.sources.keypoint_names import keypoint_pairs
 from runflat.sources.objects import LEFT_OUT, MAX_KEYPOINTS, Objects
 from runflat.sources.shapes import Bitmap, Shape
 from runflat.transforms.ops.decode import upright_size
@@ -22,7 +23,7 @@ class Annotated:
     """What a tool has saved about one image."""
 
     place: str
-    split: str
+    split: str = ""
     image: str = ""
     size: tuple[int, int] = (0, 0)
     shapes: list[Shape] = field(default_factory=list)
@@ -63,8 +64,8 @@ class ShapeSource(FileSource):
         names = {name for shape in shapes for name, *_ in shape.keypoints}.difference(project.keypoints)
         has_keypoints = any(shape.keypoints for shape in shapes)
         self.keypoint_names = [*project.keypoints, *sorted(names, key=_naturally)] if has_keypoints else []
-        if len(self.keypoint_names) > MAX_KEYPOINTS:
-            raise ValueError(f"{draft.origin} has {len(self.keypoint_names):,} keypoints. Keep at most 10,000.")
+        if (count := len(self.keypoint_names)) > MAX_KEYPOINTS:
+            raise ValueError(f"{draft.origin} has {count:,} keypoints. Keep at most {MAX_KEYPOINTS:,}.")
         if has_keypoints:
             self.keypoint_pairs = keypoint_pairs([self.keypoint_names])
 
@@ -113,12 +114,10 @@ def _add_images(draft: Draft, images: Sequence[Annotated], skip: Collection[str]
 
 
 def _classes(draft: Draft, project: Project, shapes: Sequence[Shape], tagged: bool) -> list[str]:
-    """The declared labels, then those of other objects, then other tags. A label of points alone is no class."""
+    """The declared labels, then those of other objects, then other tags."""
     used = {shape.label for shape in shapes if shape.box}
     tags = project.tags.union(*(image.tags for image in project.images)) if tagged else set()
-    of_points = {shape.label for shape in shapes if shape.keypoints} - used - tags
-    declared = [label for label in project.labels if label not in of_points]
-    return list(dict.fromkeys([*declared, *found_classes(draft, used), *found_classes(draft, tags)]))
+    return list(dict.fromkeys([*project.labels, *found_classes(draft, used), *found_classes(draft, tags)]))
 
 
 def _naturally(name: str) -> list[tuple[int, str]]:
@@ -136,19 +135,17 @@ def _grouped(
         shapes = [] if image.error else [shape for shape in image.shapes if shape.kind not in skip]
         groups: dict[object, dict[str, list[Shape]]] = {}
         for position, shape in enumerate(shapes):
-            if shape.box and (shape.area is not None or shape.group is None):
+            if shape.area is not None:
                 group = groups.setdefault(position if shape.group is None else shape.group, {})
                 if shape.label not in group:
                     found.append((sample, group.setdefault(shape.label, [])))
                 group[shape.label].append(shape)
-        for shape in shapes:
-            if shape.area is not None or (shape.box and shape.group is None):
-                continue
+        for shape in (shape for shape in shapes if shape.area is None):
             group = groups.get(shape.group, {})
             owners = [group[shape.label]] if shape.label in group else list(group.values())
             if shape.keypoints and len(owners) == 1:
                 owners[0].append(shape)
-            elif shape.box:
+            elif shape.box:  # a skeleton by itself
                 found.append((sample, [shape]))
             else:
                 left.setdefault(shape.kind, []).append(image.place)
