@@ -70,7 +70,7 @@ def _check_keys(draft: Draft, content: Record) -> None:
     path, annotations = draft.origin, content["annotations"]
     found = {part: _keys_of(content[part]) for part in _KEYS}
     for key, task in _OTHER_TASKS.items():
-        if key in found["annotations"] and "category_id" not in found["annotations"]:
+        if key in found["annotations"] and not found["annotations"] & {"bbox", "segmentation"}:
             raise ValueError(f"{path} has {task}, which COCO does not read. Pass a file such as instances_val.json.")
     if "bbox_mode" in found["annotations"] and any(
         isinstance(record, dict) and record.get("bbox_mode", 1) != 1 for record in annotations

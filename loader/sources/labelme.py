@@ -51,24 +51,14 @@ class LabelMe(ShapeSource):
         skip: Collection[str] = (),
     ) -> None:
         root, classes = existing_folder(root), checked_classes(classes)
-        draft, project = Draft(root, root), Project("flag")
-        files = list(progress(walk(root, (".json", *IMAGE_SUFFIXES)), "files"))
-        images = _Images(root, [file for file in files if not _is_json(file)])
+        draft = Draft(root, root)
         with collector_paused():
-            read = {
-                file: _read_file(root, file, images, project) for file in progress(files, "files") if _is_json(file)
-            }
-            if not (found := {file: image for file, image in read.items() if image}):
+            project, unused = _read_folder(draft, _files_in(root))
+            if not project.images:
                 raise FileNotFoundError(f'{root} has no LabelMe files: JSON files with "shapes". Check the path.')
-            for file, name in _split_of(found).items():
-                found[file].split = name
-            project.images += found.values()
-            names = sorted({image.split for image in project.images} - {""})
+            names = _splits_of(project)
             split = "" if split is None and not names else choose(split, names, root)
-            draft.files += [file for file, image in found.items() if image.split == split]
-            others = (os.path.join(root, file) for file in read if file not in found)
-            draft.problems += [f'{path} has no "shapes", and is left out.' for path in others]
-            unused = set(images.files).difference(image.image for image in project.images)
+            draft.files += [image.place for image in project.images if image.split == split]
             draft.counts["unannotated"] = sum(_split_folder(file) in (split, "") for file in unused)
             for name in list_folder(root, _NAMES_FILES)[0]:
                 if name.lower() in _NAMES_FILES:
@@ -89,15 +79,18 @@ class LabelMe(ShapeSource):
 
 def splits(root: str) -> list[str]:
     """The names that `split` takes."""
-    found = {""}
-    for file, split in _split_of(list(walk(root, (".json",)))).items():
-        try:
-            if split in found or _content(os.path.join(root, file)) is None:
-                continue
-        except (OSError, ValueError):
-            pass  # a broken file is a sample too
-        found.add(split)
-    return sorted(found - {""})
+    if not any(map(_split_folder, files := _files_in(root := existing_folder(root)))):
+        return []
+    with collector_paused():
+        return _splits_of(_read_folder(Draft(root, root), files)[0])
+
+
+def _splits_of(project: Project) -> list[str]:
+    return sorted({image.split for image in project.images} - {""})
+
+
+def _files_in(root: str) -> list[str]:
+    return list(progress(walk(root, (".json", *IMAGE_SUFFIXES)), "files"))
 
 
 def _is_json(file: str) -> bool:
@@ -108,19 +101,29 @@ def _split_folder(file: str) -> str:
     return next(filter(is_split, file.split(os.sep)[:-1]), "")
 
 
-def _split_of(files: Collection[str]) -> dict[str, str]:
-    """Where there are split folders, any other folder is a split too, and the root itself is "."."""
-    found = {file: _split_folder(file) for file in files}
-    if not any(found.values()):
-        return found
-    return {file: split or (file.split(os.sep)[0] if os.sep in file else ".") for file, split in found.items()}
+def _read_folder(draft: Draft, files: Sequence[str]) -> tuple[Project, set[str]]:
+    """All splits, and the images that no JSON file is about."""
+    images = _Images(draft.root, [file for file in files if not _is_json(file)])
+    project, found = Project("flag"), {}
+    for file in progress([file for file in files if _is_json(file)], "files"):
+        if annotated := _read_file(draft.root, file, images, project):
+            within_root = annotated.image if annotated.image in images.files else ""
+            annotated.split = _split_folder(file) or _split_folder(within_root)
+            found[file] = annotated
+        else:
+            draft.problems.append(f'{os.path.join(draft.root, file)} has no "shapes", and is left out.')
+    project.images += found.values()
+    if _splits_of(project):  # then any other folder is a split too
+        for file, annotated in found.items():
+            annotated.split = annotated.split or (file.split(os.sep)[0] if os.sep in file else ".")
+    return project, images.files.difference(image.image for image in project.images)
 
 
 class _Images:
     """Finds a JSON file's image. `imagePath` is often stale, since people rename and move the two together."""
 
     def __init__(self, root: str, files: list[str]) -> None:
-        self.root, self.files = root, files
+        self.root, self.files = root, set(files)
         self._named: dict[tuple[str, str], list[str]] = {}  # by folder, split or nothing, and name
         for file in files:
             for within in {os.path.dirname(file) + os.sep, usual_name(_split_folder(file)), ""}:
@@ -152,7 +155,11 @@ def _lowered(record: object) -> dict[str, Any]:
 
 def _content(path: str) -> dict[str, Any] | None:
     """None for a JSON file of another kind."""
-    content = parse_json(read_text(path))
+    text = read_text(path)
+    try:
+        content = parse_json(text)
+    except ValueError as error:
+        raise ValueError(f"it cannot be read as JSON: {error}") from None
     content = _lowered(content) if isinstance(content, dict) else {}
     return content if "shapes" in content or "imagepath" in content else None
 

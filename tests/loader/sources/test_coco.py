@@ -318,7 +318,7 @@ def test_a_flip_is_refused_until_unknown_pairs_are_given(load):
         ("[]", {}, ValueError, "not a COCO dataset"),
         ('[{"image_id": 1, "score": 0.5}]', {}, ValueError, "list of results"),
         (coco_json({"image_id": 1, "segments_info": []}), {}, ValueError, "panoptic"),
-        (coco_json({"image_id": 1, "caption": "a cat"}), {}, ValueError, "captions"),
+        (coco_json({"image_id": 1, "category_id": 0, "caption": "a cat"}), {}, ValueError, "captions"),
         (coco_json(coco_object(bbox_mode=0)), {}, ValueError, "bbox_mode"),
         (coco_json(coco_object(IsCrowd=1)), {}, ValueError, "'IsCrowd'"),
         (coco_json(coco_object()).replace('"annot', '"Annot'), {}, ValueError, "'Annotations'"),

@@ -134,6 +134,13 @@ def test_files_beside_a_split_folder_are_a_split_too(tmp_path):
     assert column(LabelMe(tmp_path, "."), "path") == ["a.png"]
 
 
+def test_the_images_folders_give_the_splits_where_the_files_lie_together(tmp_path):
+    files = {f"notes/{name}.json": labelme_json(imagePath=f"{name}.png") for name in "ab"}
+    save(tmp_path, files, ["train/a.png", "val/b.png"])
+    assert labelme.splits(str(tmp_path)) == ["train", "val"]
+    assert column(LabelMe(tmp_path, "val"), "path") == ["val/b.png"]
+
+
 def test_labels_txt_orders_the_classes_and_classes_picks_them(load, tmp_path):
     save(tmp_path, {"labels.txt": "__ignore__\r\ndog\r\ncat\r\n"})
     text = labelme_json(*(labelme_shape(label=name) for name in ("cat", "ant", "__ignore__")))
