@@ -51,7 +51,35 @@ class Subset:
         return f"Subset({self.dataset!r}): {len(self)} samples"
 
 
-class Concat:
+class Chain:
+    """Datasets one after another, whatever their samples are like."""
+
+    def __init__(self, datasets: list[Any]) -> None:
+        self.datasets = self.wrapped = datasets
+        self._starts = list(itertools.accumulate(map(len, datasets), initial=0))
+        first, *others = (getattr(part, "sample_facts", {}) for part in datasets)
+        self.sample_facts = {name: fact for name, fact in first.items() if all(o.get(name) == fact for o in others)}
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, index: int) -> Any:
+        part, index = self.locate(index)
+        return self.datasets[part][index]
+
+    def key(self, index: int) -> str:
+        """What a failure calls the sample at this `index`."""
+        part, index = self.locate(index)
+        return _key(self.datasets[part], index)
+
+    def locate(self, index: int) -> tuple[int, int]:
+        """Which dataset has the sample at this `index`, and where."""
+        index = range(len(self))[index]
+        part = bisect.bisect_right(self._starts, index) - 1
+        return part, index - self._starts[part]
+
+
+class Concat(Chain):
     """The `datasets`, one after another. Their class numbers must agree.
 
     Of built-in sources, samples keep the fields that all have, and `iscrowd` and `difficult`.
@@ -60,11 +88,8 @@ class Concat:
     def __init__(self, datasets: Iterable[Any]) -> None:
         if hasattr(datasets, "sample_facts") or not (parts := list(datasets)):
             raise ValueError(f"Concat needs a list of datasets, such as Concat([first, second]), not {datasets!r}.")
-        self.datasets = self.wrapped = parts
-        self._starts = list(itertools.accumulate(map(len, parts), initial=0))
+        super().__init__(parts)
         self.classes = _agreed_classes(parts)
-        first, *others = (getattr(part, "sample_facts", {}) for part in parts)
-        self.sample_facts = {name: fact for name, fact in first.items() if all(o.get(name) == fact for o in others)}
         if pairs := [part.keypoint_pairs for part in parts if hasattr(part, "keypoint_pairs")]:
             if any(other != pairs[0] for other in pairs):
                 raise ValueError(f"The datasets' keypoints differ: their left and right pairs are {pairs}.")
@@ -76,24 +101,11 @@ class Concat:
             self.fields = _shared_fields(parts)
             self._evens_fields = any(set(part.fields) != set(self.fields) for part in parts)
 
-    def __len__(self) -> int:
-        return self._starts[-1]
-
     def __getitem__(self, index: int) -> Any:
-        dataset, index = self._locate(index)
-        sample = dataset[index]
+        sample = super().__getitem__(index)
         if not self._evens_fields:
             return sample
         return {name: sample[name] if name in sample else np.zeros(len(sample["boxes"]), bool) for name in self.fields}
-
-    def key(self, index: int) -> str:
-        """What a failure calls the sample at this `index`."""
-        return _key(*self._locate(index))
-
-    def _locate(self, index: int) -> tuple[Any, int]:
-        index = range(len(self))[index]
-        part = bisect.bisect_right(self._starts, index) - 1
-        return self.datasets[part], index - self._starts[part]
 
     def __repr__(self) -> str:
         return f"Concat({self.datasets!r}): {len(self)} samples"

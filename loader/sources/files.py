@@ -14,7 +14,10 @@ Item = TypeVar("Item")
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".bmp", ".gif"),
-    *(".tif", ".tiff", ".avif", ".ppm", ".pgm", ".pbm", ".jp2"),
+    *(".tif", ".tiff", ".avif", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".jpf", ".jpx"),
+    *(".heic", ".heif", ".hif", ".jxl", ".tga", ".dib", ".pam", ".pfm", ".pcx", ".ico"),
+    # Decode refuses some of these, and says why. Left out here, they would vanish without a word.
+    *(".exr", ".hdr", ".psd", ".dcm", ".svg", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"),
 )
 _IGNORED_NAMES = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 _BAR_DELAY = 1.0  # seconds before a progress bar appears

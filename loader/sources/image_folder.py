@@ -1,10 +1,13 @@
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from runflat.sources.base import FileSource
 from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, PathLike, existing_folder, list_folder, progress, walk
+from runflat.sources.splits import is_split, split_in
+
+_NOT_CLASSES = ("images", "imgs", "jpegimages")
 
 
 class ImageFolder(FileSource):
@@ -13,6 +16,7 @@ class ImageFolder(FileSource):
     Args:
         root: The folder that holds the class folders. If it holds only images, samples have no label.
         classes: The folders' names in label order, by default sorted. Pass `train.classes` to a validation set.
+            It is needed for names that may mean something else, such as train and val, or numbers up to 10 and beyond.
     """
 
     def __init__(self, root: PathLike, classes: Sequence[str] | None = None) -> None:
@@ -37,6 +41,8 @@ class ImageFolder(FileSource):
             )
 
         # An empty folder keeps its number, or a class with no validation images would shift the rest.
+        if classes is None and labelled:
+            _refuse_other_meanings(root, found)
         classes = classes if classes is not None else folders if labelled else []
         numbers = {name: number for number, name in enumerate(classes)}
         if unknown := [name for name in folders if found[name] and name not in numbers]:
@@ -44,3 +50,37 @@ class ImageFolder(FileSource):
         draft.images = [name for names in found.values() for name in names] or loose
         labels = [numbers[name] for name, names in found.items() for _ in names]
         super().__init__(draft, classes, labels=labels if labelled else None)
+
+
+def are_splits(root: str, folders: Collection[str]) -> bool:
+    """They are if most are named like splits, or if one is and holds only folders. A train may be a class."""
+    exact = (name for name in folders if is_split(name))
+    named = [name for name in folders if split_in(name)]
+    return 2 * len(named) > len(folders) or any(not list_folder(os.path.join(root, name))[0] for name in exact)
+
+
+def in_number_order(names: Sequence[str]) -> list[str]:
+    return sorted(names, key=int) if all(name.isdecimal() for name in names) else list(names)
+
+
+def _refuse_other_meanings(root: str, found: Mapping[str, list[str]]) -> None:
+    filled = [name for name in found if found[name]]
+    if are_splits(root, filled):
+        doubt = f"The folders {filled[:5]} in {root} look like splits, not classes. Pass one of them as the root"
+    elif holder := next((name for name in filled if name.lower() in _NOT_CLASSES), None):
+        doubt = (
+            f"The folder {holder!r} in {root} does not look like a class. If the labels are in other files, use "
+            "sources.open. For images without labels, pass that folder as the root"
+        )
+    elif not filled[1:] and len({name.split(os.sep)[1] for name in found[filled[0]] if name.count(os.sep) > 1}) > 1:
+        doubt = f"{root} has one class, {filled[0]!r}, with folders in it. If those are the classes, pass it as the root"
+    elif (numbers := in_number_order(list(found))) != list(found):
+        in_order = "sorted(os.listdir(root), key=int)"
+        moved = next(name for name, other in zip(found, numbers, strict=True) if name != other)
+        raise ValueError(
+            f"The class folders in {root} are numbers. Sorted as text, as torchvision does, folder {moved} would get "
+            f"the label {list(found).index(moved)}. Pass classes={in_order}, or leave out key=int for that order."
+        )
+    else:
+        return
+    raise ValueError(f"{doubt}; or if the folders are the classes, name them with classes=.")

@@ -1,7 +1,7 @@
 """The names of splits, and the choice of one."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 _NAME = re.compile(r"(train|val|test)(?:ing|id|idation)?([-_]?\d*)", re.IGNORECASE)
 
@@ -16,20 +16,31 @@ def usual_name(name: str) -> str:
     return (match[1] if (match := _NAME.fullmatch(name)) else name).lower()
 
 
+def split_in(path: str) -> str | None:
+    """The first split that a path names, such as val2017 in annotations/instances_val2017.json."""
+    return next(filter(is_split, re.split(r"[\W_]+", path)), None)
+
+
+def in_usual_order(names: Iterable[str]) -> list[str]:
+    order = {"train": 0, "val": 1, "test": 2}
+    return sorted(names, key=lambda name: order.get(usual_name(name), len(order)))
+
+
 def choose(split: str | None, found: Collection[str], origin: str) -> str:
     """The one of the splits `found` that `split` means. It need not be named where there is only one."""
-    if split is None:
-        matches = list(found)
-    elif split in found:
-        return split
-    else:
-        # "val" finds "val2017", but "val2014" does not.
-        matches = [name for name in found if usual_name(name) == usual_name(split) and _digits(split) in name]
+    matches = list(found) if split is None else matching(split, found)
     if len(matches) > 1:
         raise ValueError(f"{origin} has the splits {matches}. Choose one with split=.")
     if not matches:
         raise FileNotFoundError(f"{origin} has no split {split!r}. Its splits: {list(found)}.")
     return matches[0]
+
+
+def matching(split: str, found: Collection[str]) -> list[str]:
+    """The splits that a name may mean: "val" finds "val2017", but "val2014" does not."""
+    if split in found:
+        return [split]
+    return [name for name in found if usual_name(name) == usual_name(split) and _digits(split) in name]
 
 
 def _digits(name: str) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -122,6 +122,10 @@ class TarShards(FileSource):
     def key(self, index: int) -> str:
         """The shard and the sample's key, or the shard and the offset of a part that is lost."""
         return self._key(range(len(self))[index], self._images[index])
+
+    def files(self) -> Iterator[str]:
+        """The paths of the shards."""
+        return (self._shards[shard] for shard in range(len(self._shards)))
 
     def _key(self, index: int, key: str) -> str:
         return f"{self._shards[self._shard_of(index)]}:{key}"

@@ -1,0 +1,213 @@
+"""From a dataset's folder or file to its parts: a way to read each split, in each layout that it has."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from runflat.log import quiet
+from runflat.sources import coco_files, cvat, labelme, manifests, mask_layouts, voc, yolo_layout
+from runflat.sources.base import FileSource
+from runflat.sources.coco import COCO
+from runflat.sources.files import IMAGE_SUFFIXES, list_folder, stem, walk
+from runflat.sources.image_folder import ImageFolder, are_splits, in_number_order
+from runflat.sources.list_file import ListFile
+from runflat.sources.marks import UNSUPPORTED, Survey, folders_in, mark_of, near_folders
+from runflat.sources.mask_folder import MaskFolder
+from runflat.sources.splits import in_usual_order, split_in, usual_name
+from runflat.sources.tar_shards import TarShards
+from runflat.sources.yolo import YOLO
+
+_SHARD_PATTERN = re.compile(r".*[{*?].*\.tar")
+# For a file that is named itself, and has no mark.
+_BY_SUFFIX = {".json": "coco", ".yaml": "yolo", ".yml": "yolo", ".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl"} | {
+    ".txt": "list",
+    ".lst": "list",
+}
+
+
+class Part(NamedTuple):
+    layout: str
+    split: str  # empty where the dataset has no splits
+    path: str  # its own file or folder
+    read: Callable[..., FileSource]  # takes `classes` and the source's other arguments, by name
+
+
+Found = Iterable[tuple[str, str, Callable[..., FileSource]]]
+
+
+def _by_reader(splits: Callable[[str], list[str]], source: Callable[..., FileSource], place: str) -> Found:
+    """For a source that knows its own splits."""
+    return [(split, place, partial(source, place, split=split or None)) for split in splits(place) or [""]]
+
+
+def _split_of(file: str, path: str, files: Sequence[str]) -> str:
+    """The split that a file's path names. Among several files, one that names none goes by its own name."""
+    return split_in(os.path.relpath(file, path)) or (stem(file) if files[1:] else "")
+
+
+def _coco(path: str, files: list[str]) -> Found:
+    def read(file: str, root: str | None = None, **options: Any) -> FileSource:
+        return COCO(root or coco_files.images_of(file), file, **options)
+
+    return [(_split_of(file, path, files), file, partial(read, file)) for file in files]
+
+
+def _each_file(
+    splits: Callable[[str], list[str]], source: Callable[..., FileSource], path: str, files: list[str]
+) -> Found:
+    """For files that may each be one split, or hold several."""
+    for file in files:
+        for split, place, read in _by_reader(splits, source, file):
+            yield split or _split_of(file, path, files), place, read
+
+
+def _lists(path: str, files: list[str]) -> Found:
+    return [(_split_of(file, path, files), file, partial(ListFile, file)) for file in files]
+
+
+def _voc(path: str, files: list[str]) -> Found:
+    """VOCdevkit has a folder for each year, with masks that have the images' names."""
+    years = [each for each in near_folders(path, 2) if {"Annotations", "JPEGImages"} <= set(list_folder(each)[1])]
+    if not years or not all(file.startswith(tuple(os.path.join(year, "") for year in years)) for file in files):
+        years = [path]
+    for year in years:
+        for split, place, read in _by_reader(voc.splits, voc.VOC, year):
+            yield split or _split_of(year, path, ()), place, read
+
+
+def _masks(path: str, _: list[str]) -> Found:
+    def read(split: str, root: str | None = None, **options: Any) -> FileSource:
+        return MaskFolder(root, path, **options) if root else mask_layouts.read(path, split, **options)
+
+    return [(split, path, partial(read, split)) for split in mask_layouts.splits(path) or [""]]
+
+
+def _shards(path: str, files: list[str]) -> Found:
+    if not os.path.isdir(path):
+        return [("", path, partial(TarShards, path))]
+    by_split: dict[str, list[str]] = {}
+    names = list(walk(path, (".tar",)))
+    for name in names:
+        by_split.setdefault(re.sub(r"\d{5,}$", "", split_in(name) or ""), []).append(os.path.join(path, name))
+    return [(split, path, partial(TarShards, shards)) for split, shards in (by_split or {"": [path]}).items()]
+
+
+def _folders(path: str, _: list[str]) -> Found:
+    def read(folder: str, classes: Sequence[str] | None = None) -> FileSource:
+        names = list_folder(folder)[1]
+        return ImageFolder(folder, classes or (in_number_order(names) if in_number_order(names) != names else None))
+
+    folders = _filled(path := _unwrapped(path))
+    if not are_splits(path, [os.path.basename(folder) for folder in folders]):
+        return [("", path, partial(read, path))]
+    splits = {split_in(name := os.path.basename(folder)) or name: _unwrapped(folder) for folder in folders}
+    if len(splits) < len(folders):  # as with train_a and train_b
+        splits = {os.path.basename(folder): _unwrapped(folder) for folder in folders}
+    return [(split, folder, partial(read, folder)) for split, folder in splits.items()]
+
+
+def _filled(folder: str) -> list[str]:
+    return [inner for inner in folders_in(folder) if any(walk(inner))]
+
+
+def _unwrapped(folder: str) -> str:
+    """Archives leave a dataset in a folder of its own. That is no class if it holds only folders, or is "images"."""
+    while not list_folder(folder)[0] and len(inside := _filled(folder)) == 1:
+        name = os.path.basename(inside[0])
+        if split_in(name) and name != os.path.basename(folder) and not split_in(os.path.basename(folder)):
+            break
+        if list_folder(inside[0])[0] and name.lower() not in ("images", os.path.basename(folder).lower()):
+            break
+        folder = inside[0]
+    return folder
+
+
+# In the order of preference, for a dataset that has several. marks.py has the files that mark each.
+LAYOUTS: dict[str, Callable[[str, list[str]], Found]] = {
+    "coco": _coco,
+    "cvat": partial(_each_file, cvat.splits, cvat.CVAT),
+    "labelme": lambda path, _: _by_reader(labelme.splits, labelme.LabelMe, path),
+    "voc": _voc,
+    "yolo": lambda path, _: _by_reader(yolo_layout.splits, YOLO, path),
+    "masks": _masks,
+    "csv": partial(_each_file, manifests.splits, manifests.CSV),
+    "jsonl": partial(_each_file, manifests.splits, manifests.JSONLines),
+    "list": _lists,
+    "shards": _shards,
+    "folder": _folders,
+}
+
+
+def find_parts(path: str, layout: str | None = None) -> list[Part]:
+    """Those of the layout that is named, or else of all that the dataset has."""
+    if layout is not None and layout not in LAYOUTS:
+        raise ValueError(f"format must be one of {list(LAYOUTS)}, not {layout!r}.")
+    if not os.path.isdir(path):
+        return _parts(layout or _layout_of_file(path), path, [path])
+    survey = Survey(path)
+    if layout:
+        if not (parts := _parts(layout, path, survey.marked.get(layout, []))):
+            raise FileNotFoundError(f"{path} has no file of the format {layout!r}. Name the file itself.")
+        return parts
+    marked = survey.marked | ({"masks": []} if mask_layouts.splits(path) else {})
+    if len(marked.get("shards", ())) < len(survey.stems):  # an archive beside its content
+        marked.pop("shards", None)
+    if not marked.keys() & LAYOUTS.keys() and marked:
+        raise unsupported(*next((name, files[0]) for name, files in marked.items()))
+    parts = [part for name in LAYOUTS if name in marked for part in _parts(name, path, marked[name])]
+    # A split may have class folders, or no labels, where the others have annotation files.
+    covered = {usual_name(part.split) for part in parts}
+    if "" not in covered:
+        folders = _parts("folder", path, [])
+        parts += [part for part in folders if not parts or (part.split and usual_name(part.split) not in covered)]
+    return parts
+
+
+def _parts(layout: str, path: str, files: list[str]) -> list[Part]:
+    parts = [Part(layout, *found) for found in LAYOUTS[layout](path, files)]
+    order = in_usual_order(part.split for part in parts)
+    return sorted(parts, key=lambda part: order.index(part.split))
+
+
+def _layout_of_file(path: str) -> str:
+    if not os.path.exists(path) and _SHARD_PATTERN.fullmatch(path):
+        return "shards"
+    if not os.path.isfile(path):
+        raise FileNotFoundError(f"{path} is not a folder or a file. Check the path and the working directory.")
+    if (mark := mark_of(path, set())) in UNSUPPORTED:
+        raise unsupported(mark.layout, path)
+    suffix = os.path.splitext(path)[1].lower()
+    if mark and (mark.layout in ("labelme", "voc") or (mark.layout, suffix) == ("yolo", ".txt")):
+        raise ValueError(f"{path} annotates one image, in the format {mark.layout!r}. Pass the dataset's folder.")
+    if not (layout := mark.layout if mark else _BY_SUFFIX.get(suffix)):
+        kind = "an image, not a dataset" if suffix in IMAGE_SUFFIXES else "no kind of file that lists a dataset"
+        raise ValueError(f"{path} is {kind}. Pass the dataset's folder, or name the file's layout with format=.")
+    return layout
+
+
+def unsupported(name: str, file: str) -> ValueError:
+    return ValueError(
+        f"{file} is {name}, which is not supported. Export the dataset again as COCO, YOLO, VOC, PNG masks or class "
+        "folders. For the images alone, pass format='folder'."
+    )
+
+
+def shared_classes(parts: Sequence[Part], options: dict[str, Any]) -> list[str] | None:
+    """Those of all the parts of one layout, the training split's first. None where their sources agree anyway."""
+    paths = list(dict.fromkeys(part.path for part in parts))
+    if not paths[1:] and parts[0].layout != "shards":
+        return None
+    if parts[0].layout == "coco" and len({repr(coco_files.categories_of(path)) for path in paths}) == 1:
+        return None
+    lists = []
+    for part in parts:
+        with suppress(OSError, ValueError), quiet():  # whoever opens that split is told
+            if part.layout == "folder":  # to list a million images would take seconds
+                lists.append(in_number_order(list_folder(part.path)[1]) if _filled(part.path) else [])
+            else:
+                lists.append(part.read(**options).classes)
+    classes = list(dict.fromkeys(name for names in lists for name in names))
+    return classes if any(names and names != classes for names in lists) else None

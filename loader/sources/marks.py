@@ -1,0 +1,123 @@
+"""The files that mark each layout, and the search for them in a folder."""
+
+import itertools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from runflat.sources.files import IMAGE_SUFFIXES, list_folder, stem
+from runflat.sources.text import decode_text
+
+_HEAD = 65_536  # bytes of a file that are looked at
+_DEPTH, _FOLDERS_PER_LEVEL = 3, 24
+TRIES = 32  # of many files alike
+_NUMBER = r"[-+]?[\d.]+(?:e[-+]?\d+)?"
+
+
+class Mark(NamedTuple):
+    layout: str
+    name: str  # how the file's name ends
+    content: str | None = ""  # what its start holds; None for the name of an image
+
+
+# A file has the first mark that fits. So these, which no source reads, come before the layouts that they resemble.
+UNSUPPORTED = (
+    Mark("TFRecord", r"\.tfrecords?(-\d+-of-\d+)?"),
+    Mark("Label Studio's brush masks", r"task-\d+-annotation-\d+.*\.(png|npy)"),
+    Mark("Label Studio's JSON", r"\.json", r'\A\s*\[.*"(annotation_id|annotator|completed_by|from_name)"'),
+    Mark("CreateML JSON", r"\.json", r'\A\s*\[.*"coordinates"'),
+    Mark("Datumaro JSON", r"\.json", r'"dm_format_version"|"items"\s*:\s*\[\s*\{\s*"id"'),
+    Mark("Ultralytics NDJSON", r"\.(ndjson|jsonl)", r'"type"\s*:\s*"dataset"'),
+    Mark("PaliGemma JSONL", r"\.jsonl", r'"prefix"\s*:[^\n]*"suffix"\s*:'),
+    Mark("OpenAI JSONL", r"\.jsonl", r'"messages"\s*:\s*\['),
+    Mark("CVAT for video", r"\.xml", r"<track\s"),
+    Mark("LabelMe 3.0 XML", r"\.xml", r"<imagesize>"),
+    Mark("Open Images CSV", r"\.csv", r"\AImageID,Source,LabelName"),
+    Mark("KITTI", r"\.txt", rf"\A[a-z_]\S*( {_NUMBER}){{14}}"),
+)
+MARKS = (
+    Mark("labelme", r"\.json", r'"shapes"\s*:\s*\['),
+    Mark("coco", r"\.json", r'\A\s*\{.*"(images|annotations)"\s*:\s*\['),
+    Mark("cvat", r"\.xml", r"<annotations\b"),
+    Mark("voc", r"\.xml", r"<(\w+:)?annotation\b"),
+    Mark("yolo", r"\.ya?ml", r"^(names|train|val)\s*:"),
+    Mark("yolo", r"\.data", r"^\s*(names|train)\s*="),
+    Mark("yolo", r"(\.names|_darknet\.labels)"),
+    Mark("yolo", r"\.txt", rf"^[ \t]*[\d.]+([ \t,;]+{_NUMBER}){{4}}"),
+    Mark("csv", r"\.[ct]sv", None),
+    Mark("jsonl", r"\.(jsonl|ndjson)", None),
+    Mark("list", r"\.(txt|lst)", rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})[\"']?[ \t,;|]+\S"),
+    Mark("shards", r"\.(tar|tgz|tar\.gz)"),
+)
+
+
+def head(file: str) -> str:
+    try:
+        with open(file, "rb") as opened:
+            return decode_text(opened.read(_HEAD), "replace").replace("\r", "\n")
+    except OSError:
+        return ""
+
+
+def names_an_image(text: str, stems: set[str]) -> bool:
+    """With its suffix, or as the first cell of a line without it."""
+    cells = (line.strip('" ') for line in re.findall(r"^[^,;\t\n]+", text, re.MULTILINE))
+    words = re.findall(r"\.\w+", text.lower())
+    return not set(words).isdisjoint(IMAGE_SUFFIXES) or not stems.isdisjoint(cells)
+
+
+def mark_of(file: str, stems: set[str]) -> Mark | None:
+    """`stems` are the names of the images, without folder or suffix."""
+    text = None
+    for mark in (*UNSUPPORTED, *MARKS):
+        if re.search(f"{mark.name}$", os.path.basename(file), re.IGNORECASE):
+            if mark.content == "":
+                return mark
+            text = head(file) if text is None else text
+            flags = re.IGNORECASE | re.MULTILINE | re.DOTALL
+            if names_an_image(text, stems) if mark.content is None else re.search(mark.content, text, flags):
+                return mark
+    return None
+
+
+def folders_in(folder: str) -> list[str]:
+    return [os.path.join(folder, name) for name in list_folder(folder, ())[1]]
+
+
+def near_folders(root: str, depth: int = _DEPTH) -> Iterator[str]:
+    """The root and those below it, nearest first. Of many alike, such as classes, only the first few."""
+    level = [root]
+    yield root
+    for _ in range(depth):
+        level = list(filter(None, itertools.chain(*itertools.zip_longest(*map(folders_in, level)))))
+        level = level[:_FOLDERS_PER_LEVEL]
+        yield from level
+
+
+class Survey:
+    """A quick look at the upper levels of a dataset's folder."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.files: list[str] = []  # a few of each suffix in each folder
+        self.stems: set[str] = set()  # of the images
+        for folder in near_folders(root):
+            by_suffix = defaultdict[str, list[str]](list)
+            for name in list_folder(folder, ("",))[0]:
+                by_suffix[name.rpartition(".")[2].lower()].append(name)
+            for suffix, names in by_suffix.items():
+                self.files += [os.path.join(folder, name) for name in names[:: len(names) // TRIES + 1]]
+                if f".{suffix}" in IMAGE_SUFFIXES:
+                    self.stems.update(map(stem, names))
+
+    @cached_property
+    def marked(self) -> dict[str, list[str]]:
+        """The files that mark each layout."""
+        found = defaultdict[str, list[str]](list)
+        for file in self.files:
+            if mark := mark_of(file, self.stems):
+                found[mark.layout].append(file)
+        return dict(found)
