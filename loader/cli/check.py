@@ -6,7 +6,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from runflat.cli import targets
+from runflat.cli import findings, targets
+from runflat.cli.census import Census, Describe
+from runflat.cli.datasets import Opened
 from runflat.cli.outcome import CLEAN, FAILURES, INTERRUPTED, UsageError
 from runflat.cli.terminal import Terminal
 from runflat.data_loader import DataLoader
@@ -18,7 +20,6 @@ from runflat.reports.commands import command, remember_target
 from runflat.runtime.engine import Engine
 from runflat.runtime.quarantine import Quarantine
 from runflat.runtime.stats import Stats
-from runflat.transforms import Decode, Resize
 from runflat.views import variants
 
 _EXAMPLES = 10
@@ -26,16 +27,19 @@ _RECORDS = "failures-check.jsonl"
 
 
 def run(options: argparse.Namespace, terminal: Terminal) -> int:
-    layout = targets.layout_of(options)
-    if options.chain_only and layout not in ("ppdet", "script"):
+    kind = targets.kind_of(options)
+    if options.chain_only and kind == "dataset":
         raise UsageError(f"{options.target} has no chain of its own. Leave out --chain-only, or give file.py:name.")
-    folder = _folder_for_records(options, layout) if options.quarantine else None
+    folder = _folder_for_records(options) if options.quarantine else None
     arguments = targets.as_arguments(options) + ([f"--timeout={options.timeout:f}"] if options.timeout else [])
-    if layout == "ppdet":
+    if kind == "ppdet":
         targets.check_config(options)
         terminal.say("The config's chain is sound.", "green")
     with quiet() as warnings:
-        target = None if layout == "ppdet" and options.chain_only else targets.open_target(options, _decoding)
+        needs_data = kind != "ppdet" or not options.chain_only
+        target = targets.open_target(options, _describing, whole=True) if needs_data else None
+    if folder and target and target.opened:
+        _refuse_class_folder(options, folder, target.opened)
     notes = list(dict.fromkeys(warnings))
     for note in notes:
         terminal.say(f"note: {printable(note)}", "yellow")
@@ -46,45 +50,57 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
         return CLEAN
 
     terminal.say(f"Checking {target.description}", "bold")
-    changes = variants.every_sample(target.engine.config)
+    changes = variants.every_sample(target.engine.config) | {"with_info": bool(target.opened)}
     given = {"num_workers": options.workers, "sample_timeout": options.timeout}
     engine = variants.trial(target.engine, **changes | {name: value for name, value in given.items() if value})
     if folder:
         engine.quarantine = _start_records(folder, arguments)
+    census = Census(engine.config.dataset) if target.opened else None
     with contextlib.closing(engine):
-        finished = _run_through(engine)
+        finished = _run_through(engine, census)
+    found = {}
+    ignored = options.ignore + ([os.path.relpath(folder, options.target)] if folder else [])
+    if target.opened and census:
+        with quiet():
+            found = findings.findings(targets.request_of(options), target.opened, census, ignored)
+        findings.show(terminal, found)
+    whole = not found or findings.is_whole(found)
     stats, causes = engine.stats, by_cause(sorted(engine.quarantine, key=_place))
-    _print(terminal, stats, causes, folder, finished)
+    _print(terminal, stats, causes, folder, finished, whole)
     terminal.json(
         {
             "target": options.target,
-            "clean": finished and not causes,
+            "clean": finished and whole and not causes,
             "finished": finished,
             "samples": stats.planned,
             "passed": stats.delivered,
             "failed": stats.quarantined,
             "filtered": stats.filtered,
             "notes": notes,
+            **found,
             "causes": [{"cause": failures[0].cause_in_words, "count": len(failures)} for failures in causes],
             "failures": [jsonl.as_record(failure) for failures in causes for failure in failures],
         }
     )
-    return INTERRUPTED if not finished else FAILURES if causes else CLEAN
+    return INTERRUPTED if not finished else FAILURES if causes or not whole else CLEAN
 
 
-def _decoding(source: Any) -> DataLoader:
-    """A JPEG's data is read to its end in any case, so a small grey picture finds the same damage sooner."""
-    return DataLoader(source, 32, transform=[Decode("L"), Resize((32, 32))], seed=0, shard=False)
+def _describing(source: Any, for_decode: dict[str, Any]) -> DataLoader:
+    step = Describe(**{"mode": "L"} | for_decode)
+    return DataLoader(source, 32, transform=step, collate_fn=list, seed=0, shard=False)
 
 
 def _place(failure: Failure) -> int:
     return failure.index if isinstance(failure.index, int) else 0
 
 
-def _folder_for_records(options: argparse.Namespace, layout: str) -> Path:
-    folder = Path(os.path.abspath(options.quarantine))
-    if layout == "folder" and folder.resolve().is_relative_to(Path(options.target).resolve()):
+def _refuse_class_folder(options: argparse.Namespace, folder: Path, opened: Opened) -> None:
+    if opened.parts[0].layout == "folder" and folder.resolve().is_relative_to(Path(options.target).resolve()):
         raise UsageError(f"In the dataset, {options.quarantine} would count as a class. Name a folder outside it.")
+
+
+def _folder_for_records(options: argparse.Namespace) -> Path:
+    folder = Path(os.path.abspath(options.quarantine))
     if any(path.name != _RECORDS for path in folder.glob("failures-*.jsonl")):
         raise UsageError(
             f"{options.quarantine} holds the failures of a training run, which would mix with these. "
@@ -103,11 +119,13 @@ def _start_records(folder: Path, arguments: list[str]) -> Quarantine:
     return Quarantine(writer)
 
 
-def _run_through(engine: Engine) -> bool:
+def _run_through(engine: Engine, census: Census | None) -> bool:
     """Returns whether it got to the end. After Ctrl-C, what was found so far is still worth printing."""
     with quiet(), progress_bar(desc="checking", unit=" samples", disable=None) as bar:
         try:
-            for _ in engine:
+            for batch in engine:
+                if census:
+                    census.add(batch[1].indices, batch[0])
                 stats = engine.stats
                 bar.total = stats.planned
                 bar.set_postfix(failed=stats.quarantined, refresh=False)
@@ -121,7 +139,7 @@ def _run_through(engine: Engine) -> bool:
     return True
 
 
-def _print(terminal: Terminal, stats: Stats, causes: list[list[Failure]], folder: Path | None, finished: bool) -> None:
+def _print(terminal: Terminal, stats: Stats, causes: list[list[Failure]], folder: Path | None, finished: bool, whole: bool) -> None:
     for first, *others in causes:
         terminal.say()
         terminal.say(f"{1 + len(others):,} x {first.cause_in_words}", "bold red")
@@ -136,7 +154,8 @@ def _print(terminal: Terminal, stats: Stats, causes: list[list[Failure]], folder
     terminal.say()
     scope = f"{done:,} sample{'' if done == 1 else 's'}"
     scope = scope if finished else f"Stopped after {scope}"
-    terminal.say(f"{scope}: {counts}.", "bold" if causes or not finished else "bold green")
+    rest = "" if whole else " Some annotations were not read."
+    terminal.say(f"{scope}: {counts}.{rest}", "bold green" if finished and whole and not causes else "bold")
     if causes and folder:
         terminal.say(f"To see them: {command('report', str(folder))}")
     elif causes:

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from runflat.cli.outcome import FAILURES, INTERRUPTED, PIPE_CLOSED, WRONG_USE, UsageError
 
-_FORMATS = ("folder", "coco", "voc", "yolo", "masks", "list", "csv", "jsonl", "shards", "ppdet")
+_FORMATS = ("folder", "coco", "cvat", "labelme", "voc", "yolo", "masks", "list", "csv", "jsonl", "shards", "ppdet")
 _TIMEOUT = "for one sample (default: the loader's, or 60)"
 _EPILOG = "Exit codes: 0 clean, 1 failures, 2 wrong use."
 
@@ -92,6 +92,9 @@ def parser() -> argparse.ArgumentParser:
     either.add_argument("--chain-only", action="store_true", help="check the steps, and read no sample")
     check.add_argument("--workers", type=_count, metavar="N", help="default: the loader's own, or the CPUs")
     check.add_argument("--timeout", type=_seconds, metavar="SECONDS", help=_TIMEOUT)
+    check.add_argument(
+        "--ignore", action="append", default=[], metavar="PATTERN", help="files that need not be read, such as '*.txt'"
+    )
     check.add_argument("--json", action="store_true", help="print the result as JSON")
 
     report = command("report", "write one HTML page about a quarantine folder")
@@ -131,7 +134,22 @@ def add_target(command: argparse.ArgumentParser) -> None:
     group.add_argument("--format", choices=_FORMATS, help="default: recognised from its layout")
     group.add_argument("--split", help="such as train (default: all); in a config, the reader (default: TrainReader)")
     group.add_argument("--images", metavar="DIR", help="where the paths in a COCO file or a list start")
+    group.add_argument(
+        "--option",
+        dest="options",
+        action="append",
+        default=[],
+        type=_assignment,
+        metavar="NAME=VALUE",
+        help="an argument of the source or of Decode, such as label=diagnosis or value_range=0,4095",
+    )
     group.add_argument("--import", dest="tags", metavar="FILE", help="a Python file that registers a config's own tags")
+
+
+def _assignment(text: str) -> str:
+    if not text.partition("=")[0].isidentifier() or "=" not in text:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
+    return text
 
 
 def _natural(text: str) -> int:

@@ -26,7 +26,7 @@ _FAILS, _PASSES, _GONE, _UNKNOWN = "still failing", "passing now", "no longer in
 def run(options: argparse.Namespace, terminal: Terminal) -> int:
     recorded = failures_in(options.folder)
     failures = _chosen(recorded, options.index)
-    target = targets.open_target(options)
+    target = targets.open_target(options, whole=True)
     if not target.engine.config.indexed:
         raise UsageError("A stream's items are gone with its run. Use runflat check, which reads it again.")
     places, tally = Places(target.engine.config.dataset), Counter[str]()

@@ -10,53 +10,77 @@ import runpy
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from runflat.cli import layouts
+from runflat.cli import datasets
 from runflat.cli.outcome import UsageError
+from runflat.data_loader import DataLoader
 from runflat.failures.failure import printable
 from runflat.runtime.engine import Engine
+from runflat.sources.layouts import SHARD_PATTERN
 from runflat.sources.text import read_text
-from runflat.transforms import AnnotationError, ChainError
+from runflat.transforms import AnnotationError, ChainError, Decode
 from runflat.views.variants import as_engine
 
 _SCRIPT = re.compile(r"(.+\.py)(?::(.*))?", re.DOTALL)
 _READER = re.compile(r"^(\w*Reader|_READER_)\s*:", re.MULTILINE)
-_SHARD_PATTERN = re.compile(r".*[{*?].*\.tar")
 # What each option has a meaning for.
 _OPTIONS = {
-    "--format": {*layouts.LAYOUTS, "ppdet"},
-    "--split": {"folder", "coco", "voc", "yolo", "masks", "shards", "ppdet"},
-    "--images": {"coco", "masks", "list", "csv", "jsonl"},
+    "--format": {"dataset", "ppdet"},
+    "--split": {"dataset", "ppdet"},
+    "--images": {"dataset"},
+    "--option": {"dataset"},
     "--import": {"ppdet"},
 }
+_HAVE_ROOT = ("coco", "cvat", "masks", "list", "csv", "jsonl")
+
+Kind = Literal["dataset", "ppdet", "script"]
+ForSource = Callable[[Any, dict[str, Any]], object]  # from a source and the arguments of Decode to a loader
 
 
 class Target(NamedTuple):
     engine: Engine
-    layout: str
     description: str
+    opened: datasets.Opened | None = None  # for a dataset on disk
 
     @property
     def has_own_chain(self) -> bool:
         """False for a dataset on disk, whose chain is the command's."""
-        return self.layout not in layouts.LAYOUTS
+        return self.opened is None
+
+
+def _decoding(source: Any, for_decode: dict[str, Any]) -> DataLoader:
+    return DataLoader(source, transform=Decode(**for_decode), seed=0, shard=False)
 
 
 def open_target(
-    options: argparse.Namespace, for_source: Callable[[Any], object] = lambda source: source, *, masks: bool = False
+    options: argparse.Namespace, for_source: ForSource = _decoding, *, whole: bool = False, masks: bool = False
 ) -> Target:
-    """`for_source` gives a dataset on disk its chain. A script may change the working directory."""
-    layout, name = layout_of(options), printable(options.target)
+    """`for_source` gives a dataset on disk its chain. A script may change the working directory.
+
+    Of a dataset, `whole` takes every split in every layout, and not only those that go into one batch.
+    """
+    kind, name = kind_of(options), printable(options.target)
     if script := script_in(options.target):
-        return Target(_from_script(*script), layout, name)
+        return Target(_from_script(*script), name)
     with _refusals():
-        if layout == "ppdet":
+        if kind == "ppdet":
             from runflat.interop import ppdet
 
-            return Target(as_engine(ppdet.load_reader(*_reader(options))), layout, f"{name} (PaddleDetection config)")
-        request = layouts.Request(os.path.abspath(options.target), options.split, options.images, masks)
-        return Target(as_engine(for_source(layouts.LAYOUTS[layout](request))), layout, f"{name} ({layout})")
+            return Target(as_engine(ppdet.load_reader(*_reader(options))), f"{name} (PaddleDetection config)")
+        request = request_of(options)
+        layout = datasets.parts_of(request)[0].layout if options.images else None
+        if layout and layout not in _HAVE_ROOT:
+            raise _meaningless("--images", options.target, layout)
+        opened = datasets.open_all(request) if whole else datasets.open_alike(request, masks)
+        layouts = ", ".join(dict.fromkeys(part.layout for part in opened.parts))
+        return Target(as_engine(for_source(opened.joined(), request.for_decode)), f"{name} ({layouts})", opened)
+
+
+def request_of(options: argparse.Namespace) -> datasets.Request:
+    for_source, for_decode = datasets.arguments(options.options)
+    for_source |= {"root": os.path.abspath(options.images)} if options.images else {}
+    return datasets.Request(os.path.abspath(options.target), options.format, options.split, for_source, for_decode)
 
 
 def check_config(options: argparse.Namespace) -> None:
@@ -69,13 +93,13 @@ def check_config(options: argparse.Namespace) -> None:
 
 def as_arguments(options: argparse.Namespace) -> list[str]:
     """What names the same target from any working directory."""
-    return [os.path.join(os.getcwd(), options.target), *(f"{name}={value}" for name, value in _given(options).items())]
+    return [os.path.join(os.getcwd(), options.target), *(f"{name}={value}" for name, value in _given(options))]
 
 
-def _given(options: argparse.Namespace) -> dict[str, str]:
+def _given(options: argparse.Namespace) -> list[tuple[str, str]]:
     images, tags = (path and os.path.abspath(path) for path in (options.images, options.tags))
     values = {"--format": options.format, "--split": options.split, "--images": images, "--import": tags}
-    return {name: value for name, value in values.items() if value}
+    return [(name, value) for name, value in values.items() if value] + [("--option", each) for each in options.options]
 
 
 def script_in(target: str) -> tuple[str, str | None] | None:
@@ -83,32 +107,31 @@ def script_in(target: str) -> tuple[str, str | None] | None:
     return (match[1], match[2]) if match and not os.path.isdir(target) else None
 
 
-def layout_of(options: argparse.Namespace) -> str:
-    """One of `LAYOUTS`, "ppdet" or "script". Refuses options that it would have to ignore."""
+def kind_of(options: argparse.Namespace) -> Kind:
+    """Refuses options that it would have to ignore."""
     with _refusals():
-        layout = _layout(options.target, options.format)
-    for name in _given(options):
-        if layout not in _OPTIONS[name]:
-            raise UsageError(f"{name} has no meaning for {options.target}, which is read as {layout!r}. Leave it out.")
-    if options.split and layout in ("coco", "shards") and not os.path.isdir(options.target):
-        raise UsageError(f"--split picks from a folder, but {options.target} is none. Leave it out.")
-    return layout
+        kind = _kind(options.target, options.format)
+    for name, _ in _given(options):
+        if kind not in _OPTIONS[name]:
+            raise _meaningless(name, options.target, kind)
+    return kind
 
 
-@functools.cache
-def _layout(path: str, named: str | None) -> str:
+def _meaningless(option: str, target: str, read_as: str) -> UsageError:
+    return UsageError(f"{option} has no meaning for {target}, which is read as {read_as!r}. Leave it out.")
+
+
+def _kind(path: str, named: str | None) -> Kind:
     if script_in(path):
         return "script"
     if not os.path.exists(path):
-        if _SHARD_PATTERN.fullmatch(path):
-            return "shards"
+        if SHARD_PATTERN.fullmatch(path):
+            return "dataset"
         raise UsageError(f"{path} does not exist. Give a dataset's folder or file, a YAML config, or file.py:name.")
     if not os.path.isdir(path) and not os.path.isfile(path):
         raise UsageError(f"{path} is not a folder or an ordinary file. Save it as a file first.")
-    if named:
-        return named
-    is_yaml = os.path.isfile(path) and path.lower().endswith((".yml", ".yaml"))
-    return "ppdet" if is_yaml and _READER.search(read_text(path)) else layouts.recognise(path)
+    is_yaml = not named and os.path.isfile(path) and path.lower().endswith((".yml", ".yaml"))
+    return "ppdet" if named == "ppdet" or (is_yaml and _READER.search(read_text(path))) else "dataset"
 
 
 @contextlib.contextmanager
@@ -119,7 +142,15 @@ def _refusals() -> Iterator[None]:
     except (AnnotationError, ChainError):
         raise
     except (OSError, ValueError) as error:
-        raise UsageError(str(error)) from error
+        raise UsageError(str(error) + _as_options(str(error))) from error
+
+
+def _as_options(message: str) -> str:
+    """A source's advice names its own arguments."""
+    names = {"split": "--split", "format": "--format", "root": "--images"}
+    asked = dict.fromkeys(re.findall(r"(?<![\w=])([a-z_]+)=(?!int\b)", message))
+    options = [f"{name}= is {names.get(name, f'--option {name}=VALUE')}" for name in asked]
+    return f" On the command line, {'; '.join(options)}." if options else ""
 
 
 def _reader(options: argparse.Namespace) -> tuple[str, str]:

@@ -20,7 +20,7 @@ from runflat.sources.splits import in_usual_order, split_in, usual_name
 from runflat.sources.tar_shards import TarShards
 from runflat.sources.yolo import YOLO
 
-_SHARD_PATTERN = re.compile(r".*[{*?].*\.tar")
+SHARD_PATTERN = re.compile(r".*[{*?].*\.tar")
 # For a file that is named itself, and has no mark.
 _BY_SUFFIX = {".json": "coco", ".yaml": "yolo", ".yml": "yolo", ".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl"} | {
     ".txt": "list",
@@ -91,7 +91,7 @@ def _shards(path: str, files: list[str]) -> Found:
     by_split: dict[str, list[str]] = {}
     names = list(walk(path, (".tar",)))
     for name in names:
-        by_split.setdefault(re.sub(r"\d{5,}$", "", split_in(name) or ""), []).append(os.path.join(path, name))
+        by_split.setdefault(usual_name(split_in(name) or ""), []).append(os.path.join(path, name))
     return [(split, path, partial(TarShards, shards)) for split, shards in (by_split or {"": [path]}).items()]
 
 
@@ -173,7 +173,7 @@ def _parts(layout: str, path: str, files: list[str]) -> list[Part]:
 
 
 def _layout_of_file(path: str) -> str:
-    if not os.path.exists(path) and _SHARD_PATTERN.fullmatch(path):
+    if not os.path.exists(path) and SHARD_PATTERN.fullmatch(path):
         return "shards"
     if not os.path.isfile(path):
         raise FileNotFoundError(f"{path} is not a folder or a file. Check the path and the working directory.")

@@ -60,10 +60,6 @@ def in_split(parts: list[Part], split: str | None, path: str) -> list[Part]:
         return [part._replace(split=split, read=partial(part.read, split=split)) for part in places.values()]
     if split is not None and names == [""]:
         raise ValueError(f"{path} has no splits. Leave out split=, and divide it with sources.split.")
-    # Two layouts may spell one split differently.
-    spellings = [part for part in parts if part.split in matching(split, names)] if split else []
-    if len({part.layout for part in spellings}) > 1:
-        return spellings
     name = choose(split, names, path)
     return [part for part in parts if part.split == name]
 
