@@ -71,10 +71,10 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
     return CLEAN
 
 
-def _usual_recipe(source: Any) -> DataLoader:
+def _usual_recipe(source: Any, for_decode: dict[str, Any]) -> DataLoader:
     has_places = not {"boxes", "mask"}.isdisjoint(source.sample_facts)
     fit = [T.Letterbox(640)] if has_places else [T.RandomResizedCrop(224), T.RandomHorizontalFlip()]
-    steps = [T.Decode(), *fit, T.Normalize(_MEAN, _STD), T.ToCHW()]
+    steps = [T.Decode(**for_decode), *fit, T.Normalize(_MEAN, _STD), T.ToCHW()]
     return DataLoader(source, 16 if has_places else 64, shuffle=True, transform=steps, seed=0, shard=False)
 
 
