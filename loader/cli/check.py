@@ -139,7 +139,9 @@ def _run_through(engine: Engine, census: Census | None) -> bool:
     return True
 
 
-def _print(terminal: Terminal, stats: Stats, causes: list[list[Failure]], folder: Path | None, finished: bool, whole: bool) -> None:
+def _print(
+    terminal: Terminal, stats: Stats, causes: list[list[Failure]], folder: Path | None, finished: bool, whole: bool
+) -> None:
     for first, *others in causes:
         terminal.say()
         terminal.say(f"{1 + len(others):,} x {first.cause_in_words}", "bold red")

@@ -132,7 +132,9 @@ def _unread_files(request: Request, opened: Opened, ignored: Sequence[str]) -> l
         files = [file for file in files if not any(fnmatch.fnmatch(file, each) for each in patterns)]
     if request.split:  # those that name the split, or else one of its images
         wanted = usual_name(request.split)
-        files = [file for file in files if (usual_name(own) == wanted if (own := split_in(file)) else stem(file) in stems)]
+        files = [
+            file for file in files if (usual_name(own) == wanted if (own := split_in(file)) else stem(file) in stems)
+        ]
     return unread.by_kind(request.path, files, stems)
 
 

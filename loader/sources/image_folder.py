@@ -73,7 +73,9 @@ def _refuse_other_meanings(root: str, found: Mapping[str, list[str]]) -> None:
             "sources.open. For images without labels, pass that folder as the root"
         )
     elif not filled[1:] and len({name.split(os.sep)[1] for name in found[filled[0]] if name.count(os.sep) > 1}) > 1:
-        doubt = f"{root} has one class, {filled[0]!r}, with folders in it. If those are the classes, pass it as the root"
+        doubt = (
+            f"{root} has one class, {filled[0]!r}, with folders in it. If those are the classes, pass it as the root"
+        )
     elif (numbers := in_number_order(list(found))) != list(found):
         in_order = "sorted(os.listdir(root), key=int)"
         moved = next(name for name, other in zip(found, numbers, strict=True) if name != other)

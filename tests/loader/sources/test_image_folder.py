@@ -115,6 +115,12 @@ def test_a_few_images_beside_the_classes_are_left_out_with_a_warning(tmp_path, c
         (["1.png", "2.png", "thumbs/1.png"], None, ValueError, "'thumbs', so it is unclear"),
         (["a/1.png", "b/1.png"], ["a"], ValueError, r"not in classes: \['b'\]"),
         (["a/1.png"], ["a", "b", "a"], ValueError, "classes must be a list of different names"),
+        (["train/a/1.png", "val/a/1.png"], None, ValueError, "look like splits.*classes="),
+        (["Train_Set/1.png", "Test_Set/1.png"], None, ValueError, "look like splits"),
+        (["train/a/1.png", "extra/1.png"], None, ValueError, "look like splits"),
+        (["images/1.png", "val_annotations.txt"], None, ValueError, "'images' in .* does not look like a class"),
+        (["pets/a/1.png", "pets/b/1.png"], None, ValueError, "one class, 'pets', with folders"),
+        (["1/1.png", "2/1.png", "10/1.png"], None, ValueError, "folder 10 would get the label 1. Pass classes="),
         (["a/1.png"], "ab", ValueError, "classes must be a list of different names"),
         (["a/1.png"], {"a", "b"}, ValueError, "classes must be a list of different names"),
         (["a/1.png"], {"b": 1, "a": 0}, ValueError, "classes must be a list of different names"),
@@ -123,6 +129,21 @@ def test_a_few_images_beside_the_classes_are_left_out_with_a_warning(tmp_path, c
 def test_a_folder_that_cannot_be_used_is_refused(tmp_path, names, classes, error, words):
     with pytest.raises(error, match=words):
         ImageFolder(tree(tmp_path / "train", *names), classes)
+
+
+@pytest.mark.parametrize("classes", [["2", "10"], ["10", "2"], ["val", "train"]])
+def test_given_classes_settle_what_the_folders_mean(tmp_path, classes):
+    folder = ImageFolder(tree(tmp_path, *(f"{name}/1.png" for name in classes)), classes)
+    assert dict(listing(folder)) == {f"{name}/1.png": label for label, name in enumerate(classes)}
+
+
+def test_a_few_classes_may_be_named_like_splits(tmp_path):
+    names = ["bullet_train", "cat", "dog", "emu", "test_tube", "train"]
+    assert ImageFolder(tree(tmp_path, *(f"{name}/1.png" for name in names))).classes == names
+
+
+def test_no_image_is_left_out_for_its_format(tmp_path):
+    assert len(ImageFolder(tree(tmp_path, "a/1.png", "a/2.HEIC", "a/3.jxl", "a/4.NEF", "a/5.tga"))) == 5
 
 
 def test_a_transform_in_torchvisions_place_is_sent_to_the_loader(tmp_path):
