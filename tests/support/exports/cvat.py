@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from itertools import starmap
 
 import numpy as np
 from pictures import encoded
@@ -236,17 +237,21 @@ def cityscapes(subsets, has_background):
 def labelme():
     """Its root is <annotation> with <object> children, as VOC's is."""
 
-    def labelme_object(thing):
+    def labelme_object(number, thing):
         left, top, right, bottom = thing.xyxy
         corners = [(left, top), (right, top), (right, bottom), (left, bottom)]
         polygon = "".join(xml("pt", elements(x=f"{x:.2f}", y=f"{y:.2f}")) for x, y in corners) + elements(username="")
-        return xml("object", elements(name=thing.name, deleted=0, occluded="no", type="bounding_box", polygon=polygon))
+        head = elements(name=thing.name, deleted=0, verified=0, occluded="no", date="", id=number)
+        parts = elements(hasparts="", ispartof="")
+        return xml("object", head, elements(parts=parts, type="bounding_box", polygon=polygon, attributes=""))
 
     source, size = elements(sourceImage="", sourceAnnotation="Datumaro"), elements(nrows=HEIGHT, ncols=WIDTH)
     files = images(TASK, "{subset}/{stem}.jpg")
     for picture in SCENE:
         head = elements(filename=picture.file, folder="", source=source, imagesize=size)
-        files[f"default/{picture.stem}.xml"] = xml("annotation", head, *map(labelme_object, picture.things))
+        files[f"default/{picture.stem}.xml"] = xml(
+            "annotation", head, *starmap(labelme_object, enumerate(picture.things))
+        )
     return files
 
 

@@ -106,7 +106,7 @@ def voc():
         return xml("object", flags, xml("bndbox", elements(xmin=left, xmax=right, ymin=top, ymax=bottom)))
 
     def annotation(picture):
-        source, size = elements(database="roboflow.com"), elements(width=WIDTH, height=HEIGHT, depth=3)
+        source, size = elements(database="roboflow.ai"), elements(width=WIDTH, height=HEIGHT, depth=3)
         head = elements(folder="", filename=file(picture), path=file(picture), source=source, size=size, segmented=0)
         return xml("annotation", head, *map(voc_object, picture.things))
 
