@@ -12,6 +12,7 @@ from .scene import (
     HEIGHT,
     KEYPOINTS,
     SCENE,
+    SORTED,
     WIDTH,
     Export,
     bndbox,
@@ -123,8 +124,7 @@ def coco_json(subsets, kind):
     }
 
 
-def voc_common(subsets, folder):
-    colours = {"background": BLACK} | COLOURS
+def voc_common(subsets, folder, colours):
     labelmap = lines(["# label:color_rgb:parts:actions", *(f"{n}:{joined(c, ',')}::" for n, c in colours.items())])
     lists = {f"ImageSets/{folder}/{subset}.txt": lines(p.stem for p in ps) for subset, ps in subsets.items()}
     return images(subsets, "JPEGImages/{stem}.jpg") | lists | {"labelmap.txt": labelmap}
@@ -138,7 +138,7 @@ def voc(subsets):
 
     source = elements(database="Unknown", annotation="Unknown", image="Unknown")
     size = elements(width=WIDTH, height=HEIGHT, depth="")
-    files = voc_common(subsets, "Main")
+    files = voc_common(subsets, "Main", dict.fromkeys(["background", *CLASSES], ()))
     for subset, picture in each(subsets):
         head = elements(folder="", filename=picture.file, source=source, size=size, segmented=0)
         files[f"Annotations/{picture.stem}.xml"] = xml("annotation", head, *map(voc_object, picture.things))
@@ -148,12 +148,16 @@ def voc(subsets):
 
 
 def segmentation_mask(subsets):
+    """The labels are sorted by name, so the background need not be the first."""
+
     def instances(picture):
         colours = zip(picture.things, [(128, 0, 0), (0, 128, 0)], strict=False)
         return encoded(sum(picture._replace(things=[t]).mask({t.name: colour}, BLACK) for t, colour in colours))
 
     by_class = masks(subsets, "SegmentationClass/{stem}.png", colour_mask)
-    return voc_common(subsets, "Segmentation") | by_class | masks(subsets, "SegmentationObject/{stem}.png", instances)
+    colours = dict(sorted((COLOURS | {"ant": (170, 240, 209), "background": BLACK}).items()))
+    by_object = masks(subsets, "SegmentationObject/{stem}.png", instances)
+    return voc_common(subsets, "Segmentation", colours) | by_class | by_object
 
 
 def yolo_files(subsets, image_folder, label_folder, kind):
@@ -204,7 +208,7 @@ def imagenet():
 def label_colors(has_background):
     """The background has a line only where the task has a label of that name. It is black, and id 0, either way."""
     colours = ({"background": BLACK} if has_background else {}) | COLOURS
-    return {"label_colors.txt": lines(joined([*colour, name]) for name, colour in colours.items())}
+    return {"label_colors.txt": lines(joined([*colour, name]) for name, colour in sorted(colours.items()))}
 
 
 def camvid(subsets, has_background):
@@ -221,13 +225,13 @@ def cityscapes(subsets, has_background):
         ids = np.zeros((HEIGHT, WIDTH), np.uint16)
         for number, thing in enumerate(picture.things, 1):
             inside = picture._replace(things=[thing]).mask({thing.name: 1}) > 0
-            ids[inside] = 1000 * (CLASSES.index(thing.name) + 1) + number
+            ids[inside] = 1000 * (SORTED.index(thing.name) + 1) + number
         return encoded(ids)
 
     files = images(subsets, "imgsFine/leftImg8bit/{subset}/{stem}_leftImg8bit.jpg") | label_colors(has_background)
     for ending, content in {
         "color": colour_mask,
-        "labelIds": lambda p: p.id_mask(CLASSES),
+        "labelIds": lambda p: p.id_mask(SORTED),
         "instanceIds": instances,
     }.items():
         files |= masks(subsets, "gtFine/{subset}/{stem}_gtFine_" + ending + ".png", content)
