@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from runflat.sources.combine import Chain
-from runflat.transforms import Decode
 from runflat.transforms.codecs.jpeg import Jpeg
 from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.context import Context
-from runflat.transforms.ops.decode import bytes_of
+from runflat.transforms.ops.decode import DecodeAny, _bytes_of
 
 
 class Description(NamedTuple):
@@ -24,7 +23,7 @@ class Description(NamedTuple):
     mask_ids: tuple[int, ...]
 
 
-class Describe(Decode):
+class Describe(DecodeAny):
     """Decodes a sample, and gives its description in its place."""
 
     @property
@@ -32,7 +31,7 @@ class Describe(Decode):
         return "Decode"
 
     def run(self, sample: Any, context: Context) -> Description:
-        data, _ = bytes_of(sample["image"])
+        data, _ = _bytes_of(sample["image"])
         fields = super().run(sample | {"image": data}, context)
         image = fields["image"]
         if isinstance(image.source, Jpeg):  # whose data is read to its end at any scale

@@ -86,7 +86,7 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
 
 
 def _describing(source: Any, for_decode: dict[str, Any]) -> DataLoader:
-    step = Describe(**{"mode": "L"} | for_decode)
+    step = Describe(**{name: for_decode[name] for name in ("value_range", "max_pixels") if name in for_decode})
     return DataLoader(source, 32, transform=step, collate_fn=list, seed=0, shard=False)
 
 

@@ -9,6 +9,7 @@ from runflat.sources.labelme import LabelMe
 from runflat.sources.list_file import ListFile
 from runflat.sources.manifests import CSV, JSONLines
 from runflat.sources.mask_folder import MaskFolder
+from runflat.sources.opening import open
 from runflat.sources.tar_shards import TarShards
 from runflat.sources.voc import VOC
 from runflat.sources.voc_segmentation import VOCSegmentation
@@ -30,5 +31,6 @@ __all__ = [
     "Subset",
     "TarShards",
     "VOCSegmentation",
+    "open",
     "split",
 ]

@@ -7,6 +7,7 @@ from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, PathLike, existing_folder, list_folder, progress, walk
 from runflat.sources.splits import is_split, split_in
 
+UNLABELLED = "no_label"  # where CVAT puts the images that have no class
 _NOT_CLASSES = ("images", "imgs", "jpegimages")
 
 
@@ -26,6 +27,12 @@ class ImageFolder(FileSource):
         loose, folders = list_folder(root)
         above = frozenset([os.path.realpath(root)])
         found = {folder: list(walk(root, below=folder, above=above)) for folder in progress(folders, "folders")}
+        if UNLABELLED in found and UNLABELLED not in (classes or ()) and folders[1:]:
+            folders.remove(UNLABELLED)
+            draft.problems.append(
+                f"{len(found.pop(UNLABELLED))} images lie in {os.path.join(root, UNLABELLED)}, and are left out. "
+                "If that is a class, name it in classes=."
+            )
         labelled = any(found.values())
         if not labelled and not loose:
             raise FileNotFoundError(f"{root} has no images. Their names must end in {', '.join(IMAGE_SUFFIXES)}.")
@@ -57,6 +64,11 @@ def are_splits(root: str, folders: Collection[str]) -> bool:
     exact = (name for name in folders if is_split(name))
     named = [name for name in folders if split_in(name)]
     return 2 * len(named) > len(folders) or any(not list_folder(os.path.join(root, name))[0] for name in exact)
+
+
+def class_folders(root: str) -> list[str]:
+    """With numbers in their own order, and not that of text."""
+    return in_number_order([name for name in list_folder(root)[1] if name != UNLABELLED])
 
 
 def in_number_order(names: Sequence[str]) -> list[str]:

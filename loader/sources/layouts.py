@@ -12,7 +12,7 @@ from runflat.sources import coco_files, cvat, labelme, manifests, mask_layouts, 
 from runflat.sources.base import FileSource
 from runflat.sources.coco import COCO
 from runflat.sources.files import IMAGE_SUFFIXES, list_folder, stem, walk
-from runflat.sources.image_folder import ImageFolder, are_splits, in_number_order
+from runflat.sources.image_folder import ImageFolder, are_splits, class_folders
 from runflat.sources.list_file import ListFile
 from runflat.sources.marks import UNSUPPORTED, Survey, folders_in, mark_of, near_folders
 from runflat.sources.mask_folder import MaskFolder
@@ -97,8 +97,8 @@ def _shards(path: str, files: list[str]) -> Found:
 
 def _folders(path: str, _: list[str]) -> Found:
     def read(folder: str, classes: Sequence[str] | None = None) -> FileSource:
-        names = list_folder(folder)[1]
-        return ImageFolder(folder, classes or (in_number_order(names) if in_number_order(names) != names else None))
+        names = class_folders(folder)
+        return ImageFolder(folder, classes or (names if names != sorted(names) else None))
 
     folders = _filled(path := _unwrapped(path))
     if not are_splits(path, [os.path.basename(folder) for folder in folders]):
@@ -152,11 +152,14 @@ def find_parts(path: str, layout: str | None = None) -> list[Part]:
         if not (parts := _parts(layout, path, survey.marked.get(layout, []))):
             raise FileNotFoundError(f"{path} has no file of the format {layout!r}. Name the file itself.")
         return parts
-    marked = survey.marked | ({"masks": []} if mask_layouts.splits(path) else {})
+    marked = dict(survey.marked)
+    if mask_layouts.splits(path):
+        marked["masks"] = []
     if len(marked.get("shards", ())) < len(survey.stems):  # an archive beside its content
         marked.pop("shards", None)
-    if not marked.keys() & LAYOUTS.keys() and marked:
-        raise unsupported(*next((name, files[0]) for name, files in marked.items()))
+    # Any table that names images has a mark, also one that belongs to another format.
+    if (others := sorted(marked.keys() - LAYOUTS.keys())) and marked.keys() <= {*others, "csv", "jsonl", "list"}:
+        raise unsupported(others[0], marked[others[0]][0])
     parts = [part for name in LAYOUTS if name in marked for part in _parts(name, path, marked[name])]
     # A split may have class folders, or no labels, where the others have annotation files.
     covered = {usual_name(part.split) for part in parts}
@@ -206,7 +209,7 @@ def shared_classes(parts: Sequence[Part], options: dict[str, Any]) -> list[str] 
     for part in parts:
         with suppress(OSError, ValueError), quiet():  # whoever opens that split is told
             if part.layout == "folder":  # to list a million images would take seconds
-                lists.append(in_number_order(list_folder(part.path)[1]) if _filled(part.path) else [])
+                lists.append(class_folders(part.path) if _filled(part.path) else [])
             else:
                 lists.append(part.read(**options).classes)
     classes = list(dict.fromkeys(name for names in lists for name in names))

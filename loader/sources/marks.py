@@ -43,6 +43,8 @@ MARKS = (
     Mark("coco", r"\.json", r'\A\s*\{.*"(images|annotations)"\s*:\s*\['),
     Mark("cvat", r"\.xml", r"<annotations\b"),
     Mark("voc", r"\.xml", r"<(\w+:)?annotation\b"),
+    Mark("masks", r"\.ya?ml", r"^masks_dir\s*:"),
+    Mark("folder", r"labels\.json", r'"labels"\s*:\s*\[[^]]*\],\s*"path"'),  # CVAT's index of its class folders
     Mark("yolo", r"\.ya?ml", r"^(names|train|val)\s*:"),
     Mark("yolo", r"\.data", r"^\s*(names|train)\s*="),
     Mark("yolo", r"(\.names|_darknet\.labels)"),
