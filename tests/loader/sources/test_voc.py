@@ -1,7 +1,10 @@
+import os
+
 import pytest
 from annotated import column, failures, save, voc_object, voc_xml
 
 from runflat.sources import VOC
+from runflat.sources.voc import splits
 
 CAT, DOG = voc_xml(voc_object("cat")), voc_xml(voc_object("dog"))
 
@@ -134,3 +137,70 @@ def test_frames_of_the_same_name_find_the_image_of_their_own_video(tmp_path):
     files = {f"xml/{video}/0.xml": voc_xml(voc_object(video)) for video in videos}
     source = VOC(save(tmp_path, files, [f"frames/{video}/0.png" for video in videos]), "all")
     assert column(source, "image") == [f"frames/{source.classes[label]}/0.png" for [label] in column(source, "labels")]
+
+
+def listed(root, lists):
+    files = {f"Annotations/{name}.xml": CAT for name in ("a1", "b2", "c3")}
+    return save(root, files | lists, [f"JPEGImages/{name}.png" for name in ("a1", "b2", "c3", "d4")])
+
+
+@pytest.mark.parametrize("folder", ["ImageSets/Main/", "imagesets/main/", "ImageSets/", ""])
+def test_several_lists_are_never_merged_unasked(tmp_path, folder):
+    lists = {"train.txt": "a1", "Validation.TXT": "b2", "trainval.txt": "a1\nb2", "test.txt": ""}
+    lists |= {"cat_train.txt": "a1  1", "cat_val.txt": "b2 -1"} if folder else {}
+    lists = {folder + name: text for name, text in lists.items()}
+    assert splits(str(listed(tmp_path, lists))) == ["train", "Validation"]
+    with pytest.raises(ValueError, match=r'Choose one with split=.*"all"'):
+        VOC(tmp_path)
+    source = VOC(tmp_path, "val")
+    assert column(source, "image") == ["JPEGImages/b2.png"]
+    files = {os.path.relpath(path, tmp_path) for path in source.files()}
+    assert files == {*lists, "Annotations/b2.xml", "JPEGImages/b2.png"}
+    assert ["c3.xml, are in none of the splits" in problem for problem in source.problems] == [True]
+    assert source.unread == ["1 images with no XML file, such as JPEGImages/d4.png"]
+    assert (len(VOC(tmp_path, "all")), len(VOC(tmp_path, "trainval"))) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("folders", "found"),
+    [(["test", "train", "valid"], ["train", "valid", "test"]), (["bus", "train"], []), (["x/Train"], ["Train"])],
+)
+def test_folders_are_splits_unless_they_are_classes(tmp_path, folders, found):
+    save(tmp_path, {f"{folder}/a.xml": CAT for folder in folders}, [f"{folder}/a.png" for folder in folders])
+    assert splits(str(tmp_path)) == found
+    assert [len(VOC(tmp_path, split)) for split in found] == [1] * len(found)
+    if found[1:]:
+        with pytest.raises(ValueError, match="Choose one"):
+            VOC(tmp_path)
+    else:
+        assert len(VOC(tmp_path)) == len(folders)
+
+
+def test_the_lists_of_several_years_name_their_own_files(tmp_path):
+    for year, text in (("VOC2007", "a1"), ("VOC2012", "b 2")):
+        standard(tmp_path / year, text)
+    assert column(VOC(tmp_path, "val"), "image") == ["VOC2007/JPEGImages/a1.jpg", "VOC2012/JPEGImages/b 2.jpg"]
+
+
+ROTATION = "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes>"
+ROTATED = "<robndbox><cx>30</cx><cy>15</cy><w>20</w><h>10</h><angle>1.570796</angle></robndbox>"
+POLYGON = "<polygon><x1>25</x1><y1>5</y1><x2>35</x2><y2>9</y2><x3>30</x3><y3>25</y3></polygon>"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        voc_object(box=(20, 10, 40, 20), more=ROTATION),
+        voc_object(box=(25, 5, 35, 25), more=POLYGON),
+        *(f"<object><name>cat</name>{shape}</object>" for shape in (ROTATED, POLYGON, ROTATED.upper())),
+    ],
+    ids=["cvat", "roboflow", "rolabelimg", "polygon", "capitals"],
+)
+def test_other_shapes_give_the_box_around_them(tmp_path, text):
+    assert column(beside(tmp_path, voc_xml(text)), "boxes")[1] == [[25, 5, 35, 25]]
+
+
+def test_what_samples_do_not_carry_is_listed(tmp_path):
+    save(tmp_path, {"labelmap.txt": "# label:color_rgb:parts:actions\nbackground:0,0,0::\nowl:1,2,3::\ncat:4,5,6::"})
+    names, tags = beside(tmp_path, voc_xml(voc_object(more=POLYGON + "<occluded>1</occluded>"))).unread
+    assert ("['owl', 'cat']" in names, tags) == (True, "XML files: <occluded>, <polygon>")
