@@ -9,7 +9,16 @@ from runflat.sources.draft import Draft
 from runflat.sources.files import PathLike, existing_folder, progress, stem
 from runflat.sources.text import class_name, read_text, shown
 from runflat.sources.voc_file import VocFile, read_voc_file, voc_objects
-from runflat.sources.voc_layout import FilesByName, Layout, disjoint_splits, find_files, in_split, is_list, name_of
+from runflat.sources.voc_layout import (
+    FilesByName,
+    Layout,
+    disjoint_splits,
+    find_files,
+    in_split,
+    is_list,
+    listed_background,
+    name_of,
+)
 
 _NAMES_FILES = ("labelmap.txt", "label_list.txt", "labels.txt", "classes.txt")
 
@@ -35,15 +44,18 @@ class VOC(FileSource):
         if not layout.xmls or not layout.images:
             missing = "images" if layout.xmls else "XML files"
             raise FileNotFoundError(f"{root} has no {missing}. Pass the folder that holds both, at any depth.")
+        background = listed_background(layout)
+        layout.xmls.extend(background)  # each stands for its own XML file, which says nothing
         chosen = in_split(draft, layout, split)
         needed, prefix = layout.xmls if classes is None else chosen, os.path.join(root, "")
-        files = {xml: read_voc_file(prefix + xml) for xml in progress(needed, "files")}
+        empty = {image: VocFile(prefix + image) for image in background}
+        files = {xml: empty.get(xml) or read_voc_file(prefix + xml) for xml in progress(needed, "files")}
         if classes is None:
             classes = found_classes(draft, (found.name for file in files.values() for found in file.objects))
         unnamed = [VocFile("")] * len(draft.images)  # for the split's lines that name no file
         _add_images(draft, layout, chosen, files)
 
-        draft.files += [*chosen, *filter(is_list, layout.texts)]
+        draft.files += [*(xml for xml in chosen if xml not in empty), *filter(is_list, layout.texts)]
         _read_names_files(draft, layout, classes)
         if tags := sorted(set[str]().union(*{files[xml].unread for xml in chosen})):
             draft.unread.append(f"XML files: {', '.join(f'<{tag}>' for tag in tags[:20])}")
@@ -86,7 +98,11 @@ def _add_images(draft: Draft, layout: Layout, chosen: list[str], files: dict[str
 def _read_names_files(draft: Draft, layout: Layout, classes: list[str]) -> None:
     """The classes do not depend on these, so that a folder has the same labels with and without one."""
     for path in (path for path in layout.texts if path.lower() in _NAMES_FILES):
-        lines = read_text(os.path.join(layout.root, path), errors="replace").split("\n")
+        try:
+            lines = read_text(os.path.join(layout.root, path), errors="replace").split("\n")
+        except (OSError, ValueError) as error:
+            draft.problems.append(str(error))
+            continue
         names = [class_name(line.split(":")[0]) for line in lines if line.strip() and not line.startswith("#")]
         draft.files.append(path)
         if (names := [name for name in names if name != "background" or name in classes]) != classes:

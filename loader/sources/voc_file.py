@@ -14,9 +14,11 @@ from runflat.nesting import MAX_NESTING, check_nesting
 from runflat.sources.classes import numbers_in
 from runflat.sources.draft import Draft
 from runflat.sources.objects import Objects
+from runflat.sources.shapes import hull, rectangle
 from runflat.sources.text import as_path, class_name, flag, image_size, number, read_text, shown
 
 _UNDECODABLE = "\ufffd"
+_LARGEST = 1e30
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 # The tags that are read, those that only say where a file is from, and those that lie within others.
 _ACCOUNTED_FOR = re.compile(
@@ -104,11 +106,11 @@ def _boxes(element: ElementTree.Element) -> list[list[float]]:
         if (attributes := element.find("attributes")) is not None:  # CVAT's, in degrees around the centre
             for attribute in attributes:
                 if attribute.findtext("name", "").strip().lower() == "rotation":
-                    boxes = [_turned(box, math.radians(*_numbers(attribute, ("value",)))) for box in boxes]
+                    boxes = [_turned(box, *_numbers(attribute, ("value",))) for box in boxes]
         return boxes
     if (rotated := element.find("robndbox")) is not None:  # roLabelImg's, in radians
         x, y, width, height, angle = _numbers(rotated, ("cx", "cy", "w", "h", "angle"))
-        return [_turned([x - width / 2, y - height / 2, x + width / 2, y + height / 2], angle)]
+        return [_turned([x - width / 2, y - height / 2, x + width / 2, y + height / 2], math.degrees(angle))]
     parts = [part for polygon in element.findall("polygon") for part in polygon.iter()]
     xs, ys = ([number(part.text) for part in parts if part.tag.rstrip("0123456789") == axis] for axis in "xy")
     if not (xs and len(xs) == len(ys) and math.isfinite(sum(xs + ys))):
@@ -117,28 +119,19 @@ def _boxes(element: ElementTree.Element) -> list[list[float]]:
 
 
 def _numbers(element: ElementTree.Element, tags: Sequence[str]) -> list[float]:
-    values = []
-    for tag in tags:
-        text = element.findtext(tag, "")
-        try:
-            values.append(float(text))
-        except ValueError:
-            if not text.strip():
-                raise ValueError(f"<{element.tag}/{tag}> is missing or empty") from None
-            values.append(number(text.strip()))
-    return values
+    try:
+        return list(map(float, map(element.findtext, tags)))  # type: ignore[arg-type]
+    except (TypeError, ValueError):  # a decimal comma, or a fault to be named
+        texts = {tag: element.findtext(tag, "").strip() for tag in tags}
+    if missing := next((tag for tag in tags if not texts[tag]), None):
+        raise ValueError(f"<{element.tag}/{missing}> is missing or empty")
+    return list(map(number, texts.values()))
 
 
-def _turned(box: list[float], angle: float) -> list[float]:
-    """The upright box around one that is turned about its centre. A reversed one is left to be reported."""
-    left, top, right, bottom = box
-    if not math.isfinite(angle):
-        raise ValueError("its angle is not a finite number")
-    if not angle or right < left or bottom < top:
-        return box
-    cos, sin, width, height = abs(math.cos(angle)), abs(math.sin(angle)), right - left, bottom - top
-    wider, higher = (width * cos + height * sin - width) / 2, (width * sin + height * cos - height) / 2
-    return [left - wider, top - higher, right + wider, bottom + higher]
+def _turned(box: list[float], degrees: float) -> list[float]:
+    """The upright box around one that is turned about its centre. An unsound one is left to be reported."""
+    is_sound = -_LARGEST < box[0] <= box[2] < _LARGEST and -_LARGEST < box[1] <= box[3] < _LARGEST
+    return hull(rectangle(box, degrees)) if degrees and is_sound else box
 
 
 def voc_objects(draft: Draft, files: Sequence[VocFile], classes: Sequence[str]) -> Objects:

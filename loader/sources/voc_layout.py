@@ -129,6 +129,19 @@ class FilesByName:
         return [other for other in namesakes if nearness(other) == best]
 
 
+def listed_background(layout: Layout) -> list[str]:
+    """CVAT, whose exports have a labelmap.txt, lists an image that has no objects but writes no XML file for it."""
+    if "labelmap.txt" not in map(str.lower, layout.texts):
+        return []
+    annotated, lists = set(map(name_of, layout.xmls)), _lists(layout)
+    names: set[str] = set()
+    for path in (path for split in disjoint_splits(layout) for path in lists.get(split, ())):
+        listed = {as_path(line.strip('"')).rpartition("/")[2] for _, line in read_lines(path)}
+        if listed & annotated:  # or else nobody has annotated this split
+            names |= listed - annotated
+    return [image for image in layout.images if name_of(image) in names]
+
+
 def in_split(draft: Draft, layout: Layout, split: str | None) -> list[str]:
     """The XML files of a split. A line of its list that names none becomes a failed sample."""
     if split == "all":

@@ -81,12 +81,10 @@ class YOLO(FileSource):
                 points = np.dstack([points, np.float32(2) * ((points >= 0).all(2) & points.any(2))])
             further["keypoints"] = points
             self.keypoint_pairs = pairs
-        sizes = [(1, 1)] * len(files)  # since the rows are shares of the size
+        self._in_shares = not table.named
+        sizes = [(1, 1) if self._in_shares else (0, 0)] * len(files)
         if table.named:
-            for sample in table.owners[list(table.named)].tolist():
-                sizes[sample] = (0, 0)
-            further["difficult"] = np.zeros(len(boxes), bool)
-            further["difficult"][list(table.named)] = [difficult for _, difficult in table.named.values()]
+            further["difficult"] = np.array([table.named[row][1] for row in range(len(boxes))])
         self._polygons = table.values if masks else None
         if masks:
             if len(spans) and not spans.any():
@@ -103,12 +101,11 @@ class YOLO(FileSource):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         sample = super().__getitem__(index)
-        in_shares = any(sample["annotated_size"])
         sample["annotated_size"] = (0, 0)
-        if self._polygons is None and not (in_shares and len(sample["boxes"])):
+        if self._polygons is None and not (self._in_shares and len(sample["boxes"])):
             return sample
         height, width = upright_size(sample["path"])
-        x, y = (width, height) if in_shares else (1, 1)
+        x, y = (width, height) if self._in_shares else (1, 1)
         sample["boxes"] *= np.array([x, y, x, y], np.float32)
         if "keypoints" in sample:
             sample["keypoints"] *= np.array([x, y, 1], np.float32)

@@ -1,18 +1,16 @@
 """Which text file has the labels of each image of a YOLO dataset."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, list_folder, walk
-from runflat.sources.text import read_text
+from runflat.sources.yolo_layout import has_rows
 from runflat.sources.yolo_names import is_names_file
 
 _IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
 _LABEL_FOLDERS = ("labels", "label", "labeltxt", "annotations")
-_ROW = re.compile(r"^[ \t]*[\d.]+([ \t,;]+[-\d.eE]+){4}", re.MULTILINE)
 
 
 def label_files(draft: Draft, folder_name: str | None) -> list[str | None]:
@@ -33,7 +31,7 @@ def label_files(draft: Draft, folder_name: str | None) -> list[str | None]:
         known.update(finder.match(beside + [path for path in namesakes if not _is_text(path)]).values())
         predictions = os.path.join(draft.root, "runs", "")
         texts = (path for path in namesakes if _is_text(path) and not path.startswith(predictions))
-        strays = {_key(path): path for path in texts if path not in known and _has_rows(path)}
+        strays = {_key(path): path for path in texts if path not in known and has_rows(path)}
 
     advice = "Move it, name its folder with labels=, or give the image an empty label file."
     if not found:
@@ -62,13 +60,6 @@ def _is_text(path: str) -> bool:
 
 def _is_other_text(path: str) -> bool:
     return is_names_file(path) or _key(path).startswith(("readme", "license"))
-
-
-def _has_rows(path: str) -> bool:
-    try:
-        return bool(_ROW.search(read_text(path)))
-    except (OSError, ValueError):
-        return False
 
 
 class _Finder:

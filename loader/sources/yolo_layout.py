@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from runflat.sources.text import as_path, read_lines, read_text, shown
 
 Settings = dict[str, Any]
 _OTHER_KEYS = ("path", "names", "nc", "classes", "kpt_shape", "flip_idx", "download", "labels", "backup", "results")
+_ROW = re.compile(r"^[ \t]*[\d.]+([ \t,;]+[-\d.eE]+){4}", re.MULTILINE)
 _CVAT_FOLDER = re.compile(r"obj_(.+)_data", re.IGNORECASE)
 
 
@@ -86,7 +88,7 @@ def _on_disk(places: dict[str, list[str]]) -> list[str]:
     for name, parts in places.items():
         if all(map(os.path.exists, parts)) and any(map(_has_content, parts)):
             first.setdefault(frozenset(parts), name)
-    return list(first.values())
+    return sorted(first.values(), key=lambda name: (usual_name(name) != "train", usual_name(name) != "val"))
 
 
 def _has_content(place: str) -> bool:
@@ -101,7 +103,8 @@ def _places(layout: Layout, split: str | None) -> dict[str, list[str]]:
             places = [locate(layout, str(part)) for part in ([entry] if isinstance(entry, str) else entry)]
             if is_split(key) or key == split or all(map(_holds_images, places)):  # CVAT's subsets have any name
                 named[key] = places
-    return named or {name: [place] for name, place in _found_places(layout.root, split).items()}
+    found = named or {name: [place] for name, place in _found_places(layout.root, split).items()}
+    return found or _deeper_places(layout.root)
 
 
 def _holds_images(place: str) -> bool:
@@ -128,25 +131,49 @@ def _found_places(root: str, split: str | None) -> dict[str, str]:
         if (images := images_in(root)) != root
         else {},
         {name: images_in(path) for name, path in folders.items() if wanted(name)},
-        {stem(path): path for path in _lists_in(root) if wanted(stem(path)) or stem(path) in cvat},
+        _lists_in(root),
+        {name: path for name in (split, *cvat) if name and os.path.isfile(path := os.path.join(root, f"{name}.txt"))},
         cvat,
     )
     found: dict[str, str] = {}
     for kind in kinds:
         taken = set(map(_identity, found))
         found |= {name: place for name, place in kind.items() if _identity(name) not in taken}
-    return dict(sorted(found.items(), key=lambda item: (usual_name(item[0]) != "train", usual_name(item[0]) != "val")))
+    return found
 
 
 def _identity(split: str) -> tuple[str, str]:
     return usual_name(split), re.sub(r"\D", "", split)
 
 
-def _lists_in(root: str) -> list[str]:
-    """The text files that are no image's labels."""
+def _lists_in(root: str) -> dict[str, str]:
+    """The text files that have a split in their name, as autosplit_val.txt does, and are no label files."""
     names = list_folder(root, (*IMAGE_SUFFIXES, ".txt"))[0]
     images = {name.rpartition(".")[0] for name in names if not name.lower().endswith(".txt")}
-    return [os.path.join(root, name) for name in names if name.rpartition(".")[0] not in images]
+    words = {}
+    for name in (name for name in names if name.rpartition(".")[0] not in images):
+        path, word = os.path.join(root, name), next(filter(is_split, [stem(name), *stem(name).split("_")]), "")
+        if word and os.path.isfile(path) and os.path.getsize(path) and not has_rows(path):
+            words[path] = word
+    counts = Counter(words.values())
+    return {word if counts[word] == 1 else stem(path): path for path, word in words.items()}
+
+
+def has_rows(path: str) -> bool:
+    try:
+        return bool(_ROW.search(read_text(path)))
+    except (OSError, ValueError):
+        return False
+
+
+def _deeper_places(root: str) -> dict[str, list[str]]:
+    """Folders such as data/images/train, where there are several splits."""
+    places = defaultdict[str, set[str]](set)
+    for folder in {image.rpartition(os.sep)[0] for image in walk(root)}:
+        parts = folder.split(os.sep)
+        if name := next(filter(is_split, parts), None):
+            places[name].add(os.path.join(root, *parts[: parts.index(name) + 1]))
+    return {name: sorted(places[name]) for name in sorted(places)} if len(places) > 1 else {}
 
 
 def locate(layout: Layout, entry: str) -> str:
@@ -176,7 +203,7 @@ def add_images(draft: Draft, layout: Layout, split: str | None) -> None:
     """Add the images of one split. It need not be named where only one is there."""
     places = _places(layout, split)
     draft.files += filter(None, [layout.file])
-    lists = [path for path in _lists_in(layout.root) if is_split(stem(path))]
+    lists = list(_lists_in(layout.root).values())
     draft.files += dict.fromkeys(filter(os.path.isfile, lists + [part for name in places for part in places[name]]))
     if split is None and not places:
         inner = [name for name in list_folder(draft.root, ())[1] if name.lower() == "images"]

@@ -17,6 +17,7 @@ RowFormat = Literal["box", "polygon"]
 Values = NDArray[np.float64]
 ADVICE = "A row is a class, then the centre, width and height as shares of the image's size. Correct or remove it."
 _LARGEST = 1e30  # times an image's size, it is still finite in float32
+_NOT_DOTA = "it is not four corners and a name, as the other rows are"
 _COMMENTS = ("#", "imagesource:", "gsd:")  # the last two are DOTA's
 
 
@@ -41,6 +42,18 @@ class Rows:
         self._lines, self._lengths = np.array(lines, np.int64), np.array(lengths, np.int64)
         self._starts = np.cumsum(self._lengths) - self._lengths
         self.numbers = self.values[self._starts]  # of the classes
+        self._keep_one_kind()
+
+    def _keep_one_kind(self) -> None:
+        """Most files decide whether the rows are DOTA's, so that one stray word cannot change the dataset."""
+        is_named = np.isin(np.arange(len(self.owners)), list(self.named))
+        if not self.named or 2 * len(set(self.owners[is_named].tolist())) <= len(set(self.owners.tolist())):
+            for row, (name, _) in self.named.items():
+                self.fail(row, f"{shown(name)} is not a number")
+            self.named = {}
+        for row in np.flatnonzero(~is_named).tolist() if self.named else ():
+            self.fail(row, _NOT_DOTA, "Correct or remove it.")
+            self.named[row] = self.named[int(is_named.argmax())]  # so that its number makes no class
 
     def _read(self, sample: int, path: str, first_row: int) -> dict[tuple[float, ...], int]:
         """The different rows, with their line numbers."""
@@ -77,7 +90,7 @@ class Rows:
             draft.counts["title_lines"] += len(titles)
         if tags:
             if other := next((line_number for line_number in rows.values() if line_number not in tags), None):
-                draft.fail(sample, f"{path}:{other}", "it is not four corners and a name, as the other rows are")
+                draft.fail(sample, f"{path}:{other}", _NOT_DOTA)
                 return {}
             self.named.update(enumerate(map(tags.__getitem__, rows.values()), first_row))
         return rows

@@ -1,9 +1,11 @@
 """Whatever is done to the settings, names, lists and rarer shapes of YOLO and VOC: sound samples, or a clear error."""
 
 import pytest
+from annotated import save
 from hypothesis import given
 from hypothesis import strategies as st
-from test_fuzz_annotations import XML, XML_WORDS, fuzz, root, samples_of, saved  # noqa: F401
+from mutations import fuzz
+from test_fuzz_annotations import XML, XML_WORDS, samples_of, saved
 
 from runflat.sources import VOC, YOLO
 
@@ -16,11 +18,18 @@ DARKNET = {
     "a.txt": "1 .5 .5 .5 .5",
     "b.txt": "0 .5 .5 .5 .5 7",
 }
+DOTA = "gsd:1\n1 1 9 1 9 9 1 9 cat 0\n"
 NOTES = '{"categories": [{"id": 0, "name": "dog"}, {"id": 1, "name": "cat"}]}'
-SHAPES = """<annotation><object><name>cat</name><robndbox><cx>9</cx><cy>9</cy><w>4</w><h>2</h><angle>1</angle></robndbox>
+SHAPES = """<annotation>
+<object><name>cat</name><robndbox><cx>9</cx><cy>9</cy><w>4</w><h>2</h><angle>1</angle></robndbox>
 </object><object><name>cat</name><polygon><x1>1</x1><y1>1</y1><x2>5</x2><y2>9</y2></polygon></object>
 <object><name>cat</name><bndbox><xmin>1</xmin><ymin>2</ymin><xmax>30</xmax><ymax>40</ymax></bndbox>
 <attributes><attribute><name>rotation</name><value>30</value></attribute></attributes></object></annotation>"""
+
+
+@pytest.fixture
+def root(tmp_path):
+    return save(tmp_path / "data", {}, ["a.png", "b.png"])
 
 
 @fuzz(60)
@@ -36,11 +45,18 @@ def test_label_studio_notes(root, text):
 
 
 @fuzz(60)
-@given(text=saved("gsd:1\n1 1 9 1 9 9 1 9 cat 0\n") | saved("1 .1 .1 .9 .1 .5 .8 3\n"), masks=st.booleans())
+@given(text=saved(DOTA) | saved("1 .1 .1 .9 .1 .5 .8 3\n"), masks=st.booleans())
 def test_dota_rows_and_polygons_never_cost_another_sample(root, text, masks):
     files = {"a.txt": "1 .25 .25 .75 .25 .5 .75", "b.txt": text}
     samples = samples_of(root, files, lambda: YOLO(root, classes=["dog", "cat"], masks=masks, rows="polygon"))
     assert samples["a.png"] == (["cat"], [[16, 12, 48, 36]])
+
+
+@fuzz(40)
+@given(text=saved(DOTA))
+def test_dota(root, text):
+    samples = samples_of(root, {"a.txt": DOTA, "c.png": b"", "c.txt": DOTA, "b.txt": text}, lambda: YOLO(root))
+    assert samples["a.png"] == (["cat"], [[1, 1, 9, 9]])
 
 
 @fuzz(60)

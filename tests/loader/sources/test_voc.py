@@ -204,3 +204,10 @@ def test_what_samples_do_not_carry_is_listed(tmp_path):
     save(tmp_path, {"labelmap.txt": "# label:color_rgb:parts:actions\nbackground:0,0,0::\nowl:1,2,3::\ncat:4,5,6::"})
     names, tags = beside(tmp_path, voc_xml(voc_object(more=POLYGON + "<occluded>1</occluded>"))).unread
     assert ("['owl', 'cat']" in names, tags) == (True, "XML files: <occluded>, <polygon>")
+
+
+def test_an_image_that_cvat_lists_without_an_xml_file_is_background(tmp_path):
+    listed(tmp_path, {"ImageSets/Main/default.txt": "a1\nd4\nb2\nc3"})
+    assert list(failures(VOC(tmp_path, "default"))) == [0]
+    source = VOC(save(tmp_path, {"labelmap.txt": "cat:1,2,3::"}), "default")
+    assert (column(source, "labels"), source.unread, len(VOC(tmp_path))) == ([[0], [], [0], [0]], [], 4)

@@ -44,6 +44,8 @@ DATA = "classes = 1\ntrain = data/train.txt\nvalid=data/valid.txt\nnames = data/
         (CVAT, LISTS),
         (CVAT, {}),
         (("obj/a", "obj/b"), {"Train.TXT": "/content/x/obj/a.png", "val.txt": "C:\\x\\obj\\b.png"}),
+        (("images/a", "images/b"), {"autosplit_train.txt": "./images/a.png", "autosplit_val.txt": "./images/b.png"}),
+        (("data/frames/train/a", "data/frames/val/b"), {}),
         (("Train/Images/a", "Validation/Images/b"), {}),
         (("x/a", "y/b"), {"d.yaml": "Train: x\nvalidation: y"}),
         (("images/train/a", "images/val/b"), {"d.yaml": "train: /mnt/x/images/train\nval: /mnt/x/images/val"}),
