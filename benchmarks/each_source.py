@@ -73,7 +73,8 @@ def write_sources(root: Path, count: int) -> Iterator[tuple[str, Callable[[], An
     coco = {
         "images": [{"id": n, "file_name": name, "width": 64, "height": 48} for n, name in enumerate(names)],
         "annotations": [
-            {"id": n, "image_id": n // BOXES, "category_id": 1, "bbox": [1, 2, 19, 28]} for n in range(BOXES * count)
+            {"id": n, "image_id": n // BOXES, "category_id": 1, "bbox": [n % BOXES, 2, 19, 28]}
+            for n in range(BOXES * count)
         ],
         "categories": [{"id": 1, "name": "thing"}],
     }
