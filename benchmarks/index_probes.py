@@ -46,9 +46,9 @@ def write_folder(root: Path, files: int) -> Path:
 
 def write_coco(root: Path, annotations: int) -> Path:
     rng = np.random.default_rng(0)
-    Image.new("RGB", (640, 480)).save(root / "photo.jpg")
+    Image.new("RGB", (640, 480)).save(root / "0.jpg")
     count = max(round(annotations / OBJECTS_PER_IMAGE), 1)
-    images = [{"id": n, "file_name": "photo.jpg", "height": 480, "width": 640, "license": 1} for n in range(count)]
+    images = [{"id": n, "file_name": f"{n}.jpg", "height": 480, "width": 640, "license": 1} for n in range(count)]
     categories = [{"id": n + 1, "name": f"class {n}"} for n in range(80)]
     # Neither reader gains from shapes that repeat, and writing them is far quicker.
     shapes = [json.dumps(_shape(rng))[1:-1] for _ in range(2000)]

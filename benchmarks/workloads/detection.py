@@ -175,9 +175,12 @@ def records_of(files: list[Path], data: Path | None) -> list[Record]:
 
 
 def as_coco(records: list[Record], path: Path) -> Path:
+    """Each record gets a name of its own, since those of one file would be merged."""
     images, annotations = [], []
+    (links := path.with_suffix("")).mkdir()
     for number, (file, boxes) in enumerate(records):
-        images.append({"id": number, "file_name": file})
+        (link := links / f"{number}.jpg").symlink_to(file)
+        images.append({"id": number, "file_name": str(link)})
         for x1, y1, x2, y2 in boxes.tolist():
             box = [x1, y1, x2 - x1, y2 - y1]
             annotations.append({"id": len(annotations), "image_id": number, "category_id": 1, "bbox": box})

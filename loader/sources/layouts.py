@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from runflat.log import quiet
-from runflat.sources import coco_files, cvat, labelme, manifests, mask_layouts, voc, yolo_layout
+from runflat.sources import coco_search, cvat, labelme, manifests, mask_layouts, voc, yolo_layout, yolo_names
 from runflat.sources.base import FileSource
 from runflat.sources.coco import COCO
 from runflat.sources.files import IMAGE_SUFFIXES, list_folder, stem, walk
@@ -50,7 +50,7 @@ def _split_of(file: str, path: str, files: Sequence[str]) -> str:
 
 def _coco(path: str, files: list[str]) -> Found:
     def read(file: str, root: str | None = None, **options: Any) -> FileSource:
-        return COCO(root or coco_files.images_of(file), file, **options)
+        return COCO(root or coco_search.images_of(file), file, **options)
 
     return [(_split_of(file, path, files), file, partial(read, file)) for file in files]
 
@@ -78,11 +78,25 @@ def _voc(path: str, files: list[str]) -> Found:
             yield split or _split_of(year, path, ()), place, read
 
 
-def _masks(path: str, _: list[str]) -> Found:
-    def read(split: str, root: str | None = None, **options: Any) -> FileSource:
-        return MaskFolder(root, path, **options) if root else mask_layouts.read(path, split, **options)
+def _masks(path: str, files: list[str]) -> Found:
+    """`files` may have a YAML of Ultralytics', which names the classes."""
+    names = yolo_layout.read_settings(files[0]).settings.get("names") if files else None
+    path = path if os.path.isdir(path) else os.path.dirname(path)
 
-    return [(split, path, partial(read, split)) for split in mask_layouts.splits(path) or [""]]
+    def read(folder: str, split: str | None, root: str | None = None, **options: Any) -> FileSource:
+        options["classes"] = options.get("classes") or (names and yolo_names.in_order(names, files[0]))
+        return MaskFolder(root, folder, **options) if root else mask_layouts.read(folder, split or "", **options)
+
+    folders = _mask_roots(path) or [path]
+    return [each for folder in folders for each in _by_reader(mask_layouts.splits, read, folder)]
+
+
+def _mask_roots(path: str) -> list[str]:
+    """The folder itself, or else the years of a VOCdevkit, or the one folder that an archive left."""
+    if mask_layouts.splits(path):
+        return [path]
+    inner = [each for each in near_folders(path, 2) if os.path.isdir(os.path.join(each, "SegmentationClass"))]
+    return [each for each in inner or [_unwrapped(path)] if each != path and mask_layouts.splits(each)]
 
 
 def _shards(path: str, files: list[str]) -> Found:
@@ -153,8 +167,8 @@ def find_parts(path: str, layout: str | None = None) -> list[Part]:
             raise FileNotFoundError(f"{path} has no file of the format {layout!r}. Name the file itself.")
         return parts
     marked = dict(survey.marked)
-    if mask_layouts.splits(path):
-        marked["masks"] = []
+    if _mask_roots(path):
+        marked.setdefault("masks", [])
     if len(marked.get("shards", ())) < len(survey.stems):  # an archive beside its content
         marked.pop("shards", None)
     # Any table that names images has a mark, also one that belongs to another format.
@@ -203,7 +217,7 @@ def shared_classes(parts: Sequence[Part], options: dict[str, Any]) -> list[str] 
     paths = list(dict.fromkeys(part.path for part in parts))
     if not paths[1:] and parts[0].layout != "shards":
         return None
-    if parts[0].layout == "coco" and len({repr(coco_files.categories_of(path)) for path in paths}) == 1:
+    if parts[0].layout == "coco" and len({repr(coco_search.categories_of(path)) for path in paths}) == 1:
         return None
     lists = []
     for part in parts:

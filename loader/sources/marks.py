@@ -28,6 +28,7 @@ UNSUPPORTED = (
     Mark("TFRecord", r"\.tfrecords?(-\d+-of-\d+)?"),
     Mark("Label Studio's brush masks", r"task-\d+-annotation-\d+.*\.(png|npy)"),
     Mark("Label Studio's JSON", r"\.json", r'\A\s*\[.*"(annotation_id|annotator|completed_by|from_name)"'),
+    Mark("Label Studio's CSV of regions", r"\.[ct]sv", r'annotation_id.*""original_width""'),
     Mark("CreateML JSON", r"\.json", r'\A\s*\[.*"coordinates"'),
     Mark("Datumaro JSON", r"\.json", r'"dm_format_version"|"items"\s*:\s*\[\s*\{\s*"id"'),
     Mark("Ultralytics NDJSON", r"\.(ndjson|jsonl)", r'"type"\s*:\s*"dataset"'),

@@ -38,6 +38,8 @@ _LINES = (
 )
 _LONGEST_LINE = 1000
 _IGNORED_NAMES = ("ignore", "ignored", "void", "unlabeled", "unlabelled", "border", "boundary")
+_OF_CVAT = ("labelmap.txt", "label_colors.txt")
+_BLACK = (0, 0, 0)
 _VOC_BORDER = (224, 224, 192)
 _ADVICE = "Correct it, or pass both classes= and values=."
 
@@ -128,6 +130,8 @@ def _read(path: str) -> tuple[list[str], list[Value]]:
             raise ValueError(f"{path} gives two classes the same value. {_ADVICE}")
         rows = [(value, name) for value, name in rows if value != IGNORE or plain(name) not in _IGNORED_NAMES]
         rows = sorted(rows if 0 in numbers else [(0, "background"), *rows])
+    elif os.path.basename(path).lower() in _OF_CVAT and not any(v == _BLACK or n == "background" for v, n in rows):
+        rows.insert(0, (_BLACK, "background"))  # which CVAT paints and numbers, but does not list
     return distinct(rows), [value for value, _ in rows]
 
 
@@ -175,7 +179,7 @@ def _names_alone(path: str, lines: list[tuple[int, str]]) -> list[tuple[int, str
     elif any(re.search(r"[,;:\t]", name) for name in names):
         raise ValueError(f"{path} has no columns for a name and a value or colour, such as name,r,g,b. {_ADVICE}")
     names = [name for name in names if name != "__ignore__"] or names  # LabelMe's, which has no id
-    value = _voc_colour if file in ("labelmap.txt", "label_colors.txt") else str
+    value = _voc_colour if file in _OF_CVAT else str
     return [(lines[0][0], value(number), name) for number, name in enumerate(names)]
 
 

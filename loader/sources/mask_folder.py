@@ -20,7 +20,8 @@ class MaskFolder(FileSource):
             image suffix. Cityscapes' and CamVid's names are known too.
         classes: The names of the ids, with the background. By default those of a class file that lies with the masks.
         values: The id of each number or colour in the masks, or a list of them in class order. 255 is the id of
-            pixels to ignore. By default those of the class file; without one, masks hold ids, or only 0 and 255.
+            pixels to ignore. By default those of the class file; without one, masks hold ids.
+            With two classes, they may also hold 0 and 255.
         split: The name of a folder in both folders, or a .txt file that lists images. Needed if there are several.
             "all" merges them.
         ending: What the names of the masks end in, such as "_labelTrainIds".

@@ -23,7 +23,7 @@ def meaning_of(draft: Draft, paths: Sequence[str], classes: int, values: Values 
     """For the masks at these paths, one for each sample of the draft. `classes` is their number, or 0."""
     if values is not None:
         return Meaning(classes, _checked_values(values, classes))
-    return Meaning(classes, None, _id_of_white(some_masks(draft, paths), classes) if classes in (0, 2) else IGNORE)
+    return Meaning(classes, None, _id_of_white(some_masks(draft, paths)) if classes == 2 else IGNORE)
 
 
 def some_masks(draft: Draft, paths: Sequence[str]) -> Iterator[Stored]:
@@ -46,15 +46,15 @@ def ids_in(mask: Stored, meaning: Meaning) -> set[Value]:
         return set()
 
 
-def _id_of_white(probes: Iterator[Stored], classes: int) -> int | None:
-    """255 is class 1 where masks hold nothing else but 0, and is to be ignored where they have other ids for that."""
+def _id_of_white(probes: Iterator[Stored]) -> int | None:
+    """Of two classes, 255 is the second where masks hold nothing else but 0. Beside 1, it is to be ignored."""
     seen: set[Value] = set()
     for mask in probes:
-        found = ids_in(mask, Meaning(classes)) - {0}
+        found = ids_in(mask, Meaning(2)) - {0}
         if found - {1, IGNORE} or found == {1, IGNORE}:
             return IGNORE
         seen |= {IGNORE} if found and mask.is_one_bit else found
-    return 1 if seen == {IGNORE} or (classes and not seen) else None
+    return 1 if seen <= {IGNORE} else None
 
 
 def _checked_values(values: Values, classes: int) -> dict[Value, int]:

@@ -38,7 +38,7 @@ def open(
     chosen = in_split(parts, split, path)
     if format is None and chosen[0].layout == "folder":
         _refuse_unread(chosen[0].path if len({part.layout for part in parts}) > 1 else path)
-    if chosen[1:] and chosen[0].layout != "voc":  # whose years are meant to be used together
+    if chosen[1:] and chosen[0].layout not in ("voc", "masks"):  # VOC's years are meant to be used together
         raise ValueError(f"{path} has several files for one split: {[part.path for part in chosen]}. Pass one of them.")
     classes = classes or layouts.shared_classes([part for part in parts if part.layout == chosen[0].layout], options)
     sources = [part.read(classes=classes, **options) for part in chosen]
@@ -54,7 +54,7 @@ def preferred(parts: list[Part]) -> list[Part]:
 
 def in_split(parts: list[Part], split: str | None, path: str) -> list[Part]:
     names = list(dict.fromkeys(part.split for part in parts))
-    if split is not None and parts[0].layout in ("voc", "yolo") and not matching(split, names):
+    if split is not None and parts[0].layout in ("voc", "yolo", "masks") and not matching(split, names):
         # These have further lists, such as trainval, which overlap the splits. Their sources know those.
         places = {part.path: part for part in parts if part.layout == parts[0].layout}
         return [part._replace(split=split, read=partial(part.read, split=split)) for part in places.values()]

@@ -32,6 +32,8 @@ def by_kind(root: str, files: Iterable[str], stems: set[str]) -> list[Unread]:
     groups = defaultdict[tuple[bool, str, str], list[str]](list)
     for file in files:
         mark = mark_of(os.path.join(root, file), stems)
+        if mark and mark.layout in ("masks", "folder"):  # it goes with the folders, which say the same
+            continue
         known = mark.layout if mark in UNSUPPORTED else ""
         annotates = bool(known) or _annotates(root, file, stems, mark is not None)
         groups[annotates, known, os.path.splitext(file)[1].lower()].append(file)

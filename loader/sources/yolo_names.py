@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterator
+from typing import Any
 
 from runflat.nesting import parse_json
 from runflat.sources.classes import MAX_UNNAMED_CLASSES, class_number, distinct
@@ -87,13 +88,16 @@ class Names:
             self._draft.files.append(path)
             self._known.add(path)
             names = _read_file(path)
-        try:
-            numbered = dict(enumerate(names)) if isinstance(names, list) else {whole_number(k): names[k] for k in names}
-            return distinct((number, numbered[number].strip()) for number in range(len(numbered)))
-        except (ValueError, TypeError, KeyError, AttributeError):
-            raise ValueError(
-                f"{layout.file}: names must be a list, or numbered from 0 with no gaps: {shown(names)}."
-            ) from None
+        return in_order(names, layout.file)
+
+
+def in_order(names: Any, file: str) -> list[str]:
+    """From the `names` of a dataset YAML."""
+    try:
+        numbered = dict(enumerate(names)) if isinstance(names, list) else {whole_number(k): names[k] for k in names}
+        return distinct((number, numbered[number].strip()) for number in range(len(numbered)))
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise ValueError(f"{file}: names must be a list, or numbered from 0 with no gaps: {shown(names)}.") from None
 
 
 def _counted(origin: str, layout: Layout, names: list[str]) -> list[str]:

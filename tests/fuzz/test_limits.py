@@ -50,7 +50,8 @@ def xml(inner="", before=""):
 def coco(side=48, count=1, more="0", **fields):
     record = {"id": 1, "image_id": 1, "category_id": 1, "bbox": [1, 1, 9, 9], "segmentation": [[1, 1, 9, 1, 9, 9]]}
     images = [{"id": 1, "file_name": "a.png", "width": side, "height": side}]
-    content = {"images": images, "categories": [{"id": 1}], "annotations": [record | fields] * count}
+    records = [record | {"bbox": [n, 1, 9, 9]} | fields for n in range(count)]
+    content = {"images": images, "categories": [{"id": 1}], "annotations": records}
     return f'{json.dumps(content)[:-1]}, "info": {more}}}'
 
 

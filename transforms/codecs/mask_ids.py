@@ -115,14 +115,13 @@ def _without_alpha(pixels: Array, name: str) -> Array:
 
 
 def _checked(ids: Array, name: str, meaning: Meaning) -> Array:
-    count = meaning.classes or (2 if meaning.white == 1 else 0)
-    if (not count and meaning.white == IGNORE) or (ids.dtype == np.uint8 and ids.max() < min(count, IGNORE)):
+    count = meaning.classes
+    if not count or (ids.dtype == np.uint8 and ids.max() < min(count, IGNORE)):
         return ids
     found = distinct(ids)
-    if count and (beyond := [n for n in found if n not in range(count) and (n != IGNORE or count == 1)]):
-        cause = f"the ids of its source's classes end at {count - 1}"
+    if beyond := [n for n in found if n not in range(count) and (n != IGNORE or count == 1)]:
         raise AnnotationError(
-            f"{name} holds {_some(beyond)}, but {cause if meaning.classes else 'other masks hold only 0 and 255'}. "
+            f"{name} holds {_some(beyond)}, but the ids of its source's classes end at {count - 1}. "
             "Correct the mask, name every class and the background in classes=, or map its values to ids with values=."
         )
     if IGNORE not in found or meaning.white == IGNORE:

@@ -74,9 +74,10 @@ def read(source, task):
     """The targets by picture, which is known by its pixels since the tools rename files."""
     with DataLoader(source, transform=T.Decode(), num_workers=0) as loader:
         samples = [{field: values[0] for field, values in batch.items()} for batch in loader]
-        assert not loader.quarantine, loader.quarantine[0].in_full()
+        # The picture that nobody labelled has no class or mask to give.
+        assert all(each.kind == "annotation" and BACKGROUND in each.key for each in loader.quarantine)
     stems = [min(SCENE, key=lambda picture: difference(sample["image"], picture.pixels)).stem for sample in samples]
-    assert len(set(stems)) == len(source)
+    assert len(set(stems)) == len(source) - len(loader.quarantine)
     return {stem: targets(sample, task, source.classes) for stem, sample in zip(stems, samples, strict=True)}
 
 
@@ -111,5 +112,6 @@ def test_check_counts_all_splits_of_an_export_or_names_its_format(key, root):
         assert "Traceback" not in ended.errors
     else:
         total = sum(map(len, export.truth().values()))
-        assert ended.code == 0, ended.out + ended.errors
-        assert ended.json["samples"] in {total, total + (export.background == "unmarked")}
+        failed = [each["key"] for each in ended.json["failures"] if export.background == "unmarked"]
+        assert ended.code == len(failed) == sum(BACKGROUND in key for key in failed), ended.out + ended.errors
+        assert ended.json["passed"] in {total, total + (export.background == "unmarked")}

@@ -10,9 +10,9 @@ from runflat.sources import COCO, CSV, files
 
 
 def coco_of(root, count):
-    images = [{"id": n, "file_name": "1.png"} for n in range(count)]
+    images = [{"id": n, "file_name": f"{n}.png"} for n in range(count)]
     objects = [coco_object(image_id=n, segmentation=[[1, 1, 9, 1, 9, 9]], category_id=3 + n % 2) for n in range(count)]
-    return COCO(save(root, {"m": coco_json(*objects, images=images)}, ["1.png"]), root / "m", masks=True)
+    return COCO(save(root, {"m": coco_json(*objects, images=images)}, ["0.png"]), root / "m", masks=True)
 
 
 def csv_of(root, count):

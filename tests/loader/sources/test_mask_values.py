@@ -34,7 +34,7 @@ def assert_ids(source, expected):
     ("classes", "masks", "expected"),
     [
         (TWO, [(0,), (255,), (0, 255), ONE_BIT], [[0], [1], [0, 1], [0, 1]]),
-        (None, [(0,), (255,), (0, 255)], [[0], [1], [0, 1]]),
+        (None, [(0,), (255,), (0, 255)], [[0], [255], [0, 255]]),
         (TWO, [(0, 255), (255,), (0, 1, 255)], [[0, 255], [255], [0, 1, 255]]),
         (None, [(0, 255), (255,), (0, 7)], [[0, 255], [255], [0, 7]]),
         (THREE, [(0, 255), (255,), (0, 2)], [[0, 255], [255], [0, 2]]),
@@ -49,15 +49,14 @@ def test_a_value_means_the_same_in_every_mask(tmp_path, classes, masks, expected
     assert_ids(load(tmp_path, masks, classes=classes), expected)
 
 
-@pytest.mark.parametrize(("classes", "late"), [(TWO, (0, 1, 255)), (None, (0, 1, 255)), (None, (0, 7))])
-def test_a_mask_that_contradicts_the_others_costs_its_sample(tmp_path, classes, late):
-    source = load(tmp_path, [(0, 255), (0,)], classes=classes)
-    save(tmp_path, {"masks/001.png": mask(*late)})
+def test_a_mask_that_contradicts_the_others_costs_its_sample(tmp_path):
+    source = load(tmp_path, [(0, 255), (0,)], classes=TWO)
+    save(tmp_path, {"masks/001.png": mask(0, 1, 255)})
     assert_ids(source, [[0, 1], "other masks"])
 
 
 def test_a_damaged_mask_does_not_stop_the_source(tmp_path):
-    assert decoded_ids(load(tmp_path, [b"", PNG[:99], (0, 255)])[2]) == [0, 1]
+    assert decoded_ids(load(tmp_path, [b"", PNG[:99], (0, 255)], classes=TWO)[2]) == [0, 1]
 
 
 @pytest.mark.parametrize(
