@@ -117,14 +117,6 @@ def load(image: Image.Image, data: bytes, name: str, max_pixels: int) -> None:
             raise DecodeError(f"{name} is cut short: it has fewer rows than its header says.")
 
 
-def is_deep_colour(image: Image.Image, data: bytes) -> bool:
-    if image.mode not in ("RGB", "RGBA"):
-        return False
-    if image.format == "TIFF":
-        return bool(np.max(image.getexif().get(_BITS, 1)) == 16)
-    return image.format == "PNG" and data[24] == 16
-
-
 def read_deep(data: bytes) -> Array:
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
     image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)

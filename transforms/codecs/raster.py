@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import cv2
 import numpy as np
 
-from runflat.transforms.codecs.pixels import WHITE, Array
+from runflat.transforms.codecs.pixels import WHITE, Array, row_of
 from runflat.transforms.errors import ChainError, DecodeError
 
 Mode = Literal["RGB", "L", "all"]
@@ -61,10 +61,8 @@ class Conversion(NamedTuple):
                 'Use Decode(mode="all") to get them all.'
             )
         image = self._scaled(_colours(raster), raster.white, name)
-        if raster.has_alpha and self.background is not None:
-            alpha = cv2.extractChannel(raster.values, image.shape[2]) if raster.white else raster.values[:, :, -1]
-            if not alpha.min() >= (raster.white or 1):
-                image = _laid_on(self.background, image, _opacity(alpha[:, :, None], raster.white))
+        if raster.has_alpha and self.background is not None and not _is_opaque(raster):
+            image = _laid_on(self.background, image, _opacity(raster.values[:, :, -1:], raster.white))
         return with_channels(image, len(self.mode))
 
     def is_dark(self, raster: Raster) -> bool | None:
@@ -74,7 +72,8 @@ class Conversion(NamedTuple):
         """
         if self.keep_depth or self.value_range or raster.white not in (65535, None):
             return None
-        peak = float(np.fmax.reduce(_colours(raster), axis=None))
+        colours = _colours(raster)
+        peak = float(colours.max() if raster.white else np.fmax.reduce(colours, axis=None))
         return peak < _DARK * (raster.white or 1) if peak > 0 else None
 
     def _scaled(self, values: Array, white: int | None, name: str) -> Array:
@@ -116,13 +115,27 @@ def _colours(raster: Raster) -> Array:
     return np.ascontiguousarray(raster.values[:, :, :-1])
 
 
+def _is_opaque(raster: Raster) -> bool:
+    values = np.ascontiguousarray(raster.values)
+    if raster.white and values.shape[2] in (2, 4):  # with a pixel as one number, alpha is its highest part
+        least = int(values.view(f"<u{values.shape[2] * values.itemsize}").min())
+        return bool(least >> 8 * values.itemsize * (values.shape[2] - 1) >= raster.white)
+    return bool(values[:, :, -1].min() >= (raster.white or 1))
+
+
 def _opacity(alpha: Array, white: int | None) -> Array:
-    return np.asarray(np.nan_to_num(alpha.astype(np.float32) / (white or 1), copy=False).clip(0, 1))
+    opacity = alpha.astype(np.float32)
+    return np.asarray(opacity / white if white else np.nan_to_num(opacity).clip(0, 1))
 
 
 def _laid_on(background: tuple[float, ...], image: Array, opacity: Array) -> Array:
-    ground = np.array(background, np.float32) * np.float32(WHITE.get(image.dtype.name, 1) / 255)
-    blend = image * opacity + ground * (1 - opacity)
+    white = WHITE.get(image.dtype.name, 1)
+    image = with_channels(image, 3) if len(background) == 3 else image
+    colour = np.broadcast_to(background, image.shape[2]) * (white / 255)
+    ground = row_of(tuple(colour), image.shape[1], np.dtype(np.float32))
+    blend = image - ground
+    blend *= with_channels(opacity, image.shape[2])  # numpy is slow to broadcast over so short an axis
+    blend += ground
     return np.asarray(blend if image.dtype.kind == "f" else np.rint(blend, out=blend), image.dtype)
 
 
