@@ -48,6 +48,10 @@ LABEL_NAMES = set(_USUAL["label"].split()) - {"|"}
 USUAL_NAMES = {name for names in (*map(str.split, _USUAL.values()), *_BOXES) for name in names} - {"|"}
 
 
+def column_names(*choices: Sequence[str] | Choice) -> list[str]:
+    return [name for choice in choices for name in ([choice] if isinstance(choice, str) else choice or ())]
+
+
 class Columns:
     """Gives the keys of a sheet's columns, and remembers which were taken."""
 
@@ -93,7 +97,7 @@ class Columns:
             free = self.names.keys() - self.taken
             usual = ([start + name for name in names] for start in (self.inner, "") for names in _BOXES)
             choice = [self.names[key] for key in next(filter(free.issuperset, usual), ())]
-        keys = [self.named(name, inner=True) for name in ([choice] if isinstance(choice, str) else choice or ())]
+        keys = [self.named(name, inner=True) for name in column_names(choice)]
         if len(keys) not in (0, 1, 4):
             raise ValueError(f"boxes must name four columns of numbers, or one of lists, not {choice!r}.")
         if keys == ["objects.bbox"]:  # Hugging Face follows COCO

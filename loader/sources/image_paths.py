@@ -26,18 +26,17 @@ def locate_images(draft: Draft, place: Callable[[int], str], search: bool, split
     @functools.cache
     def by_stem(folder: str) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
+        folder = os.path.join(draft.root, folder)
         for name in list_folder(folder)[0] if os.path.isdir(folder) else ():
             found.setdefault(without_suffix(name), []).append(name)
         return found
 
     def suffixes(name: str) -> list[str]:
         """Those that make the name an image's."""
-        folder, last = os.path.split(os.path.join(draft.root, name))
-        return (
-            []
-            if name.lower().endswith(IMAGE_SUFFIXES)
-            else [file[len(last) :] for file in by_stem(folder).get(last, ())]
-        )
+        if name.lower().endswith(IMAGE_SUFFIXES):
+            return []
+        folder, slash, last = name.rpartition("/")
+        return [file[len(last) :] for file in by_stem(folder + slash).get(last, ())]
 
     def fits(folder: str) -> bool:
         names = (os.path.join(folder, draft.images[sample]) for sample in usable)
@@ -46,13 +45,14 @@ def locate_images(draft: Draft, place: Callable[[int], str], search: bool, split
     if not fits(""):
         draft.images = [unquote(m[1]) if (m := _LABEL_STUDIO.fullmatch(name)) else name for name in draft.images]
     if search and not fits(""):
-        found = list(
-            filter(fits, _folders(draft.root, {usual_name(split)} if split else _splits_in(stem(draft.origin))))
-        )
+        own = _splits_in(stem(draft.origin))
+        found = list(filter(fits, _folders(draft.root, {usual_name(split)} if split else own)))
+        if split and not found:  # a column may set rows of the training folder aside
+            found = list(filter(fits, _folders(draft.root, own or {"train"})))
         if found[1:]:
             raise ValueError(f"The images of {draft.origin} may be in any of the folders {found}. Choose with root=.")
         if found:
-            draft.images = [os.path.join(found[0], name) for name in draft.images]
+            draft.images = [name if name.startswith("/") else f"{found[0]}/{name}" for name in draft.images]
     for sample, name in enumerate(draft.images):
         if (endings := suffixes(name)) and not os.path.isfile(os.path.join(draft.root, name)):
             draft.images[sample] += endings[0]

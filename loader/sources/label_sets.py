@@ -33,7 +33,9 @@ def read_cells(
     count, tally = len(draft.images), Counter(cells)
     given = set(map(class_name, classes or ()))
     lists = {cell: names for cell in tally if cell not in given and (names := _written_list(cell)) is not None}
-    if not multi_label and 2 * sum(map(tally.__getitem__, lists)) <= tally.total() - tally[""] - tally[NO_LABEL]:
+    # Label Studio writes {"choices": [...]} only for several, so another split may have none of those.
+    listed = sum(tally[cell] for cell in lists if multi_label is False or cell[0] != "{")
+    if not multi_label and 2 * listed <= tally.total() - tally[""] - tally[NO_LABEL]:
         advice = _IF_JOINED if multi_label is None else None
         classes, labels = numbered(draft, cells[:count], range(count), place, classes, cells[count:], if_joined=advice)
         return ImageLabels(classes, labels)

@@ -21,6 +21,7 @@ class Table:
         self.image, self.label, self.mask, self.box = roles.image, roles.label, roles.mask, roles.box
         self.class_columns, self.size = roles.class_columns, roles.size
         self.fields, self.box_fields, self.captions = roles.fields, roles.box_fields, roles.captions
+        self.has_targets = bool(self.label or self.class_columns or self.mask or self.box)
 
         self.sample_of: dict[str, int] = {}
         self.per_image: list[dict[str, Any]] = []
@@ -67,7 +68,7 @@ class Table:
                 raise ValueError(row.error or f"{shown(name)} is not the path of an image")
             values = {name: _cell(row, column, parse) for name, (column, parse) in self.fields.items()}
             for key in self.captions:  # beside other targets, some images may have none
-                values[key] = (row.cells.get(key) or "") if self.label else _cell(row, key, lambda text: text)
+                values[key] = (row.cells.get(key) or "") if self.has_targets else _cell(row, key, lambda text: text)
             if self.class_columns:
                 self.marked[sample] = [name for key, name in self.class_columns.items() if _cell(row, key, flag)]
             if self.mask:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from runflat.sources.base import FileSource, collector_paused
 from runflat.sources.cells import Parser
 from runflat.sources.classes import checked_classes
-from runflat.sources.columns import USUAL_NAMES, Choice
+from runflat.sources.columns import USUAL_NAMES, Choice, column_names
 from runflat.sources.draft import Draft
 from runflat.sources.files import PathLike, existing_file, existing_folder, progress
 from runflat.sources.image_paths import locate_images
@@ -70,22 +70,19 @@ class _Manifest(FileSource):
         fields, box_fields = _checked_fields("fields", fields), _checked_fields("box_fields", box_fields)
         draft = Draft(path, os.path.dirname(path) if root is None else existing_folder(root))
         draft.files.append(path)
-        others = {plain(name) for name in (*_names(image, label, mask), *box_fields)}
+        others = {plain(name) for name in (*column_names(image, label, mask), *box_fields)}
         # A column of splits that is asked for as a field, with no split named, is the caller's to use.
         others |= set() if split else set(map(plain, fields))
-        asked = others | set(map(plain, (*_names(boxes, split_column), *fields)))
+        asked = others | set(map(plain, (*column_names(boxes, split_column), *fields)))
         with collector_paused():
             sheet = self._read(path, USUAL_NAMES | SPLIT_NAMES | asked)
             if boxes is not False or label is None:
                 refuse_label_studio(sheet)
-            if boxes is not False:
-                sheet = unnested(sheet, set(map(plain, fields)))
+            sheet = unnested(sheet, set(map(plain, fields)), label, boxes)
             by_split = SplitColumn(sheet, split_column, others)
             roles = Roles(sheet, by_split.key, image, label, mask, boxes, box_format, fields, box_fields)
-            if multi_label and (roles.box or not (roles.label or roles.class_columns)):
-                raise ValueError(
-                    f"multi_label is for the labels of whole images. For {path}, pass label= and boxes=False."
-                )
+            if multi_label and roles.box:
+                raise ValueError(f"multi_label is for the labels of whole images. Leave it out, as {path} has boxes.")
             table = Table(draft, roles)
             for row, is_wanted in progress(by_split.rows(split), "rows"):
                 (table.add if is_wanted else table.add_classes)(row)
@@ -148,6 +145,8 @@ def splits(path: PathLike, split_column: Choice = None) -> list[str]:
 
 
 def _image_labels(table: Table, classes: list[str] | None, multi_label: MultiLabel) -> ImageLabels:
+    if table.label == "choice" and multi_label is True:  # Label Studio writes one choice bare, spaces and all
+        multi_label = "|"
     if table.label:
         return read_cells(table.draft, table.labels + table.other_labels, table.place, classes, multi_label)
     if not table.class_columns:
@@ -175,10 +174,6 @@ def _objects(
     objects = Objects(draft, table.sizes, owners, corners(table.boxes, box_format), labels, table.place, further)
     objects.refuse_relative(draft.origin)
     return classes, objects
-
-
-def _names(*choices: Sequence[str] | Choice) -> list[str]:
-    return [name for choice in choices for name in ([choice] if isinstance(choice, str) else choice or ())]
 
 
 def _checked_fields(argument: str, fields: Mapping[str, Kind] | None) -> Mapping[str, Kind]:

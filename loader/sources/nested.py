@@ -1,10 +1,10 @@
 """Columns that hold an image's objects, such as Hugging Face's `objects`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from runflat.sources.cells import is_empty, parsed
-from runflat.sources.columns import BOX_NAMES
+from runflat.sources.columns import BOX_NAMES, LABEL_NAMES, Choice, column_names
 from runflat.sources.tables import Row, Sheet
 from runflat.sources.text import plain, shown
 
@@ -21,9 +21,18 @@ def refuse_label_studio(sheet: Sheet) -> None:
             )
 
 
-def unnested(sheet: Sheet, taken: set[str]) -> Sheet:
-    """With a column of lists for each thing that the objects have, such as "objects.bbox", in place of theirs."""
-    holders = [key for key in sheet.names if key not in taken and _holds_objects(sheet, key)]
+def unnested(sheet: Sheet, taken: set[str], label: Choice | Sequence[str], boxes: Choice | Sequence[str]) -> Sheet:
+    """With a column for each thing that the objects have, such as "objects.bbox", in place of theirs."""
+    free = [key for key in sheet.names if key not in taken]
+    named = [
+        name.partition(".") for name in column_names(boxes, label) if "." in name and plain(name) not in sheet.names
+    ]
+    if named:
+        wanted, holders = {plain(named[0][2])}, [key for key in free if key == plain(named[0][0])]
+    else:
+        wanted, holders = BOX_NAMES, [key for key in free if boxes is not False and _holds(sheet, key, BOX_NAMES)]
+        if not holders and label is None and not LABEL_NAMES.intersection(sheet.names):
+            wanted, holders = LABEL_NAMES, [key for key in free if boxes is None and _holds(sheet, key, LABEL_NAMES)]
     if len(holders) != 1:
         return sheet
     [outer] = holders
@@ -35,8 +44,8 @@ def unnested(sheet: Sheet, taken: set[str]) -> Sheet:
             if outer not in row.cells:  # more likely misspelled than empty
                 raise ValueError(f"it has no {sheet.names[outer]!r}; an image without objects needs an empty list")
             inner = _by_name(row.cells[outer])
-            if inner and not BOX_NAMES.intersection(map(plain, inner)):
-                raise ValueError(f"{shown(row.cells[outer])} has no boxes")
+            if inner and not wanted.intersection(map(plain, inner)):
+                raise ValueError(f"{shown(row.cells[outer])} lacks the keys of the other rows")
         except ValueError as error:
             rows.append(Row(row.line, row.cells, row.error or str(error)))
             continue
@@ -62,10 +71,10 @@ def _is_nested(cell: object) -> bool:
     return isinstance(cell, dict) or (isinstance(cell, list) and any(isinstance(entry, dict) for entry in cell))
 
 
-def _holds_objects(sheet: Sheet, key: str) -> bool:
+def _holds(sheet: Sheet, key: str, wanted: set[str]) -> bool:
     for cell in filter(_is_nested, sheet.examples.get(key, ())):
         try:
-            if BOX_NAMES.intersection(map(plain, _by_name(cell))):
+            if wanted.intersection(map(plain, _by_name(cell))):
                 return True
         except ValueError:
             continue

@@ -16,7 +16,7 @@ _NEVER_LABELS = re.compile(r"(.*\.)?(id|index|imageid|area|iscrowd|(image|img)?(
 _COORDINATE = re.compile(
     r".*([xy]min|[xy]max|min[xy]|max[xy]|[xy]center|center[xy])|(b?box)?(c?[xy]|[xy][0-2]|left|top)"
 )
-_COORDINATES = re.compile(r"""[\[( ]*(-?[\d.]+[\[\]() ,;]+){3}-?\d|.{0,200}["'](x|xmin|x1|bbox|points)["'] ?:""")
+_COORDINATES = re.compile(r"""[\[( ]*(-?[\d.]+[\[\]() ,;]+){3}-?\d|.{0,200}["'](x|xmin|x1|b?box(es)?|points)["'] ?:""")
 
 
 class Roles:

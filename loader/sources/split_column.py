@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from runflat.sources.columns import LABEL_NAMES, Choice, Columns
 from runflat.sources.splits import choose, is_split, usual_name
 from runflat.sources.tables import Row, Sheet
-from runflat.sources.text import class_name, flag, is_blank
+from runflat.sources.text import class_name, flag, is_blank, plain
 
 _ALWAYS = ("split", "datasplit", "partition")
 _WITH_SPLIT_NAMES = ("set", "subset", "dataset", "usage", "phase", "stage", "mode", "fold")
@@ -33,7 +33,7 @@ class SplitColumn:
 
     def _name(self, cell: str) -> str | None:
         if self.key not in _FLAGS:
-            return class_name(cell)
+            return plain(cell) if is_split(plain(cell)) and not is_split(cell.strip()) else class_name(cell)
         try:
             return _FLAGS[self.key][flag(cell)]
         except ValueError:
@@ -63,7 +63,7 @@ def _values(sheet: Sheet, key: str) -> list[str]:
 
 
 def _is_split(cell: object) -> bool:
-    return is_split(name := str(cell).strip()) or name.lower() in ("dev", "eval", "trainval", "holdout")
+    return is_split(name := plain(str(cell))) or name in ("dev", "eval", "trainval", "holdout")
 
 
 def _find(sheet: Sheet, taken: set[str]) -> str | None:

@@ -175,12 +175,15 @@ def json_sheet(path: str) -> Sheet:
             cause = record if isinstance(record, ValueError) else f"it is a {type(record).__name__}"
             rows.append(Row(line_number, {}, f"the line is not a JSON object: {getattr(cause, 'msg', cause)}"))
             continue
-        if not record.keys() <= keys.keys():
+        try:
+            cells = {keys[name]: value for name, value in record.items()}
+        except KeyError:
             taken = {keys[name] for name in record if name in keys}
             for name in record:
                 taken.add(key := keys.setdefault(name, _key(name, taken)))
                 names.setdefault(key, name)
-        rows.append(Row(line_number, {keys[name]: value for name, value in record.items()}))
+            cells = {keys[name]: value for name, value in record.items()}
+        rows.append(Row(line_number, cells))
     if not names:
         raise ValueError(
             f"{path} has no line that is a JSON object. Write one on each line; for a COCO file, use COCO."
@@ -190,12 +193,11 @@ def json_sheet(path: str) -> Sheet:
 
 def _json_records(path: str) -> Iterator[tuple[int, object]]:
     """Each line's value or error. The file may also be one JSON list, whose entries then count as its lines."""
-    lines = list(read_lines(path))
-    if lines and lines[0][1].startswith("["):
-        with contextlib.suppress(ValueError):
-            yield from enumerate(parse_json("\n".join(line for _, line in lines)), 1)
-            return
-    for line_number, line in lines:
+    for count, (line_number, line) in enumerate(read_lines(path)):
+        if not count and line.startswith("["):
+            with contextlib.suppress(ValueError):
+                yield from enumerate(parse_json(read_text(path)), 1)
+                return
         try:
             yield line_number, parse_json(line.rstrip(","))
         except ValueError as error:

@@ -1,13 +1,14 @@
 """Several labels in a cell, and class names that only look like that."""
 
 import json
+import tarfile
 
 import numpy as np
 import pytest
 from annotated import column, failures, save
 
 from runflat import DataLoader
-from runflat.sources import CSV, JSONLines, ListFile
+from runflat.sources import CSV, JSONLines, ListFile, TarShards
 
 SETS = [["sun"], ["rain", "sun"], ["rain"], ["fog", "rain"]]
 HOT = [[0, 0, 1], [0, 1, 1], [0, 1, 0], [1, 1, 0]]
@@ -93,6 +94,19 @@ def test_a_batch_has_a_row_of_floats_for_each_image(tmp_path):
     with DataLoader(load(tmp_path, SETS, JSONLines), 4, num_workers=0) as loader:
         labels = np.asarray(next(iter(loader))["label"])
     assert (labels.dtype, labels.tolist()) == (np.float32, HOT)
+
+
+def test_a_shards_labels_may_be_several(tmp_path):
+    save(tmp_path, {"a.cls": "0 2", "b.cls": "1 2"}, ["a.png", "b.png"])
+    with tarfile.open(tmp_path / "s.tar", "w") as shard:
+        for name in ("a.cls", "a.png", "b.cls", "b.png"):
+            shard.add(tmp_path / name, name)
+    with pytest.raises(ValueError, match="multi_label=True"):
+        TarShards(tmp_path / "s.tar", index_dir=tmp_path)
+    assert column(TarShards(tmp_path / "s.tar", multi_label=True, index_dir=tmp_path), "label") == [
+        [1, 0, 1],
+        [0, 1, 1],
+    ]
 
 
 def test_the_splits_in_a_list_are_not_taken_for_classes(tmp_path):

@@ -136,6 +136,24 @@ def test_nested_boxes_of_other_tools_need_their_format(records):
     assert column(records(row, box_format="xyxy"), "boxes") == [[[2, 4, 8, 12]]]
 
 
+def test_a_nested_label_is_found_or_may_be_named(records):
+    row = {"image": "a.png", "about": {"class": "owl", "place": "barn"}}
+    assert (records(row).classes, records(row).unread) == (["owl"], ["m: the column 'about.place'"])
+    assert records(row, label="about.place").classes == ["barn"]
+
+
+def test_one_of_two_columns_of_objects_must_be_named(records):
+    row = {"image": "a.png", "heads": {"boxes": [[1, 1, 3, 3]]}, "bodies": {"boxes": [[2, 4, 8, 12]]}}
+    with pytest.raises(ValueError, match="boxes="):
+        records(row)
+    assert column(records(row, boxes="heads.boxes", label=False), "boxes") == [[[1, 1, 3, 3]]]
+
+
+def test_rows_set_aside_for_validation_are_found_in_the_training_folder(tmp_path):
+    source = table(tmp_path, "id,label,is_valid\na,0,0\nb,1,1", images=["train/b.png", "test/b.png"], split="val")
+    assert column(source, "image") == ["train/b.png"]
+
+
 def test_captions_are_passed_on(records):
     source = records({"file_name": "a.png", "text": "An owl, at dusk"})
     assert (source.fields, source[0]["text"], source.classes) == (("image", "text", "path"), "An owl, at dusk", [])
@@ -190,7 +208,7 @@ def test_a_list_of_boxes_for_keras_is_read_with_its_names(tmp_path):
     ("name", "cells"),
     [
         ("split", ["train", "validation", "Train"]),
-        ("data set", ["train", "valid", "training"]),
+        ("data set", ["train", "valid", "Training."]),
         ("is_valid", [False, True, 0]),
         ("use for", ["train", "val", "train"]),
     ],
@@ -229,6 +247,7 @@ def task(image, **results):
 def test_label_studios_choices_are_read(records):
     rows = [task("/data/upload/1/a.png", choice="sea lion"), task("/data/local-files/?d=b.png", choice="owl")]
     assert contents(records(*rows)) == (["owl", "sea lion"], {"image": NAMES[:2], "label": [1, 0], "path": NAMES[:2]})
+    assert column(records(*rows, multi_label=True), "label") == [[0, 1], [1, 0]]
     rows.append(task("/data/upload/1/c.png", choice={"choices": ["owl", "sea lion"]}))
     with pytest.raises(ValueError, match="multi_label="):
         records(*rows)
