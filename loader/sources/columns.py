@@ -36,16 +36,16 @@ _FOURS: dict[tuple[str, ...], BoxFormat | None] = {
     **{("x", "y", *size): None for size in _SIZES},
 }
 # Tools disagree on what those with None mean, so they need box_format.
-_BOXES: dict[tuple[str, ...], BoxFormat | None] = {
+BOX_COLUMNS: dict[tuple[str, ...], BoxFormat | None] = {
     **{tuple(start + name for name in four): _FOURS[four] for start in ("", "bbox", "box") for four in _FOURS},
     ("bboxx", "bboxy", "bboxwidth", "bboxheight"): "xywh",  # makesense.ai
     ("boxes",): "xyxy",
     **{(name,): None for name in ("bbox", "bboxes", "box")},
 }
 
-BOX_NAMES = {names[0] for names in _BOXES}
+BOX_NAMES = {names[0] for names in BOX_COLUMNS}
 LABEL_NAMES = set(_USUAL["label"].split()) - {"|"}
-USUAL_NAMES = {name for names in (*map(str.split, _USUAL.values()), *_BOXES) for name in names} - {"|"}
+USUAL_NAMES = {name for names in (*map(str.split, _USUAL.values()), *BOX_COLUMNS) for name in names} - {"|"}
 
 
 def column_names(*choices: Sequence[str] | Choice) -> list[str]:
@@ -95,14 +95,14 @@ class Columns:
             raise ValueError(f"box_format must be one of {get_args(BoxFormat)}, not {box_format!r}.")
         if choice is None:
             free = self.names.keys() - self.taken
-            usual = ([start + name for name in names] for start in (self.inner, "") for names in _BOXES)
+            usual = ([start + name for name in names] for start in (self.inner, "") for names in BOX_COLUMNS)
             choice = [self.names[key] for key in next(filter(free.issuperset, usual), ())]
         keys = [self.named(name, inner=True) for name in column_names(choice)]
         if len(keys) not in (0, 1, 4):
             raise ValueError(f"boxes must name four columns of numbers, or one of lists, not {choice!r}.")
         if keys == ["objects.bbox"]:  # Hugging Face follows COCO
             box_format = box_format or "xywh"
-        box_format = box_format or _BOXES.get(tuple(key.removeprefix(self.inner) for key in keys))
+        box_format = box_format or BOX_COLUMNS.get(tuple(key.removeprefix(self.inner) for key in keys))
         if keys and box_format is None:
             raise ValueError(
                 f"In {self.path}, it is unclear what the numbers in {[self.names[key] for key in keys]} are. Pass "

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from runflat.sources.cells import is_empty, parsed
-from runflat.sources.columns import BOX_NAMES, LABEL_NAMES, Choice, column_names
+from runflat.sources.columns import BOX_COLUMNS, BOX_NAMES, LABEL_NAMES, Choice, column_names
 from runflat.sources.tables import Row, Sheet
 from runflat.sources.text import plain, shown
 
@@ -30,7 +30,9 @@ def unnested(sheet: Sheet, taken: set[str], label: Choice | Sequence[str], boxes
     if named:
         wanted, holders = {plain(named[0][2])}, [key for key in free if key == plain(named[0][0])]
     else:
-        wanted, holders = BOX_NAMES, [key for key in free if boxes is not False and _holds(sheet, key, BOX_NAMES)]
+        # Boxes in columns of their own come first, or one odd row could hide those of all others.
+        look = boxes is not False and not any(sheet.names.keys() >= set(names) for names in BOX_COLUMNS)
+        wanted, holders = BOX_NAMES, [key for key in free if look and _holds(sheet, key, BOX_NAMES)]
         if not holders and label is None and not LABEL_NAMES.intersection(sheet.names):
             wanted, holders = LABEL_NAMES, [key for key in free if boxes is None and _holds(sheet, key, LABEL_NAMES)]
     if len(holders) != 1:

@@ -258,3 +258,9 @@ def test_label_studios_regions_are_refused_with_what_to_export(records):
     box = {"x": 10, "y": 10, "width": 50, "height": 50, "rectanglelabels": ["owl"], "original_width": 64}
     with pytest.raises(ValueError, match=r"Label Studio.*COCO"):
         records(task("/data/upload/1/a.png", label=[box]))
+
+
+def test_one_row_with_nested_boxes_does_not_hide_the_boxes_of_the_others(records):
+    row = {"image": "a.png", "label": "owl", "boxes": [[2, 4, 8, 12]], "note": ""}
+    source = records(row, row | {"image": "b.png", "note": {"boxes": [[1, 1, 3, 3]]}})
+    assert column(source, "boxes") == [[[2, 4, 8, 12]]] * 2
