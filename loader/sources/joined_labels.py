@@ -7,7 +7,7 @@ from collections.abc import Collection
 from runflat.sources.text import is_number
 
 _COMPARED = 300  # of the most frequent labels, each with each
-_NOT_IN_NAMES = re.compile(r"""[|;]|,\S|^[\[({]\s*["'\d{\[\]]|^\[.*[, ].*\]$""")
+_NOT_IN_NAMES = re.compile(r"""[|;]|,\S|^[\[({]\s*["'\d{\[\]]|^\[[^, ]*[, ].*\]$""")
 _DECIMAL_COMMA = re.compile(r"\d+,0+")
 
 

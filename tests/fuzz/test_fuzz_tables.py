@@ -66,9 +66,9 @@ def test_tables(root, data, text, multi_label):
 @fuzz(60)
 @given(line=edited_data(ROW).map(json.dumps) | edited_text(json.dumps(ROW)))
 def test_a_line_of_objects_never_changes_another_sample(root, line):
-    text = f"{json.dumps(ROW | {'file_name': 'a.png'})}\n{line}"
+    text = f"{json.dumps(ROW | {'file_name': 'a.png'})}\n" * 5 + line  # the majority decides between names and numbers
     samples = samples_of(root, text, JSONLines, split="train")
-    assert not samples or samples[0]["boxes"].tolist() == [[1, 2, 4, 6]]
+    assert not samples or samples[0]["boxes"].tolist() == [[1, 2, 4, 6]] * 5
 
 
 @fuzz(40)
