@@ -59,10 +59,9 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
     with contextlib.closing(engine):
         finished = _run_through(engine, census)
     found = {}
-    ignored = options.ignore + ([os.path.relpath(folder, options.target)] if folder else [])
     if target.opened and census:
         with quiet():
-            found = findings.findings(targets.request_of(options), target.opened, census, ignored)
+            found = findings.findings(targets.request_of(options), target.opened, census, options.ignore)
         findings.show(terminal, found)
     whole = not found or findings.is_whole(found)
     stats, causes = engine.stats, by_cause(sorted(engine.quarantine, key=_place))

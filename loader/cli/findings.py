@@ -2,6 +2,7 @@
 
 import fnmatch
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -16,14 +17,16 @@ from runflat.sources.layouts import Part
 from runflat.sources.splits import split_in, usual_name
 
 Findings = dict[str, Any]  # as --json gives them
+_OWN_RECORDS = re.compile(r"failures-.*\.jsonl|target\.json")  # of a quarantine folder inside the dataset
 _SHOWN = 10
 _COMMON_SIZES = 3
 
 
 def findings(request: Request, opened: Opened, census: Census, ignored: Sequence[str]) -> Findings:
     names = _names(opened.parts, request.path)
-    refused = [(part, error) for part, error in opened.refused if not _lacks_labels(part, error)]
     files = _unread_files(request, opened, ignored)
+    are_ignored = bool(ignored) and not any(group.annotations for group in files)
+    refused = [(part, error) for part, error in opened.refused if not are_ignored and not _lacks_labels(part, error)]
     return {
         "layout": opened.parts[0].layout,
         "splits": [_split(*each) for each in zip(names, opened.parts, opened.sources, census.counts, strict=True)],
@@ -127,6 +130,7 @@ def _unread_files(request: Request, opened: Opened, ignored: Sequence[str]) -> l
     read = {os.path.normpath(file) for source in opened.sources for file in source.files()}
     stems = {stem(file) for file in read if file.lower().endswith(IMAGE_SUFFIXES)}
     files = [file for file in walk(request.path, ("",)) if os.path.join(request.path, file) not in read]
+    files = [file for file in files if not _OWN_RECORDS.fullmatch(os.path.basename(file))]
     for pattern in ignored:
         patterns = (pattern, os.path.join(pattern, "*"), os.path.join("*", pattern))
         files = [file for file in files if not any(fnmatch.fnmatch(file, each) for each in patterns)]

@@ -10,12 +10,12 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from runflat.nesting import MAX_NESTING, check_nesting
 from runflat.sources.classes import numbers_in
 from runflat.sources.draft import Draft
 from runflat.sources.objects import Objects
 from runflat.sources.shapes import hull, rectangle
 from runflat.sources.text import as_path, class_name, flag, image_size, number, read_text, shown
+from runflat.sources.xml_file import elements_of, plain_tag
 
 _UNDECODABLE = "\ufffd"
 _LARGEST = 1e30
@@ -51,18 +51,12 @@ def read_voc_file(path: str) -> VocFile:
     """What is wrong with a file is its `error`."""
     try:
         # Labelling tools write <folder> and <path> in the machine's own encoding, and nothing here needs those.
-        text = read_text(path, errors="replace").strip()
-        if "<!ENTITY" in text:
-            raise ValueError("it defines entities, which can expand without limit")
-        top = ElementTree.fromstring(text)
-        elements = list(top.iter())
-        if len(elements) > MAX_NESTING and len(list(filter(len, elements))) >= MAX_NESTING:
-            check_nesting(top, iter)
-    except (OSError, ValueError, ElementTree.ParseError) as error:
+        top, *_ = elements = elements_of(read_text(path, errors="replace"))
+    except (OSError, ValueError) as error:
         return VocFile(path, error=f"it cannot be read as XML: {error}")
     are_plain, unread = _judge_tags(frozenset([element.tag for element in elements]))
     for element in () if are_plain else elements:
-        element.tag = _plain_tag(element.tag)
+        element.tag = plain_tag(element.tag)
     if top.tag != "annotation":
         return VocFile(path, error=f"it starts with <{top.tag}>, where VOC has <annotation>")
 
@@ -88,14 +82,10 @@ def read_voc_file(path: str) -> VocFile:
     return VocFile(path, filename, top.findtext("id", ""), size, objects, error_text, unread)
 
 
-def _plain_tag(tag: str) -> str:
-    return tag.rpartition("}")[2].lower()
-
-
 @lru_cache(256)
 def _judge_tags(tags: frozenset[str]) -> tuple[bool, frozenset[str]]:
     """Whether all are in lower case with no namespace, and those that say more about objects than samples do."""
-    plain = frozenset(map(_plain_tag, tags))
+    plain = frozenset(map(plain_tag, tags))
     return plain == tags, frozenset(tag for tag in plain if not _ACCOUNTED_FOR.fullmatch(tag))
 
 

@@ -2,20 +2,30 @@
 
 from xml.etree import ElementTree
 
-from runflat.nesting import check_nesting
+from runflat.nesting import MAX_NESTING, check_nesting
 
 
-def parse_xml(text: str) -> ElementTree.Element:
-    """With tags and attribute names in lower case and without namespaces. Raises only ValueError."""
+def elements_of(text: str) -> list[ElementTree.Element]:
+    """All of them as they were written, the top one first. Raises only ValueError."""
     if "<!ENTITY" in text:
         raise ValueError("it defines entities, which can expand without limit")
     try:
-        top = ElementTree.fromstring(text.strip())
+        elements = list(ElementTree.fromstring(text.strip()).iter())
     except ElementTree.ParseError as error:
         raise ValueError(str(error)) from None
-    check_nesting(top, iter)
-    for element in top.iter():
-        element.tag = element.tag.rpartition("}")[2].lower()
+    if len(elements) > MAX_NESTING and len(list(filter(len, elements))) >= MAX_NESTING:
+        check_nesting(elements[0], iter)
+    return elements
+
+
+def plain_tag(tag: str) -> str:
+    return tag.rpartition("}")[2].lower()
+
+
+def parse_xml(text: str) -> ElementTree.Element:
+    """The top element, with tags and attribute names in lower case and without namespaces."""
+    for element in (elements := elements_of(text)):
+        element.tag = plain_tag(element.tag)
         if (names := element.keys()) and not "".join(names).islower():
             element.attrib = {name.lower(): value for name, value in element.items()}
-    return top
+    return elements[0]
