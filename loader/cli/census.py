@@ -12,7 +12,7 @@ from runflat.sources.combine import Chain
 from runflat.transforms.codecs.jpeg import Jpeg
 from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.context import Context
-from runflat.transforms.ops.decode import DecodeAny, _bytes_of
+from runflat.transforms.ops.decode import DecodeAny, bytes_of
 
 
 class Description(NamedTuple):
@@ -31,7 +31,7 @@ class Describe(DecodeAny):
         return "Decode"
 
     def run(self, sample: Any, context: Context) -> Description:
-        data, _ = _bytes_of(sample["image"])
+        data, _ = bytes_of(sample["image"])
         fields = super().run(sample | {"image": data}, context)
         image = fields["image"]
         if isinstance(image.source, Jpeg):  # whose data is read to its end at any scale

@@ -149,6 +149,8 @@ def _hint(error: BaseException, message: str, chain: Chain, history: History, po
         maker = _maker(history, position, floats[0], lambda sample, path: _is_float_image(field_at(sample, path)))
         who = "Pillow" if "Cannot handle" in message else names[position]
         mend = f"Move {names[maker]} after {names[position]}." if maker else "Convert it first."
+        if names[maker] == "Decode":
+            mend = "Give Decode value_range=, or leave out keep_depth."
         dtype = field_at(got, floats[0]).dtype
         return f"{_label(chain, maker)} made the {field_name(floats[0])} {dtype}, and {who} needs uint8. {mend}"
     if isinstance(error, (AttributeError, TypeError)) and isinstance(field_at(got, ("image",)), (str, bytes)):

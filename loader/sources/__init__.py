@@ -9,12 +9,13 @@ from runflat.sources.labelme import LabelMe
 from runflat.sources.list_file import ListFile
 from runflat.sources.manifests import CSV, JSONLines
 from runflat.sources.mask_folder import MaskFolder
-from runflat.sources.opening import open
+from runflat.sources.opening import open as open
 from runflat.sources.tar_shards import TarShards
 from runflat.sources.voc import VOC
 from runflat.sources.voc_segmentation import VOCSegmentation
 from runflat.sources.yolo import YOLO
 
+# Without `open`, or `import *` would hide Python's own.
 __all__ = [
     "COCO",
     "CSV",
@@ -31,6 +32,5 @@ __all__ = [
     "Subset",
     "TarShards",
     "VOCSegmentation",
-    "open",
     "split",
 ]

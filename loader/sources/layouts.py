@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from runflat.log import quiet
+from runflat.log import logger, quiet
 from runflat.sources import coco_search, cvat, labelme, manifests, mask_layouts, voc, yolo_layout, yolo_names
 from runflat.sources.base import FileSource
 from runflat.sources.coco import COCO
@@ -78,6 +78,12 @@ def _voc(path: str, files: list[str]) -> Found:
             yield split or _split_of(year, path, ()), place, read
 
 
+def _yolo(path: str, _: list[str]) -> Found:
+    for name in yolo_layout.missing_splits(path):
+        logger.warning("runflat: %s names the split %r, which has no images on disk.", path, name)
+    return _by_reader(yolo_layout.splits, YOLO, path)
+
+
 def _masks(path: str, files: list[str]) -> Found:
     """`files` may have a YAML of Ultralytics', which names the classes."""
     names = yolo_layout.read_settings(files[0]).settings.get("names") if files else None
@@ -145,7 +151,7 @@ LAYOUTS: dict[str, Callable[[str, list[str]], Found]] = {
     "cvat": partial(_each_file, cvat.splits, cvat.CVAT),
     "labelme": lambda path, _: _by_reader(labelme.splits, labelme.LabelMe, path),
     "voc": _voc,
-    "yolo": lambda path, _: _by_reader(yolo_layout.splits, YOLO, path),
+    "yolo": _yolo,
     "masks": _masks,
     "csv": partial(_each_file, manifests.splits, manifests.CSV),
     "jsonl": partial(_each_file, manifests.splits, manifests.JSONLines),

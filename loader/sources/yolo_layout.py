@@ -83,6 +83,12 @@ def splits(path: str) -> list[str]:
     return _on_disk(_places(read_settings(absolute(path)), None))
 
 
+def missing_splits(path: str) -> list[str]:
+    """Those that its settings name, and the disk lacks. Templates name a test split whether there is one or not."""
+    places = _places(read_settings(absolute(path)), None)
+    return [name for name in places if usual_name(name) != "test" and not all(map(os.path.exists, places[name]))]
+
+
 def _on_disk(places: dict[str, list[str]]) -> list[str]:
     first: dict[frozenset[str], str] = {}
     for name, parts in places.items():

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from pictures import jpeg, photo, write_files
+from pictures import encoded, jpeg, photo, write_files
 from ray_guard import loopback_only
 
 from runflat import DataLoader
@@ -110,8 +110,24 @@ def write_data(root):
     texts["configs/faster_rcnn_r50_fpn_1x.yml"] = READER.format(name="TrainReader", fields="image, im_info, gt_bbox")
     texts["configs/yolov3_darknet.yml"] = READER.format(name="TestReader", fields="image, im_size")
     texts |= {"member/a.cls": "0", "member/a.txt": "a caption"}
-    folders = ("train/cat", "train/dog", "train2017", "val2017", "extra", "demo")
+    folders = (
+        "train/cat",
+        "train/dog",
+        "train2017",
+        "val2017",
+        "extra",
+        "demo",
+        "images",
+        "data/pets/train/cat",
+        "data/pets/val/cat",
+    )
     images = {f"{folder}/{n}.jpg": image for folder in folders for n in numbers} | {"member/a.jpg": image}
+    images |= {f"masks/{n}.png": encoded(photo(48, 64)[..., 0] * 0) for n in numbers}
+    texts["labels.csv"] = "id,label,split\n" + "".join(
+        f"images/{n},cat,{'val' if n % 3 else 'train'}\n" for n in numbers
+    )
+    texts["train.csv"] = "file,tags\nimages/0.jpg,clear forest\nimages/1.jpg,road"
+    texts["train/metadata.jsonl"] = '{"file_name": "cat/0.jpg", "objects": {"bbox": [[1, 2, 9, 9]], "categories": [0]}}'
     write_files(root, images | {name: text.encode() for name, text in texts.items()})
     with tarfile.open(root / "shard.tar", "w") as shard:
         for member in sorted((root / "member").iterdir()):

@@ -63,7 +63,7 @@ class Decode(Transform):
         annotated = fields.pop("annotated_size", None)
         if isinstance(fields.get("mask"), _ENCODED):
             meaning = getattr(fields["mask"], "meaning", None)  # what its source says about the values
-            fields["mask"] = masks.read_mask(*_bytes_of(fields["mask"]), self.max_pixels, meaning)
+            fields["mask"] = masks.read_mask(*bytes_of(fields["mask"]), self.max_pixels, meaning)
         elif isinstance(fields.get("mask"), Image.Image):
             fields["mask"] = masks.opened_mask(fields["mask"], "The mask", self.max_pixels)
         size = tuple(annotated) if annotated is not None and all(annotated) else None
@@ -73,13 +73,13 @@ class Decode(Transform):
             size = tuple(fields["masks"].shape[1:])
         file = self.image_of(fields)
         if context.cache and not isinstance(file, (Image.Image, Pending)):
-            file = file if isinstance(file, _ENCODED) else _bytes_of(file)[0]
+            file = file if isinstance(file, _ENCODED) else bytes_of(file)[0]
             settings = self.mode, bool(self.keep_depth), float(self.max_pixels), size and tuple(map(int, size))
             image, is_dark = context.cache.image(
                 file,
                 (*settings, self._rules),
                 lambda: self._decode(file, fields.get("path"), size, context),
-                Earlier(settings, lambda: _is_ordinary(*_bytes_of(file))),
+                Earlier(settings, lambda: _is_ordinary(*bytes_of(file))),
             )
         else:
             image, is_dark = self._decode(file, fields.get("path"), size, context)
@@ -103,7 +103,7 @@ class Decode(Transform):
         if isinstance(image, Image.Image):  # opened by the dataset, as Hugging Face's are
             raster, name = formats.read_opened(image, self.max_pixels, self._follows_xmp), formats.name_of(image)
         else:
-            data, name = _bytes_of(image, path)
+            data, name = bytes_of(image, path)
             if data.startswith(jpeg.START):
                 header = jpeg.Jpeg(data, name, _JPEG_CHANNELS[self.mode], context.clean_files, self._follows_xmp)
                 formats.check_size(name, *header.shape[:2], self.max_pixels)
@@ -184,13 +184,13 @@ def _labelled_orientation(orientation: int, stored_size: tuple[int, ...], labell
 
 def upright_size(path: str) -> tuple[int, int]:
     """The height and width that `Decode` will give, from the file's header."""
-    data, name = _bytes_of(path)
+    data, name = bytes_of(path)
     if data.startswith(jpeg.START):
         return jpeg.Jpeg(data, name, 3, None).shape[:2]
     return readers.upright_size(data, name)
 
 
-def _bytes_of(image: object, path: object = None) -> tuple[bytes, str]:
+def bytes_of(image: object, path: object = None) -> tuple[bytes, str]:
     """The file's content, and what to call it. Bytes go by their sample's `path`, if it has one."""
     if isinstance(image, (str, os.PathLike)):
         with open(image, "rb", buffering=0) as file:

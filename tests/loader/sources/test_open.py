@@ -140,6 +140,17 @@ def test_a_layout_is_recognised_and_its_splits_stay_apart(tmp_path, case):
             sources.open(root)
 
 
+def test_a_yolo_split_that_is_not_on_disk_is_named(tmp_path, caplog):
+    files = images("train/images/a.png") | {"train/labels/a.txt": ROW, "data.yaml": ROBOFLOW}
+    assert len(sources.open(write_files(tmp_path, files))) == 1
+    assert "the split 'val', which has no images" in caplog.text
+
+
+def test_importing_all_names_leaves_pythons_open():
+    exec("from runflat.sources import *", names := {})
+    assert "open" not in names
+
+
 def test_the_years_of_voc_are_joined(tmp_path):
     source = sources.open(write_files(tmp_path, year("VOC2007", b"dog") | year("VOC2012", b"cat")))
     assert keys(source, tmp_path) == "VOC2007/JPEGImages/a.png VOC2012/JPEGImages/a.png"
