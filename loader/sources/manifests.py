@@ -26,6 +26,7 @@ from runflat.sources.text import plain
 
 Kind = TypeVar("Kind")
 _RESERVED = {"image", "path", "label", "mask", "boxes", "labels", "annotated_size"}
+_NO_UPLOADS = "Label Studio exports tables without images. Pass the folder of its uploads as root=."
 
 
 class _Manifest(FileSource):
@@ -88,7 +89,8 @@ class _Manifest(FileSource):
                 (table.add if is_wanted else table.add_classes)(row)
             draft.unread += [f"{os.path.basename(path)}: the column {name!r}" for name in roles.unread]
             locate_images(draft, table.place_of_sample, root is None, split)
-            draft.look_for_images("Pass the folder that its paths start from as root=, or another column as image=.")
+            advice = "Pass the folder that its paths start from as root=, or another column as image=."
+            draft.look_for_images(_NO_UPLOADS if "annotationid" in sheet.names else advice)
 
             objects = None
             if roles.box:

@@ -55,7 +55,7 @@ class Decode(Transform):
         self.max_pixels = positive_number("max_pixels", max_pixels)
         self.value_range, self.background = value_range, background
         self._conversion = Conversion(self.mode, bool(keep_depth), _bounds(value_range), _colour(background))
-        self._rules = repr((type(self)._convert.__qualname__, *self._conversion[2:]))  # for a cache's keys
+        self._rules = repr((self._convert.__qualname__, *self._conversion[2:]))  # for a cache's keys
         self.needs = {"stage": "encoded"}
         self.gives = PLAIN_IMAGE if keep_depth else {**PLAIN_IMAGE, "depth": "uint8"}
 
