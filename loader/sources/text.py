@@ -4,7 +4,6 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 _THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
@@ -23,7 +22,8 @@ def decode_text(data: bytes, errors: str = "strict") -> str:
 def read_text(path: str, errors: str = "strict") -> str:
     """With every line ending in a line feed. Raises ValueError for a file that is not Unicode text."""
     try:
-        text = decode_text(Path(path).read_bytes(), errors)
+        with open(path, "rb", buffering=0) as file:
+            text = decode_text(file.readall(), errors)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(

@@ -51,7 +51,7 @@ class VOC(FileSource):
         empty = {image: VocFile(prefix + image) for image in background}
         files = {xml: empty.get(xml) or read_voc_file(prefix + xml) for xml in progress(needed, "files")}
         if classes is None:
-            classes = found_classes(draft, (found.name for file in files.values() for found in file.objects))
+            classes = found_classes(draft, set[str]().union(*(file.names for file in files.values())))
         unnamed = [VocFile("")] * len(draft.images)  # for the split's lines that name no file
         _add_images(draft, layout, chosen, files)
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from array import array
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
@@ -30,19 +31,14 @@ _ACCOUNTED_FOR = re.compile(
 _class_name, _flag, _image_size = lru_cache(4096)(class_name), lru_cache(16)(flag), lru_cache(4096)(image_size)
 
 
-class VocObject(NamedTuple):
-    name: str
-    box: list[float]
-    difficult: bool
-    position: int
-
-
 class VocFile(NamedTuple):
     path: str
     filename: str = ""
     image_id: str = ""
     size: tuple[int, int] = (0, 0)
-    objects: Sequence[VocObject] = ()
+    names: Sequence[str] = ()  # of the objects
+    # For each: its corners, whether it is difficult, and its position. As objects, they would take five times the memory.
+    numbers: bytes = b""
     error: str = ""
     unread: frozenset[str] = frozenset()  # tags
 
@@ -60,7 +56,8 @@ def read_voc_file(path: str) -> VocFile:
     if top.tag != "annotation":
         return VocFile(path, error=f"it starts with <{top.tag}>, where VOC has <annotation>")
 
-    objects, error_text = [], ""
+    numbers: list[float] = []
+    names, error_text = [], ""
     for position, element in enumerate(top.iter("object"), 1):
         name = _class_name(element.findtext("name", ""))
         try:
@@ -71,15 +68,19 @@ def read_voc_file(path: str) -> VocFile:
                 if _UNDECODABLE in name:
                     raise ValueError(f"the name {shown(name)} is not in UTF-8, which the file must be saved as")
                 for box in boxes:
-                    objects.append(VocObject(name, box, _flag(element.findtext("difficult")), position))
+                    numbers += (*box, _flag(element.findtext("difficult")), position)
+                    names.append(name)
         except ValueError as error:
             error_text = error_text or f"in object {position}, {error}"
             if name and _UNDECODABLE not in name:  # or one bad number could renumber the classes
-                objects.append(VocObject(name, [0, 0, 0, 0], False, position))
+                numbers += (0, 0, 0, 0, False, position)
+                names.append(name)
     sides = top.find("size")
     size = (0, 0) if sides is None else _image_size(sides.findtext("height"), sides.findtext("width"))
     filename = as_path(top.findtext("filename", ""))
-    return VocFile(path, filename, top.findtext("id", ""), size, objects, error_text, unread)
+    return VocFile(
+        path, filename, top.findtext("id", ""), size, names, array("d", numbers).tobytes(), error_text, unread
+    )
 
 
 @lru_cache(256)
@@ -126,16 +127,16 @@ def _turned(box: list[float], degrees: float) -> list[float]:
 
 def voc_objects(draft: Draft, files: Sequence[VocFile], classes: Sequence[str]) -> Objects:
     """From a file for each of the draft's samples. Objects that are not in `classes` are left out."""
-    rows = [found for file in files for found in file.objects]
-    owners = np.repeat(np.arange(len(files)), [len(file.objects) for file in files])
-    names = list({found.name for found in rows})
-    label_of = dict(zip(names, numbers_in(classes, names), strict=True))
+    rows = np.frombuffer(b"".join([file.numbers for file in files])).reshape(-1, 6)
+    owners = np.repeat(np.arange(len(files)), [len(file.names) for file in files])
+    names = list(chain.from_iterable([file.names for file in files]))
+    label_of = dict(zip(distinct := list(set(names)), numbers_in(classes, distinct), strict=True))
     return Objects(
         draft,
         [file.size for file in files],
         owners,
-        boxes=np.fromiter(chain.from_iterable([found.box for found in rows]), np.float64),
-        labels=[label_of[found.name] for found in rows],
-        place=lambda row: f"{files[owners[row]].path}, object {rows[row].position}",
-        further={"difficult": np.array([found.difficult for found in rows], bool)},
+        boxes=rows[:, :4],
+        labels=list(map(label_of.__getitem__, names)),
+        place=lambda row: f"{files[owners[row]].path}, object {rows[row, 5]:.0f}",
+        further={"difficult": rows[:, 4] != 0},
     )

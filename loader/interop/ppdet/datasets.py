@@ -173,14 +173,14 @@ class _VocRecords(FileSource):
             else:
                 image = f"{draft.origin}:{line_number}"
                 file = VocFile(image, error="it is not an image and an XML file, with a space between")
-            if not file.objects and not file.error:
+            if not file.names and not file.error:
                 continue
             sample = draft.add(image)
             files.append(file)
             ids.append(int(file.image_id) if _ID.fullmatch(file.image_id) else count)
             if file.error:
                 draft.fail(sample, file.path, file.error)
-            for name in (found.name for found in file.objects if found.name not in known):
+            for name in (name for name in file.names if name not in known):
                 fix = "Add it to label_list, with use_default_label: false."
                 draft.fail(sample, file.path, f"{name!r} is not among the classes", fix)
         objects = voc_objects(draft, files, classes)

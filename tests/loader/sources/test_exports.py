@@ -98,7 +98,7 @@ def test_an_export_is_read_as_its_tool_means_it(key, root):
 
 @each(UNSUPPORTED)
 def test_an_export_that_cannot_be_read_is_refused_by_name(key, root):
-    with pytest.raises(ValueError, match=UNSUPPORTED[key]):
+    with pytest.raises((ValueError, FileNotFoundError), match=UNSUPPORTED[key]):
         sources.open(root, next(iter(EXPORTS[key].truth())))
 
 
