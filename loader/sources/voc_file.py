@@ -37,7 +37,7 @@ class VocFile(NamedTuple):
     image_id: str = ""
     size: tuple[int, int] = (0, 0)
     names: Sequence[str] = ()  # of the objects
-    # For each: its corners, whether it is difficult, and its position. As objects, they would take five times the memory.
+    # For each: its corners, whether it is difficult, and its position. Lists would take far more memory.
     numbers: bytes = b""
     error: str = ""
     unread: frozenset[str] = frozenset()  # tags
