@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from runflat.transforms import ChainError
 
 _ENOUGH = 32
+_STRAY_SHARE = 0.05  # as in the default budget of failures
 
 
 class DarknessCheck:
@@ -29,10 +30,11 @@ class DarknessCheck:
         self._judge(self._enough)
 
     def finish(self, delivered: int) -> None:
-        """For a pass with few such images. One among images of other depths proves nothing."""
-        self._judge(1 if delivered == 1 else 2)
+        """For a pass with few. Strays among images of other depths prove nothing, now or in a later pass."""
+        self._judge(1 if delivered == 1 else max(2, _STRAY_SHARE * delivered))
+        self._is_settled |= delivered > 0
 
-    def _judge(self, enough: int) -> None:
+    def _judge(self, enough: float) -> None:
         if self._dark >= enough and not self._is_settled:
             raise ChainError(
                 f"Every 16-bit or float image so far ({self._dark}) stays below a quarter of white, and would load "

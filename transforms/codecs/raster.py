@@ -6,15 +6,15 @@ import cv2
 import numpy as np
 
 from runflat.transforms.codecs.pixels import WHITE, Array, row_of
-from runflat.transforms.errors import ChainError, DecodeError
+from runflat.transforms.errors import DecodeError
 
 Mode = Literal["RGB", "L", "all"]
 _HALF_A_LEVEL = 0.5 / 255
 _DARK = 1 / 4  # of white: 14 bits in 16 stay below it
 
 
-class UnknownRange(ChainError, DecodeError):
-    """Nothing says which of an image's values are black and white. As a fault of the settings, it stops a run."""
+class UnknownRange(DecodeError):
+    """Nothing says which of an image's values are black and white."""
 
 
 class Raster(NamedTuple):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from pictures import encoded, images_of, jpeg, opencv_encoded, photo
 
-from runflat import ChainError, DataLoader
+from runflat import ChainError, DataLoader, TooManyFailures
 from runflat import transforms as T
 from runflat.transforms.ops.decode import DecodeAny
 
@@ -76,15 +76,15 @@ def test_signed_and_float_images_share_one_scale_or_stop_the_run(dtype):
         assert (kept.dtype, kept.ravel().tolist()) == (np.float32, values)
         window = T.Decode("L", keep_depth=True, value_range=(10, 61))(data)
         np.testing.assert_allclose(window.ravel(), np.float32(levels / 255), rtol=1e-6, strict=True)
-        with loader_of([jpeg(PHOTO), data]) as loader, pytest.raises(ChainError, match=r"value_range=.*keep_depth="):
+        with loader_of([jpeg(PHOTO), data]) as loader:
             list(loader)
-        assert not loader.quarantine
+        assert [(failure.index, failure.kind) for failure in loader.quarantine] == [(1, "decode")]
 
 
 @pytest.mark.parametrize("suffix", [".pfm", ".hdr"])
 def test_floats_run_from_0_to_1(suffix):
     assert np.abs(T.Decode()(opencv_encoded(PHOTO / np.float32(256), suffix)) - PHOTO.astype(int)).max() <= 2
-    with pytest.raises(ChainError, match="value_range="):
+    with pytest.raises(T.DecodeError, match="value_range="):
         T.Decode()(opencv_encoded(PHOTO / np.float32(200), suffix))
 
 
@@ -161,9 +161,19 @@ def test_the_verdict_on_dark_files_is_the_same_with_workers(num_workers):
         assert len(list(loader)) == 132
     with loader_of([DARK] * 32 + [BRIGHT], num_workers=num_workers) as loader, pytest.raises(ChainError, match="32"):
         list(loader)
-    signed = imagecodecs.tiff_encode(np.int16([[1]]))
-    with loader_of([signed], num_workers=num_workers) as loader, pytest.raises(ChainError, match="keep_depth="):
-        list(loader)
+
+
+@pytest.mark.parametrize("count", [3, 5000])
+def test_a_dataset_with_no_known_white_stops_in_its_first_samples(count):
+    with loader_of([imagecodecs.tiff_encode(np.int16([[1]]))] * count) as loader:
+        with pytest.raises(TooManyFailures, match=r"value_range=.*keep_depth="):
+            list(loader)
+        assert len(loader.quarantine) < 200
+
+
+def test_stray_dark_files_do_not_end_a_run():
+    with loader_of([SHALLOW] * 50 + [DARK] * 2, batch_size=13) as loader:
+        assert len(list(loader)) == len(list(loader)) == 4
 
 
 def test_the_step_for_checking_takes_any_valid_image():
