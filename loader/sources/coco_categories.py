@@ -13,7 +13,8 @@ class Categories:
         self.by_id = _by_id(path, records)
         has_root = _has_root(self.by_id)
         keys = sorted(self.by_id, key=lambda key: has_root and key == 0)  # a real class has the first claim to a name
-        written = {key: class_name(self.by_id[key].get("name") or key) for key in keys}
+        given = {key: self.by_id[key].get("name") for key in keys}
+        written = {key: class_name(key if name in (None, "") else name) for key, name in given.items()}
         real = keys[:-1] if has_root else keys
         first: dict[tuple[str, ...], Id] = {}
         same_as = {key: first.setdefault((written[key], *_traits(self.by_id[key])), key) for key in real}

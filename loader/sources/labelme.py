@@ -103,7 +103,7 @@ def _split_folder(file: str) -> str:
 
 def _read_folder(draft: Draft, files: Sequence[str]) -> tuple[Project, set[str]]:
     """All splits, and the images that no JSON file is about."""
-    images = _Images(draft.root, [file for file in files if not _is_json(file)])
+    images = _Images(draft.root, files)
     project, found = Project("flag"), {}
     for file in progress([file for file in files if _is_json(file)], "files"):
         if annotated := _read_file(draft.root, file, images, project):
@@ -122,11 +122,15 @@ def _read_folder(draft: Draft, files: Sequence[str]) -> tuple[Project, set[str]]
 class _Images:
     """Finds a JSON file's image. `imagePath` is often stale, since people rename and move the two together."""
 
-    def __init__(self, root: str, files: list[str]) -> None:
-        self.root, self.files = root, set(files)
+    def __init__(self, root: str, files: Sequence[str]) -> None:
+        images = [file for file in files if not _is_json(file)]
+        self.root, self.files = root, set(images)
+        self._folders = set(map(os.path.dirname, images))
+        annotated = {file.rpartition(".")[0] for file in files if _is_json(file)}
         self._named: dict[tuple[str, str], list[str]] = {}  # by folder, split or nothing, and name
-        for file in files:
-            for within in {os.path.dirname(file) + os.sep, usual_name(_split_folder(file)), ""}:
+        for file in images:
+            further = () if file.rpartition(".")[0] in annotated else (usual_name(_split_folder(file)), "")
+            for within in {os.path.dirname(file) + os.sep, *further}:
                 self._named.setdefault((within, stem(file).lower()), []).append(file)
 
     def find(self, file: str, written: str) -> str:
@@ -139,7 +143,9 @@ class _Images:
         if exists and (stem(stated).lower() == name or not beside):
             return stated
         split = usual_name(_split_folder(file))
-        keys = [(within, each) for within in (folder + os.sep, split, "") for each in (name, stem(written).lower())]
+        # Among images, a file without its own has lost it: one of that name in another folder is another image.
+        further = () if folder in self._folders else (split, "")
+        keys = [(within, each) for within in (folder + os.sep, *further) for each in (name, stem(written).lower())]
         found = next(filter(None, map(self._named.get, keys)), [])
         found = [each for each in found if not split or usual_name(_split_folder(each)) in (split, "")]
         if len(found) > 1:

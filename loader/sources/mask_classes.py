@@ -9,6 +9,7 @@ from runflat.sources.classes import MAX_UNNAMED_CLASSES, distinct
 from runflat.sources.draft import Draft
 from runflat.sources.files import list_folder
 from runflat.sources.mask_values import HEX_COLOUR, Values, ids_in, some_masks
+from runflat.sources.name_lists import listed_names
 from runflat.sources.splits import is_split
 from runflat.sources.tables import csv_rows
 from runflat.sources.text import class_name, is_blank, plain, read_lines, shown, whole_number
@@ -117,7 +118,10 @@ def _read(path: str) -> tuple[list[str], list[Value]]:
         limits = f"1 to {MAX_UNNAMED_CLASSES:,} lines of at most {_LONGEST_LINE:,} characters"
         raise ValueError(f"{path} must have {limits}. {_ADVICE}")
     rows: list[tuple[Value, str]] = []
-    for line_number, text, name in _under_header(path) or _without_header(path, lines):
+    written = _under_header(path) or _without_header(path, lines)
+    if written[1:] and plain(written[-1][2]) in ("total", "sum"):  # a spreadsheet's last row
+        del written[-1]
+    for line_number, text, name in written:
         try:
             rows.append((_value(text), class_name(name)))
             if is_blank(name) or isinstance(rows[0][0], int) != isinstance(rows[-1][0], int):
@@ -173,11 +177,9 @@ def _names_alone(path: str, lines: list[tuple[int, str]]) -> list[tuple[int, str
     """Their order gives their ids. Where a file for colours has none, Datumaro paints masks in those of VOC."""
     file = os.path.basename(path).lower()
     has_title = len(lines) > 1 and plain(lines[0][1]) in (*_NAME_COLUMNS, "names", "classes", "labels")
-    names = [line.rstrip(":") for _, line in lines[has_title:]]
-    if file in _NAME_LISTS:
-        names = names if names[1:] else re.split(r"[,;\t]", names[0])
-    elif any(re.search(r"[,;:\t]", name) for name in names):
+    if file not in _NAME_LISTS and any(re.search(r"[,;:\t]", line.rstrip(":")) for _, line in lines):
         raise ValueError(f"{path} has no columns for a name and a value or colour, such as name,r,g,b. {_ADVICE}")
+    names = [name.rstrip(":") for name in listed_names(path, lines[has_title:])]
     names = [name for name in names if name != "__ignore__"] or names  # LabelMe's, which has no id
     value = _voc_colour if file in _OF_CVAT else str
     return [(lines[0][0], value(number), name) for number, name in enumerate(names)]

@@ -47,14 +47,14 @@ def ids_in(mask: Stored, meaning: Meaning) -> set[Value]:
 
 
 def _id_of_white(probes: Iterator[Stored]) -> int | None:
-    """Of two classes, 255 is the second where masks hold nothing else but 0. Beside 1, it is to be ignored."""
-    seen: set[Value] = set()
+    """Of two classes, 255 is the second where nine in ten masks hold nothing else but 0. Beside 1, it is ignored."""
+    seen: list[set[Value]] = []
     for mask in probes:
-        found = ids_in(mask, Meaning(2)) - {0}
-        if found - {1, IGNORE} or found == {1, IGNORE}:
-            return IGNORE
-        seen |= {IGNORE} if found and mask.is_one_bit else found
-    return 1 if seen <= {IGNORE} else None
+        if found := ids_in(mask, Meaning(2)) - {0}:
+            seen.append({IGNORE} if mask.is_one_bit else found)
+    if 10 * seen.count({IGNORE}) >= 9 * len(seen):
+        return 1
+    return IGNORE if {1, IGNORE} in seen else None
 
 
 def _checked_values(values: Values, classes: int) -> dict[Value, int]:

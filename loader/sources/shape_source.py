@@ -12,6 +12,7 @@ from runflat.sources.base import FileSource
 from runflat.sources.classes import found_classes, numbers_in
 from runflat.sources.coco_shapes import add_segmentation, draw_masks, segmentations_at
 from runflat.sources.draft import Draft
+from runflat.sources.files import stem
 from runflat.sources.keypoint_names import keypoint_pairs
 from runflat.sources.objects import LEFT_OUT, MAX_KEYPOINTS, Objects
 from runflat.sources.shapes import Bitmap, Shape
@@ -100,7 +101,8 @@ class ShapeSource(FileSource):
 
 
 def _add_images(draft: Draft, images: Sequence[Annotated], skip: Collection[str], tag_kind: str) -> None:
-    first: dict[str, Annotated] = {}
+    # Of several files about one image, such as "a - Copy.json" and "a.json", the one with its name holds.
+    first = {each.image: each for each in reversed(images) if not each.error and stem(each.place) == stem(each.image)}
     for image in images:
         sample = draft.add(image.image or image.place)
         if image.error:

@@ -75,6 +75,8 @@ def read_voc_file(path: str) -> VocFile:
             if name and _UNDECODABLE not in name:  # or one bad number could renumber the classes
                 numbers += (0, 0, 0, 0, False, position)
                 names.append(name)
+    if not names and not error_text and top.find(".//bndbox/*") is not None and top.find(".//object") is None:
+        error_text = "it has a <bndbox>, but no <object> around it"
     sides = top.find("size")
     size = (0, 0) if sides is None else _image_size(sides.findtext("height"), sides.findtext("width"))
     filename = as_path(top.findtext("filename", ""))

@@ -9,6 +9,7 @@ from runflat.nesting import parse_json
 from runflat.sources.classes import MAX_UNNAMED_CLASSES, class_number, distinct
 from runflat.sources.draft import Draft
 from runflat.sources.files import list_folder, walk
+from runflat.sources.name_lists import listed_names
 from runflat.sources.text import read_lines, read_text, shown, whole_number
 from runflat.sources.yolo_layout import Layout, locate
 
@@ -123,6 +124,15 @@ def _read_file(path: str) -> dict[int, str]:
             return dict(sorted((class_number(one["id"], MAX_UNNAMED_CLASSES), str(one["name"])) for one in categories))
         except (ValueError, TypeError, KeyError) as error:
             raise ValueError(f"{path} must list categories, each with an id and a name: {error}. Correct it.") from None
-    lines = [line.rstrip(",;") for _, line in read_lines(path) if not line.startswith("# ")]
-    numbered = [match[2] for n, line in enumerate(lines) if (match := _NUMBERED.fullmatch(line)) and match[1] == str(n)]
-    return dict(enumerate(numbered if len(set(numbered)) == len(lines) else lines))
+    lines = [(number, line.rstrip(",;")) for number, line in read_lines(path) if not line.startswith("# ")]
+    if numbered := _by_number([line for _, line in lines]):
+        return numbered
+    names = listed_names(path, lines)
+    return _by_number(names) or dict(enumerate(names))
+
+
+def _by_number(lines: list[str]) -> dict[int, str]:
+    """Empty unless the lines are different names after the numbers from 0, in any order."""
+    names = {match[1]: match[2] for match in map(_NUMBERED.fullmatch, lines) if match}
+    numbered = {n: names[str(n)] for n in range(len(lines)) if str(n) in names}
+    return numbered if len(set(numbered.values())) == len(lines) else {}

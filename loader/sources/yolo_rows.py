@@ -126,10 +126,14 @@ class Rows:
             is_polygon = count >= 6 and not pose_values and (row_format != "box" or bool(self.named))
             guessed = is_polygon and not (row_format or self.named)
             if guessed and 2 * len(rows) > (self._lengths > 6).sum() and (shape := _pose_shape(values)):
-                raise ValueError(
-                    f"The rows of {self._draft.origin}, such as {self.place(rows[0])}, seem to be boxes with keypoints."
-                    f' Pass kpt_shape={shape} if they are, or rows="polygon" if they are polygons.'
-                )
+                if 2 * len(rows) > total:
+                    raise ValueError(
+                        f"The rows of {self._draft.origin}, such as {self.place(rows[0])}, seem to be boxes with "
+                        f'keypoints. Pass kpt_shape={shape} if they are, or rows="polygon" if they are polygons.'
+                    )
+                for row in rows.tolist():
+                    self.fail(row, "unlike most rows, it seems to have keypoints", 'Pass rows="box" or rows="polygon".')
+                continue
             used = count - count % 2 if is_polygon else 4 + pose_values
             # A whole number at the end is a track id. A fraction may be a confidence, but tools also put that second.
             fits = np.full(len(rows), count == used or (count > used and row_format is not None and not pose_values))

@@ -186,3 +186,13 @@ def test_a_class_file_that_does_not_settle_the_ids_is_refused(tmp_path, text, wo
     with pytest.raises(ValueError, match=words):
         load(tmp_path, [(BLACK, RED)], {"class_dict.csv": text}, classes=TWO)
     assert ids_of(MaskFolder(tmp_path / "images", tmp_path / "masks", TWO, [BLACK, RED])) == [[0, 1]]
+
+
+@pytest.mark.parametrize(("stray", "result"), [((1, 255), "both 1 and 255"), ((0, 1), [0, 1])])
+def test_one_mask_does_not_decide_what_255_means_in_the_others(tmp_path, stray, result):
+    assert_ids(load(tmp_path, [stray] + [(0, 255)] * 9, classes=TWO), [result] + [[0, 1]] * 9)
+
+
+def test_a_total_is_no_class(tmp_path):
+    table = "name,r,g,b\nground,0,0,0\nowl,128,0,0\nfox,0,128,0\nTotal,128,128,0"
+    assert load(tmp_path, [(BLACK, RED)], {"class_dict.csv": table}).classes == THREE
