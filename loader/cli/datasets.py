@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import inspect
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,8 +11,10 @@ from runflat.sources import layouts, opening
 from runflat.sources.base import FileSource
 from runflat.sources.combine import Chain, Concat
 from runflat.sources.layouts import Part
+from runflat.sources.splits import usual_name
 from runflat.transforms import Decode
 
+_TARGET_COLUMNS = {"label", "boxes", "mask"}
 _HAVE_MASKS = ("coco", "cvat", "labelme", "yolo")
 
 
@@ -46,8 +49,16 @@ def arguments(texts: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     return values, for_decode
 
 
+def in_words(error: Exception) -> str:
+    """A source's advice names its own arguments, and not the command's."""
+    names = {"split": "--split", "format": "--format", "root": "--images"}
+    asked = dict.fromkeys(re.findall(r"(?<![\w=])([a-z_]+)=(?!int\b)", str(error)))
+    options = [f"{name}= is {names.get(name, f'--option {name}=VALUE')}" for name in asked]
+    return f"{error} On the command line, {'; '.join(options)}." if options else str(error)
+
+
 def parts_of(request: Request) -> list[Part]:
-    parts = layouts.find_parts(request.path, request.layout)
+    parts = layouts.find_parts(request.path, request.layout, request.for_source.get("split_column"))
     if request.split is None:
         return parts
     chosen, errors = [], []
@@ -67,7 +78,10 @@ def open_all(request: Request) -> Opened:
     opened = Opened([], [], [])
     for part in parts:
         try:
-            opened.sources.append(_read(part, request.for_source if part.layout == parts[0].layout else {}))
+            source = _read(part, request.for_source if part.layout == parts[0].layout else {})
+            if request.layout is None:
+                opening.refuse_lost_classes(request.path, part, source)
+            opened.sources.append(source)
             opened.parts.append(part)
         except (OSError, ValueError) as error:
             opened.refused.append((part, error))
@@ -101,6 +115,13 @@ def open_alike(request: Request, masks: bool) -> Opened:
 def _read(part: Part, options: dict[str, Any]) -> FileSource:
     try:
         return part.read(**options)
+    except ValueError:
+        if usual_name(part.split) == "test" and options.keys() & _TARGET_COLUMNS:
+            with contextlib.suppress(ValueError):  # a competition's table of test images lacks those columns
+                source = part.read(**{name: options[name] for name in options.keys() - _TARGET_COLUMNS})
+                if source.fields == ("image", "path"):
+                    return source
+        raise
     except TypeError as error:
         if not options:
             raise

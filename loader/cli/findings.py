@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from runflat.cli.census import Census, Counts
-from runflat.cli.datasets import Opened, Request
+from runflat.cli.datasets import Opened, Request, in_words
 from runflat.cli.terminal import Terminal
 from runflat.sources import unread
 from runflat.sources.base import FileSource
@@ -25,8 +25,15 @@ _COMMON_SIZES = 3
 def findings(request: Request, opened: Opened, census: Census, ignored: Sequence[str]) -> Findings:
     names = _names(opened.parts, request.path)
     files = _unread_files(request, opened, ignored)
-    are_ignored = bool(ignored) and not any(group.annotations for group in files)
-    refused = [(part, error) for part, error in opened.refused if not are_ignored and not _lacks_labels(part, error)]
+
+    def is_ignored(part: Part) -> bool:
+        if os.path.isfile(part.path) or part.layout == "folder":
+            return _matches(os.path.relpath(part.path, request.path), ignored)
+        return bool(ignored) and not any(group.annotations for group in files)
+
+    refused = [
+        (part, error) for part, error in opened.refused if not is_ignored(part) and not _lacks_labels(part, error)
+    ]
     return {
         "layout": opened.parts[0].layout,
         "splits": [_split(*each) for each in zip(names, opened.parts, opened.sources, census.counts, strict=True)],
@@ -37,7 +44,7 @@ def findings(request: Request, opened: Opened, census: Census, ignored: Sequence
         "unread_annotations": [file for group in files if group.annotations for file in group.files],
         "unread_kinds": [{"files": str(group), "annotations": group.annotations} for group in files],
         "unread_splits": [
-            {"split": part.split, "layout": part.layout, "error": str(error), "fails": (part, error) in refused}
+            {"split": part.split, "layout": part.layout, "error": in_words(error), "fails": (part, error) in refused}
             for part, error in opened.refused
         ],
     }
@@ -131,15 +138,19 @@ def _unread_files(request: Request, opened: Opened, ignored: Sequence[str]) -> l
     stems = {stem(file) for file in read if file.lower().endswith(IMAGE_SUFFIXES)}
     files = [file for file in walk(request.path, ("",)) if os.path.join(request.path, file) not in read]
     files = [file for file in files if not _OWN_RECORDS.fullmatch(os.path.basename(file))]
-    for pattern in ignored:
-        patterns = (pattern, os.path.join(pattern, "*"), os.path.join("*", pattern))
-        files = [file for file in files if not any(fnmatch.fnmatch(file, each) for each in patterns)]
+    unread_stems = {stem(file) for file in files if file.lower().endswith(IMAGE_SUFFIXES)}
+    files = [file for file in files if not _matches(file, ignored)]
     if request.split:  # those that name the split, or else one of its images
         wanted = usual_name(request.split)
         files = [
             file for file in files if (usual_name(own) == wanted if (own := split_in(file)) else stem(file) in stems)
         ]
-    return unread.by_kind(request.path, files, stems)
+    return unread.by_kind(request.path, files, stems | unread_stems)
+
+
+def _matches(file: str, patterns: Sequence[str]) -> bool:
+    """By its path or its name, or by that of a folder that it is in."""
+    return any(fnmatch.fnmatch(f"/{file}/", f"*/{os.path.normpath(pattern)}/*") for pattern in patterns)
 
 
 def show(terminal: Terminal, found: Findings) -> None:

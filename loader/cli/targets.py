@@ -142,15 +142,7 @@ def _refusals() -> Iterator[None]:
     except (AnnotationError, ChainError):
         raise
     except (OSError, ValueError) as error:
-        raise UsageError(str(error) + _as_options(str(error))) from error
-
-
-def _as_options(message: str) -> str:
-    """A source's advice names its own arguments."""
-    names = {"split": "--split", "format": "--format", "root": "--images"}
-    asked = dict.fromkeys(re.findall(r"(?<![\w=])([a-z_]+)=(?!int\b)", message))
-    options = [f"{name}= is {names.get(name, f'--option {name}=VALUE')}" for name in asked]
-    return f" On the command line, {'; '.join(options)}." if options else ""
+        raise UsageError(datasets.in_words(error)) from error
 
 
 def _reader(options: argparse.Namespace) -> tuple[str, str]:

@@ -75,6 +75,10 @@ def in_number_order(names: Sequence[str]) -> list[str]:
     return sorted(names, key=int) if all(name.isdecimal() for name in names) else list(names)
 
 
+def _inner(images: Sequence[str]) -> set[str]:
+    return {name.split(os.sep)[1] for name in images if name.count(os.sep) > 1}
+
+
 def _refuse_other_meanings(root: str, found: Mapping[str, list[str]]) -> None:
     filled = [name for name in found if found[name]]
     if are_splits(root, filled):
@@ -84,9 +88,10 @@ def _refuse_other_meanings(root: str, found: Mapping[str, list[str]]) -> None:
             f"The folder {holder!r} in {root} does not look like a class. If the labels are in other files, use "
             "sources.open. For images without labels, pass that folder as the root"
         )
-    elif not filled[1:] and len({name.split(os.sep)[1] for name in found[filled[0]] if name.count(os.sep) > 1}) > 1:
+    elif len(inner := _inner(found[filled[0]])) > 1 and all(_inner(found[name]) == inner for name in filled):
         doubt = (
-            f"{root} has one class, {filled[0]!r}, with folders in it. If those are the classes, pass it as the root"
+            f"Each class in {root}, such as {filled[0]!r}, has the folders {sorted(inner)[:5]} in it. If those are "
+            "classes or splits, pass the folder that holds them as the root"
         )
     elif (numbers := in_number_order(list(found))) != list(found):
         in_order = "sorted(os.listdir(root), key=int)"

@@ -8,12 +8,11 @@ from urllib.parse import unquote
 
 from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, list_folder, stem, without_suffix
-from runflat.sources.splits import usual_name
+from runflat.sources.splits import splits_in, usual_name
 
 _PROBES = 32  # of the names, since there may be millions
 _FOLDERS = 30  # of those in one folder
 _LABEL_STUDIO = re.compile(r"(?:https?://[^/]+)?/data/(?:upload/(?:\d+/)?|local-files/\?d=)(.+)")
-_SPLIT = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?=images?|labels?|set|[^a-z]|$)")
 
 
 def locate_images(draft: Draft, place: Callable[[int], str], search: bool, split: str | None) -> None:
@@ -61,7 +60,7 @@ def locate_images(draft: Draft, place: Callable[[int], str], search: bool, split
 
 
 def _splits_in(name: str) -> set[str]:
-    return set(_SPLIT.findall(name.lower()))
+    return set(map(usual_name, splits_in(name)))
 
 
 def _folders(root: str, splits: set[str]) -> list[str]:

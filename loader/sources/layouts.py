@@ -11,16 +11,21 @@ from runflat.log import logger, quiet
 from runflat.sources import coco_search, cvat, labelme, manifests, mask_layouts, voc, yolo_layout, yolo_names
 from runflat.sources.base import FileSource
 from runflat.sources.coco import COCO
+from runflat.sources.columns import Choice
 from runflat.sources.files import IMAGE_SUFFIXES, list_folder, stem, walk
 from runflat.sources.image_folder import ImageFolder, are_splits, class_folders
 from runflat.sources.list_file import ListFile
 from runflat.sources.marks import UNSUPPORTED, Survey, folders_in, mark_of, near_folders
 from runflat.sources.mask_folder import MaskFolder
-from runflat.sources.splits import in_usual_order, split_in, usual_name
+from runflat.sources.splits import in_usual_order, is_split, split_in, usual_name
 from runflat.sources.tar_shards import TarShards
+from runflat.sources.unread import ABOUT_THE_DATASET
 from runflat.sources.yolo import YOLO
 
 SHARD_PATTERN = re.compile(r".*[{*?].*\.tar")
+_TABLES = {"csv": manifests.CSV, "jsonl": manifests.JSONLines}
+_ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".7z", ".rar")
+_ANNOTATIONS = re.compile(r"(mask|annotation|label|ground.?truth)s?$", re.IGNORECASE)
 # For a file that is named itself, and has no mark.
 _BY_SUFFIX = {".json": "coco", ".yaml": "yolo", ".yml": "yolo", ".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl"} | {
     ".txt": "list",
@@ -45,7 +50,13 @@ def _by_reader(splits: Callable[[str], list[str]], source: Callable[..., FileSou
 
 def _split_of(file: str, path: str, files: Sequence[str]) -> str:
     """The split that a file's path names. Among several files, one that names none goes by its own name."""
-    return split_in(os.path.relpath(file, path)) or (stem(file) if files[1:] else "")
+    common = os.path.commonpath([min(files), max(files)]) if files else file
+    return _named_split(file, path, common) or (stem(file) if files[1:] else "")
+
+
+def _named_split(file: str, path: str, common: str) -> str | None:
+    """What sets a file apart from the others counts first, since all may lie in a folder such as train_data."""
+    return split_in(file[len(common) :]) or split_in(os.path.relpath(file, path))
 
 
 def _coco(path: str, files: list[str]) -> Found:
@@ -109,9 +120,10 @@ def _shards(path: str, files: list[str]) -> Found:
     if not os.path.isdir(path):
         return [("", path, partial(TarShards, path))]
     by_split: dict[str, list[str]] = {}
-    names = list(walk(path, (".tar",)))
-    for name in names:
-        by_split.setdefault(usual_name(split_in(name) or ""), []).append(os.path.join(path, name))
+    files = [os.path.join(path, name) for name in walk(path, (".tar",))]
+    common = os.path.commonpath(files or [path])
+    for file in files:
+        by_split.setdefault(usual_name(_named_split(file, path, common) or ""), []).append(file)
     return [(split, path, partial(TarShards, shards)) for split, shards in (by_split or {"": [path]}).items()]
 
 
@@ -123,10 +135,27 @@ def _folders(path: str, _: list[str]) -> Found:
     folders = _filled(path := _unwrapped(path))
     if not are_splits(path, [os.path.basename(folder) for folder in folders]):
         return [("", path, partial(read, path))]
+    folders = [folder for folder in folders if _may_be_split(folder)] or folders
     splits = {split_in(name := os.path.basename(folder)) or name: _unwrapped(folder) for folder in folders}
     if len(splits) < len(folders):  # as with train_a and train_b
         splits = {os.path.basename(folder): _unwrapped(folder) for folder in folders}
     return [(split, folder, partial(read, folder)) for split, folder in splits.items()]
+
+
+def _may_be_split(folder: str) -> bool:
+    """Beside the splits there may be masks, or a second copy of the whole dataset."""
+    name = os.path.basename(folder)
+    inner = list_folder(folder, ())[1]
+    return not _ANNOTATIONS.search(name) and bool(split_in(name) or sum(map(is_split, inner)) < 2)
+
+
+def _top(folder: str) -> str:
+    """Below the folders that hold nothing but the next one, as archives leave them."""
+    files, folders = list_folder(folder, ("",))
+    files = [name for name in files if not ABOUT_THE_DATASET.match(name) and not name.lower().endswith(_ARCHIVES)]
+    if files or len(folders) != 1 or is_split(folders[0]):
+        return folder
+    return _top(os.path.join(folder, folders[0]))
 
 
 def _filled(folder: str) -> list[str]:
@@ -153,23 +182,22 @@ LAYOUTS: dict[str, Callable[[str, list[str]], Found]] = {
     "voc": _voc,
     "yolo": _yolo,
     "masks": _masks,
-    "csv": partial(_each_file, manifests.splits, manifests.CSV),
-    "jsonl": partial(_each_file, manifests.splits, manifests.JSONLines),
+    **{name: partial(_each_file, manifests.splits, source) for name, source in _TABLES.items()},
     "list": _lists,
     "shards": _shards,
     "folder": _folders,
 }
 
 
-def find_parts(path: str, layout: str | None = None) -> list[Part]:
+def find_parts(path: str, layout: str | None = None, split_column: Choice = None) -> list[Part]:
     """Those of the layout that is named, or else of all that the dataset has."""
     if layout is not None and layout not in LAYOUTS:
         raise ValueError(f"format must be one of {list(LAYOUTS)}, not {layout!r}.")
     if not os.path.isdir(path):
-        return _parts(layout or _layout_of_file(path), path, [path])
+        return _parts(layout or _layout_of_file(path), path, [path], split_column)
     survey = Survey(path)
     if layout:
-        if not (parts := _parts(layout, path, survey.marked.get(layout, []))):
+        if not (parts := _parts(layout, path, survey.marked.get(layout, []), split_column)):
             raise FileNotFoundError(f"{path} has no file of the format {layout!r}. Name the file itself.")
         return parts
     marked = dict(survey.marked)
@@ -180,17 +208,22 @@ def find_parts(path: str, layout: str | None = None) -> list[Part]:
     # Any table that names images has a mark, also one that belongs to another format.
     if (others := sorted(marked.keys() - LAYOUTS.keys())) and marked.keys() <= {*others, "csv", "jsonl", "list"}:
         raise unsupported(others[0], marked[others[0]][0])
-    parts = [part for name in LAYOUTS if name in marked for part in _parts(name, path, marked[name])]
+    parts = [part for name in LAYOUTS if name in marked for part in _parts(name, path, marked[name], split_column)]
     # A split may have class folders, or no labels, where the others have annotation files.
     covered = {usual_name(part.split) for part in parts}
-    if "" not in covered:
+    if all(split_in(part.split) for part in parts):  # otherwise any folder may have the images of a file
         folders = _parts("folder", path, [])
         parts += [part for part in folders if not parts or (part.split and usual_name(part.split) not in covered)]
     return parts
 
 
-def _parts(layout: str, path: str, files: list[str]) -> list[Part]:
-    parts = [Part(layout, *found) for found in LAYOUTS[layout](path, files)]
+def _parts(layout: str, path: str, files: list[str], split_column: Choice = None) -> list[Part]:
+    find = LAYOUTS[layout]
+    if layout in _TABLES and split_column is not None:
+        find = partial(_each_file, partial(manifests.splits, split_column=split_column), _TABLES[layout])
+    if layout in ("labelme", "voc", "yolo") and os.path.isdir(path):  # which look for their own files in the root
+        path = _top(path)
+    parts = [Part(layout, *found) for found in find(path, files)]
     order = in_usual_order(part.split for part in parts)
     return sorted(parts, key=lambda part: order.index(part.split))
 

@@ -8,9 +8,11 @@ from runflat.sources.base import FileSource
 from runflat.sources.classes import checked_classes, distinct, numbers_in, read_labels
 from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, PathLike, existing_file, existing_folder, list_folder, progress
+from runflat.sources.image_paths import locate_images
 from runflat.sources.label_sets import NO_LABEL, ImageLabels, MultiLabel, read_cells
 from runflat.sources.mask_values import Values
 from runflat.sources.objects import Objects
+from runflat.sources.repeated_rows import merged
 from runflat.sources.splits import is_split
 from runflat.sources.text import as_path, class_name, read_lines, shown
 
@@ -30,10 +32,10 @@ class ListFile(FileSource):
 
     Args:
         path: The file, with `path label`, `path mask_path` or just `path` on each line. Labels are numbers or names.
-        root: The folder that the paths start from, by default the list's own.
+        root: The folder that the paths start from, by default the list's own, or the one below it that has them.
         classes: The class names in label order. By default the names in the file are sorted.
-        multi_label: True, or their separator, where a line has several labels. `label` is then multi-hot. False says
-            that all that follows the path is one class.
+        multi_label: True, or their separator, where an image has several labels, on one line or several. `label` is
+            then multi-hot. False says that all that follows the path is one class.
         values: The id of each number or colour in the masks, or a list of them in class order.
     """
 
@@ -68,6 +70,8 @@ class ListFile(FileSource):
         for sample, kind in kinds.items():
             if kind != usual:
                 draft.fail(sample, place(sample), f"the image is followed by {kind}, but on most lines by {usual}")
+        if usual != "a mask":
+            locate_images(draft, place, root is None, None)
         draft.look_for_images("Each line must start with a path from the list's folder, or from root=.")
 
         found, objects = ImageLabels(classes or []), None
@@ -79,6 +83,7 @@ class ListFile(FileSource):
             if classes is None and multi_label is not False:
                 _refuse_splits(path, set(names) - {NO_LABEL, ""})
             found = read_cells(draft, names, place, classes, multi_label)
+            found, _ = merged(draft, found, multi_label, place, [None] * len(names))
         masks = [as_path(rest) for rest in rests] if usual == "a mask" else None
         super().__init__(
             draft,

@@ -19,6 +19,7 @@ from runflat.sources.manifest_rows import Table
 from runflat.sources.mask_values import Values
 from runflat.sources.nested import refuse_label_studio, unnested
 from runflat.sources.objects import BoxFormat, Objects, corners
+from runflat.sources.repeated_rows import merged
 from runflat.sources.roles import Roles
 from runflat.sources.split_column import SPLIT_NAMES, SplitColumn
 from runflat.sources.tables import Sheet, csv_sheet, json_sheet
@@ -58,8 +59,8 @@ class _Manifest(FileSource):
             split_column: That column, or False to read all rows.
             image: The column of the images' paths, which may lack their suffix.
             label: The column of class numbers or names, a list of columns of 0 and 1, or False for none.
-            multi_label: True, or their separator, where a cell has several labels. `label` is then multi-hot, as it
-                is for lists and for columns of 0 and 1. False says that each image has one class.
+            multi_label: True, or their separator, where an image has several labels, in a cell or in several rows.
+                `label` is then multi-hot, as for lists and columns of 0 and 1. False says that each row has one class.
             mask: The column of the masks' paths, or False for none.
             values: The id of each number or colour in the masks, or a list of them in class order.
             boxes: Four columns of numbers, one column of lists, or False for none.
@@ -96,8 +97,10 @@ class _Manifest(FileSource):
             if roles.box:
                 classes, objects = _objects(table, classes, roles.box_format, box_fields)
             found = ImageLabels(classes or []) if roles.box else _image_labels(table, classes, multi_label)
-        extras = {name: [facts.get(name) for facts in table.per_image] for name in (*fields, *roles.captions)}
-        masks = [facts.get("mask", "") for facts in table.per_image] if roles.mask else None
+            found, kept = merged(draft, found, multi_label, table.place_of_sample, table.per_image)
+        per_image = [table.per_image[row] for row in kept]
+        extras = {name: [facts.get(name) for facts in per_image] for name in (*fields, *roles.captions)}
+        masks = [facts.get("mask", "") for facts in per_image] if roles.mask else None
         super().__init__(
             draft,
             found.classes,

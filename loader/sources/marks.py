@@ -1,6 +1,7 @@
 """The files that mark each layout, and the search for them in a folder."""
 
 import itertools
+import mmap
 import os
 import re
 from collections import defaultdict
@@ -12,8 +13,10 @@ from runflat.sources.files import IMAGE_SUFFIXES, list_folder, stem
 from runflat.sources.text import decode_text
 
 _HEAD = 65_536  # bytes of a file that are looked at
-_DEPTH, _FOLDERS_PER_LEVEL = 3, 24
+_DEPTH, _FOLDERS_PER_LEVEL = 6, 24
 TRIES = 32  # of many files alike
+PLACEHOLDERS = re.compile(r"sample.?submission", re.IGNORECASE)  # a competition's form, with made-up labels
+_COCO_KEY = r'"(images|annotations)"\s*:\s*\['
 _NUMBER = r"[-+]?[\d.]+(?:e[-+]?\d+)?"
 
 
@@ -39,14 +42,15 @@ UNSUPPORTED = (
     Mark("Open Images CSV", r"\.csv", r"\AImageID,Source,LabelName"),
     Mark("KITTI", r"\.txt", rf"\A[a-z_]\S*( {_NUMBER}){{14}}"),
 )
+_COCO = Mark("coco", r"\.json", r"\A\s*\{.*" + _COCO_KEY)
 MARKS = (
-    Mark("labelme", r"\.json", r'"shapes"\s*:\s*\['),
-    Mark("coco", r"\.json", r'\A\s*\{.*"(images|annotations)"\s*:\s*\['),
+    Mark("labelme", r"\.json", r'"shapes"\s*:\s*\[|"imageData"\s*:'),
+    _COCO,
     Mark("cvat", r"\.xml", r"<annotations\b"),
     Mark("voc", r"\.xml", r"<(\w+:)?annotation\b"),
     Mark("masks", r"\.ya?ml", r"^masks_dir\s*:"),
     Mark("folder", r"labels\.json", r'"labels"\s*:\s*\[[^]]*\],\s*"path"'),  # CVAT's index of its class folders
-    Mark("yolo", r"\.ya?ml", r"^(names|train|val)\s*:"),
+    Mark("yolo", r"\.ya?ml", r"^names\s*:|^(train|val)\s*:(?!\s*\w+\s*:\s)"),  # not a training run's settings
     Mark("yolo", r"\.data", r"^\s*(names|train)\s*="),
     Mark("yolo", r"(\.names|_darknet\.labels)"),
     Mark("yolo", r"\.txt", rf"^[ \t]*[\d.]+([ \t,;]+{_NUMBER}){{4}}"),
@@ -67,13 +71,15 @@ def head(file: str) -> str:
 
 def names_an_image(text: str, stems: set[str]) -> bool:
     """With its suffix, or as the first cell of a line without it."""
-    cells = (line.strip('" ') for line in re.findall(r"^[^,;\t\n]+", text, re.MULTILINE))
+    cells = (line.strip('" ').rpartition("/")[2] for line in re.findall(r"^[^,;\t\n]+", text, re.MULTILINE))
     words = re.findall(r"\.\w+", text.lower())
     return not set(words).isdisjoint(IMAGE_SUFFIXES) or not stems.isdisjoint(cells)
 
 
 def mark_of(file: str, stems: set[str]) -> Mark | None:
     """`stems` are the names of the images, without folder or suffix."""
+    if PLACEHOLDERS.match(os.path.basename(file)):
+        return None
     text = None
     for mark in (*UNSUPPORTED, *MARKS):
         if re.search(f"{mark.name}$", os.path.basename(file), re.IGNORECASE):
@@ -83,7 +89,14 @@ def mark_of(file: str, stems: set[str]) -> Mark | None:
             flags = re.IGNORECASE | re.MULTILINE | re.DOTALL
             if names_an_image(text, stems) if mark.content is None else re.search(mark.content, text, flags):
                 return mark
-    return None
+    is_json_object = text and file.lower().endswith(".json") and text.lstrip().startswith("{")
+    return _COCO if is_json_object and stem(file) not in stems and _has_coco_key(file) else None
+
+
+def _has_coco_key(file: str) -> bool:
+    """Megabytes of licences or categories may come first."""
+    with open(file, "rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return bool(re.search(_COCO_KEY.encode(), content))
 
 
 def folders_in(folder: str) -> list[str]:
@@ -123,4 +136,7 @@ class Survey:
         for file in self.files:
             if mark := mark_of(file, self.stems):
                 found[mark.layout].append(file)
+        # Rows of numbers are YOLO's only in a file that has an image's name.
+        if self.stems and all(file.lower().endswith(".txt") and stem(file) not in self.stems for file in found["yolo"]):
+            del found["yolo"]
         return dict(found)

@@ -11,7 +11,7 @@ from runflat.sources.combine import Concat
 from runflat.sources.files import IMAGE_SUFFIXES, PathLike, absolute
 from runflat.sources.layouts import Part
 from runflat.sources.marks import Survey
-from runflat.sources.splits import choose, matching
+from runflat.sources.splits import choose, is_split, matching, usual_name
 
 
 def open(
@@ -34,14 +34,19 @@ def open(
             the folder that the paths in an annotation file start from.
     """
     path = absolute(path)
-    parts = preferred(layouts.find_parts(path, format))
+    parts = preferred(layouts.find_parts(path, format, options.get("split_column")))
     chosen = in_split(parts, split, path)
     if format is None and chosen[0].layout == "folder":
         _refuse_unread(chosen[0].path if len({part.layout for part in parts}) > 1 else path)
     if chosen[1:] and chosen[0].layout not in ("voc", "masks"):  # VOC's years are meant to be used together
-        raise ValueError(f"{path} has several files for one split: {[part.path for part in chosen]}. Pass one of them.")
+        raise ValueError(
+            f"{path} has several files for one split, such as {[part.path for part in chosen[:5]]}. Pass one of them, "
+            "or format='folder' to take the images without them."
+        )
     classes = classes or layouts.shared_classes([part for part in parts if part.layout == chosen[0].layout], options)
     sources = [part.read(classes=classes, **options) for part in chosen]
+    if format is None:
+        refuse_lost_classes(path, chosen[0], sources[0])
     return Concat(sources) if sources[1:] else sources[0]
 
 
@@ -49,7 +54,15 @@ def preferred(parts: list[Part]) -> list[Part]:
     """Those of the first layout, and class folders of other splits. Of COCO's files, those of the instances."""
     parts = [part for part in parts if part.layout in (parts[0].layout, "folder")]
     instances = [part for part in parts if os.path.basename(part.path).startswith("instances")]
-    return [part for part in parts if part.layout != "coco" or part in instances or not instances]
+    splits = {part.split for part in instances}
+    return [
+        part
+        for part in parts
+        if part.layout != "coco"
+        or part in instances
+        or not instances
+        or (is_split(part.split) and part.split not in splits)
+    ]
 
 
 def in_split(parts: list[Part], split: str | None, path: str) -> list[Part]:
@@ -62,6 +75,18 @@ def in_split(parts: list[Part], split: str | None, path: str) -> list[Part]:
         raise ValueError(f"{path} has no splits. Leave out split=, and divide it with sources.split.")
     name = choose(split, names, path)
     return [part for part in parts if part.split == name]
+
+
+def refuse_lost_classes(path: str, part: Part, source: FileSource) -> None:
+    """A table that was found in the folder, and has no labels, must not hide class folders."""
+    if part.layout not in ("csv", "jsonl") or part.path == path or source.fields != ("image", "path"):
+        return
+    folders = {os.path.dirname(source.key(index)) for index in range(len(source))}
+    if usual_name(part.split) != "test" and len(folders) > 1:
+        raise ValueError(
+            f"{part.path} has no labels, and its images lie in several folders. Pass format='folder' if those are "
+            f"the classes, or else format={part.layout!r}."
+        )
 
 
 def _refuse_unread(folder: str) -> None:

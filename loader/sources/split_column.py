@@ -1,5 +1,6 @@
 """The column that puts a table's rows in splits."""
 
+import difflib
 import re
 from collections.abc import Iterator
 
@@ -26,8 +27,11 @@ class SplitColumn:
         self.key = Columns(sheet).named(choice) if choice else _find(sheet, taken) if choice is None else None
         self._split_of: dict[str, str] = {}  # by cell
         spellings: dict[tuple[str, str], str] = {}
-        for cell in _values(sheet, self.key) if self.key else ():
-            if name := self._name(cell):
+        cells = _values(sheet, self.key) if self.key else []
+        usual = [] if choice else list({plain(cell) for cell in cells if is_split(plain(cell))})
+        self._misspelt = {cell for cell in cells if _is_misspelt(plain(cell), usual)}
+        for cell in cells:
+            if cell not in self._misspelt and (name := self._name(cell)):
                 self._split_of[cell] = spellings.setdefault((usual_name(name), re.sub(r"\D", "", name)), name)
         self.splits = list(spellings.values())
 
@@ -50,8 +54,11 @@ class SplitColumn:
         key = self.key or ""
         chosen = choose(split, self.splits, f"The column {sheet.names[key]!r} of {sheet.path}")
         for row in sheet.rows():
-            if (found := self._split_of.get(str(row.cells.get(key)))) is None:
-                row = row._replace(error=row.error or f"the column {sheet.names[key]!r} names no split")
+            if (found := self._split_of.get(cell := str(row.cells.get(key)))) is None:
+                error = f"the column {sheet.names[key]!r} names no split"
+                if cell in self._misspelt:
+                    error += f": {cell!r} looks misspelt (if it is not, name the column with split_column=)"
+                row = row._replace(error=row.error or error)
             yield row, found in (chosen, None)
 
 
@@ -64,6 +71,13 @@ def _values(sheet: Sheet, key: str) -> list[str]:
 
 def _is_split(cell: object) -> bool:
     return is_split(name := plain(str(cell))) or name in ("dev", "eval", "trainval", "holdout")
+
+
+def _is_misspelt(name: str, usual: list[str]) -> bool:
+    """As "trian" is beside "train". One that adds to a usual name, such as "testA" or "pretrain", is meant."""
+    if _is_split(name) or any(each in name for each in usual):
+        return False
+    return any(abs(len(each) - len(name)) < 2 for each in difflib.get_close_matches(name, usual, cutoff=0.65))
 
 
 def _find(sheet: Sheet, taken: set[str]) -> str | None:

@@ -16,9 +16,15 @@ def usual_name(name: str) -> str:
     return (match[1] if (match := _NAME.fullmatch(name)) else name).lower()
 
 
+def splits_in(path: str) -> list[str]:
+    """Those that it names as words, or as in trainset and TestImages."""
+    words = re.split(r"(?:set|data|images?|labels?)?(?:[\W_]+|$)", path, flags=re.IGNORECASE)
+    return list(filter(is_split, words))
+
+
 def split_in(path: str) -> str | None:
     """The first split that a path names, such as val2017 in annotations/instances_val2017.json."""
-    return next(filter(is_split, re.split(r"[\W_]+", path)), None)
+    return next(iter(splits_in(path)), None)
 
 
 def in_usual_order(names: Iterable[str]) -> list[str]:

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from runflat.sources.files import IMAGE_SUFFIXES, stem
-from runflat.sources.marks import UNSUPPORTED, head, mark_of, names_an_image
+from runflat.sources.marks import PLACEHOLDERS, UNSUPPORTED, head, mark_of, names_an_image
 
 _TEXT = (".json", ".jsonl", ".ndjson", ".xml", ".csv", ".tsv", ".txt", ".lst", ".yaml", ".yml")
 _ARRAYS = (".mat", ".npy", ".npz", ".parquet", ".xls", ".xlsx")
 _SAYS_SO = re.compile(r"(?<![a-z])(annot|label|mask|segment|ground.?truth)", re.IGNORECASE)
-_ABOUT_THE_DATASET = re.compile(r"readme|licen[cs]e|copying|citation", re.IGNORECASE)
+ABOUT_THE_DATASET = re.compile(r"readme|licen[cs]e|copying|citation", re.IGNORECASE)
 
 
 class Unread(NamedTuple):
@@ -44,8 +44,10 @@ def by_kind(root: str, files: Iterable[str], stems: set[str]) -> list[Unread]:
 def _annotates(root: str, file: str, stems: set[str], marked: bool) -> bool:
     """It does if its path says so, or if it is data that has an image's name, names an image, or marks a layout."""
     name = os.path.basename(file).lower()
-    if _ABOUT_THE_DATASET.match(name) or not name.endswith((*_TEXT, *_ARRAYS, *IMAGE_SUFFIXES)):
+    if ABOUT_THE_DATASET.match(name) or PLACEHOLDERS.match(name):
         return False
+    if not name.endswith((*_TEXT, *_ARRAYS, *IMAGE_SUFFIXES)):
+        return stem(file) in stems and bool(_SAYS_SO.search(file))
     if name.endswith(IMAGE_SUFFIXES) or _SAYS_SO.search(file):
         return bool(_SAYS_SO.search(file))
     if marked or stem(file) in stems or stem(stem(file)) in stems or name.endswith(_ARRAYS):

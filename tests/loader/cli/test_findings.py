@@ -128,6 +128,15 @@ def test_a_split_that_cannot_be_opened_fails_the_check(here):
     ended = check()
     assert ended.code == 1
     assert "The split 'val' (csv) cannot be read" in ended.out
+    assert "root= is --images" in " ".join(ended.out.split())
+    assert (check("--ignore", "other").code, check("--ignore", "val.csv").code) == (1, 0)
+
+
+@slow
+def test_a_test_split_may_lack_the_column_that_is_named(here):
+    save(here / "data", {"train.csv": "id,finding\na,cyst", "test.csv": "id\nb"}, ["train/a.png", "test/b.png"])
+    ended = check("--option", "label=finding", "--json")
+    assert (ended.code, ["label" in split["fields"] for split in ended.json["splits"]]) == (0, [True, False])
 
 
 @slow

@@ -39,8 +39,9 @@ def test_a_list_may_have_no_labels_or_masks(tmp_path):
 def test_paths_start_from_the_root(tmp_path):
     save(tmp_path, {"list.txt": "a.png 0"}, ["images/a.png"])
     assert ListFile(tmp_path / "list.txt", tmp_path / "images").key(0) == str(tmp_path / "images/a.png")
+    assert ListFile(tmp_path / "list.txt").key(0) == str(tmp_path / "images/a.png")
     with pytest.raises(FileNotFoundError, match="root="):
-        ListFile(tmp_path / "list.txt")
+        ListFile(tmp_path / "list.txt", tmp_path)
 
 
 @pytest.mark.parametrize("position", [0, 1])

@@ -13,14 +13,30 @@ from runflat.sources import CSV, JSONLines, ListFile, TarShards
 SETS = [["sun"], ["rain", "sun"], ["rain"], ["fog", "rain"]]
 HOT = [[0, 0, 1], [0, 1, 1], [0, 1, 0], [1, 1, 0]]
 WRITERS = {
-    CSV: lambda cells: "image,labels\n" + "".join('a.png,"' + cell.replace('"', '""') + '"\n' for cell in cells),
-    JSONLines: lambda cells: "\n".join(json.dumps({"image": "a.png", "labels": cell}) for cell in cells),
-    ListFile: lambda cells: "".join(f"a.png {cell}\n" for cell in cells),
+    CSV: lambda rows: "image,labels\n" + "".join(f'{name},"' + cell.replace('"', '""') + '"\n' for name, cell in rows),
+    JSONLines: lambda rows: "\n".join(json.dumps({"image": name, "labels": cell}) for name, cell in rows),
+    ListFile: lambda rows: "".join(f"{name} {cell}\n" for name, cell in rows),
 }
 
 
-def load(root, cells, source=CSV, **options):
-    return source(save(root, {"m": WRITERS[source](cells)}, ["a.png"]) / "m", **options)
+def load(root, cells, source=CSV, images=None, **options):
+    images = [f"{name}.png" for name in images or range(len(cells))]
+    return source(save(root, {"m": WRITERS[source](zip(images, cells, strict=True))}, images) / "m", **options)
+
+
+@pytest.mark.parametrize("source", WRITERS)
+def test_the_rows_of_one_image_are_merged_or_refused(tmp_path, source):
+    cells, images = ["sun", "rain", "fog", "sun"], "abab"
+    with pytest.raises(ValueError, match=r"'a\.png' different labels.*multi_label=True"):
+        load(tmp_path, cells, source, images)
+    found = load(tmp_path, cells, source, images, multi_label=True)
+    assert (column(found, "path"), column(found, "label")) == (["a.png", "b.png"], [[1, 0, 1], [0, 1, 1]])
+    assert column(load(tmp_path, cells, source, images, multi_label=False), "label") == [2, 1, 0, 2]
+    assert column(load(tmp_path, ["sun", "fog", "sun"], source, "aba"), "label") == [1, 0, 1]
+
+
+def test_a_bad_row_costs_the_image_that_it_is_merged_into(tmp_path):
+    assert list(failures(load(tmp_path, [0, 1, 2, None, 1], JSONLines, "aabbc", multi_label=True))) == [1]
 
 
 @pytest.mark.parametrize("source", WRITERS)

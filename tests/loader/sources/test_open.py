@@ -109,6 +109,39 @@ CASES = {
         "ListFile",
         {"train": "a.png", "test": "b.png"},
     ),
+    "shards in a folder that is named like a split": (
+        {"train_data/train-0.tar": shard(), "train_data/val-0.tar": shard()},
+        "TarShards",
+        {"train": "train_data/train-0.tar:a", "val": "train_data/val-0.tar:a"},
+    ),
+    "splits with joined names": (
+        images("trainingSet/cat/a.png", "testset/cat/a.png"),
+        "ImageFolder",
+        {"train": "trainingSet/cat/a.png", "test": "testset/cat/a.png"},
+    ),
+    "a competition's form": (
+        images("train/a.png", "test/b.png")
+        | {"labels.csv": b"id,label\na,cat", "sample_submission.csv": b"id,label\nb,0"},
+        "CSV",
+        "train/a.png",
+    ),
+    "a training run's settings": (images("cat/a.png") | {"x.yaml": b"train:\n  lr: 1"}, "ImageFolder", "cat/a.png"),
+    "coco whose images come late": (
+        images("images/a.png") | {"x.json": b'{"info": "%s", ' % (b"x" * 100_000) + coco("a.png")[1:]},
+        "COCO",
+        "images/a.png",
+    ),
+    "coco deep in an archive": (images("a/b/c/d/a.png") | {"a/b/c/d/x.json": coco("a.png")}, "COCO", "a/b/c/d/a.png"),
+    "coco with a test split that has no instances": (
+        SAME_NAMES | {"instances_train.json": coco("a.png"), "image_info_val.json": coco("a.png")},
+        "COCO",
+        {"train": "train/a.png", "val": "val/a.png"},
+    ),
+    "lists of the names in each split's folder": (
+        SAME_NAMES | {"train.txt": b"a.png 0", "val.txt": b"a.png 1"},
+        "ListFile",
+        {"train": "train/a.png", "val": "val/a.png"},
+    ),
     "shards beside a picture": (images("preview.png") | {"0.tar": shard()}, "TarShards", "0.tar:a"),
     "shards of two splits": (
         {"train-000.tar": shard(), "train-001.tar": shard(), "val-000.tar": shard()},
@@ -144,6 +177,21 @@ def test_a_yolo_split_that_is_not_on_disk_is_named(tmp_path, caplog):
     files = images("train/images/a.png") | {"train/labels/a.txt": ROW, "data.yaml": ROBOFLOW}
     assert len(sources.open(write_files(tmp_path, files))) == 1
     assert "the split 'val', which has no images" in caplog.text
+
+
+def test_a_yaml_below_the_folders_of_an_archive_names_the_classes(tmp_path):
+    files = {"x.zip": b"", "a/b/train/labels/a.txt": ROW, "a/b/data.yaml": ROBOFLOW}
+    assert sources.open(write_files(tmp_path, files | images("a/b/train/images/a.png"))).classes == ["cat"]
+
+
+def test_masks_or_a_second_copy_beside_the_splits_are_no_split(tmp_path):
+    others = images("ground_truth/fox/a.png", *(f"copy/{name}" for name in SPLITS))
+    assert sources.open(write_files(tmp_path, SPLITS | others), "train").classes == ["cat", "dog", "emu"]
+
+
+def test_the_column_of_splits_can_be_named(tmp_path):
+    files = images("a.png", "b.png") | {"t.csv": b"file,label,x,z\na.png,0,train,val\nb.png,0,val,train"}
+    assert keys(sources.open(write_files(tmp_path, files), "val", split_column="x"), tmp_path) == "b.png"
 
 
 def test_importing_all_names_leaves_pythons_open():
@@ -198,6 +246,10 @@ def test_format_picks_another_layout_of_the_same_images(tmp_path):
         (images("a.png") | {"x.tfrecord": b""}, {}, "TFRecord, which is not supported"),
         (images("a.png") | {"x.json": coco("a.png"), "y.json": coco("a.png")}, {}, r"splits \['x', 'y'\]"),
         (images("a.png") | {"x_val.json": coco("a.png"), "y_val.json": coco("a.png")}, {}, "Pass one of them"),
+        (images("cat/a.png") | {"x.txt": b"cat/a"}, {}, "no source recognises: x.txt"),
+        (images("cat/a.png") | {"x.txt": b"1 2 2 9 9"}, {}, "no source recognises: x.txt"),
+        (images("cat/a.png") | {"Annotation/a": XML}, {}, "no source recognises: Annotation/a"),
+        (images("cat/a.png", "dog/b.png") | {"x.csv": b"file\ncat/a.png\ndog/b.png"}, {}, "no labels.*format='folder'"),
         (images("cat/a.png"), {"split": "val"}, "has no splits"),
         (SPLITS, {"split": "test"}, "has no split 'test'"),
         (images("a.png"), {"format": "coco"}, "no file of the format 'coco'"),

@@ -65,7 +65,7 @@ def test_label_and_box_columns_with_other_names_are_read(tmp_path, text):
         ("image,label,face_xmin,face_ymin\na.png,0,1,2", "boxes=", {"boxes": False}),
         ("image,label,region\na.png,0,1 2 3 4", "'region'.*boxes=", {"boxes": "region", "box_format": "xyxy"}),
         ("image,label,a,b\na.png,0,train,val", "split_column=", {"split_column": "b"}),
-        ("image,label\na.png,2\na.png,10\n" + "b.png,x\n" * 3, "classes=", {"classes": ["2", "10", "x"]}),
+        ("image,label\na.png,2\nc.png,10\n" + "b.png,x\n" * 3, "classes=", {"classes": ["2", "10", "x"]}),
     ],
 )
 def test_a_table_whose_targets_would_be_lost_is_refused_with_the_argument(tmp_path, text, argument, settled):
@@ -264,3 +264,12 @@ def test_one_row_with_nested_boxes_does_not_hide_the_boxes_of_the_others(records
     row = {"image": "a.png", "label": "owl", "boxes": [[2, 4, 8, 12]], "note": ""}
     source = records(row, row | {"image": "b.png", "note": {"boxes": [[1, 1, 3, 3]]}})
     assert column(source, "boxes") == [[[2, 4, 8, 12]]] * 2
+
+
+@pytest.mark.parametrize("word", ["trian", "tain", "vla", "tset"])
+def test_a_misspelt_split_is_a_bad_row_unless_the_column_is_named(tmp_path, word):
+    rows = ["a.png,train", "b.png,val", "c.png,test", "c.png,testA", "c.png,eval", f"c.png,{word}"]
+    source = table(tmp_path, "\n".join(["image,split", *rows]), split="train")
+    assert "looks misspelt" in failures(source)[1]
+    assert splits(tmp_path / "m.csv") == ["train", "val", "test", "testA", "eval"]
+    assert len(CSV(tmp_path / "m.csv", split=word, split_column="split")) == 1
