@@ -11,7 +11,7 @@ from runflat.sources.marks import PLACEHOLDERS, UNSUPPORTED, head, mark_of, name
 
 _TEXT = (".json", ".jsonl", ".ndjson", ".xml", ".csv", ".tsv", ".txt", ".lst", ".yaml", ".yml")
 _ARRAYS = (".mat", ".npy", ".npz", ".parquet", ".xls", ".xlsx")
-_SAYS_SO = re.compile(r"(?<![a-z])(annot|label|mask|segment|ground.?truth)", re.IGNORECASE)
+_SAYS_SO = re.compile(r"(?<![a-z])(?<!\bno_)(annot|label|mask|segment|ground.?truth)", re.IGNORECASE)
 ABOUT_THE_DATASET = re.compile(r"readme|licen[cs]e|copying|citation", re.IGNORECASE)
 
 

@@ -138,7 +138,7 @@ CASES = {
         {"train": "train/a.png", "val": "val/a.png"},
     ),
     "lists of the names in each split's folder": (
-        SAME_NAMES | {"train.txt": b"a.png 0", "val.txt": b"a.png 1"},
+        images("train/a.png", "val/a.png") | {"train.txt": b"a.png 0", "val.txt": b"a.png 1"},
         "ListFile",
         {"train": "train/a.png", "val": "val/a.png"},
     ),
