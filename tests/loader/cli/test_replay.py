@@ -51,8 +51,8 @@ def test_another_split_with_the_same_names_is_not_taken_for_a_move(here, run):
         Places(ImageFolder(pets(here / "old/val"))).find(failure)
     moved = (here / "old").rename(here / "new")
     (moved / "train/cat/0.jpg").unlink()
-    for root in (moved / "train", moved):
-        found = Places(ImageFolder(root)).find(failure)
+    for source in (ImageFolder(moved / "train"), ImageFolder(moved, ["train", "val"])):
+        found = Places(source).find(failure)
         assert (found.index, found.key) == (3, f"{moved}/train/dog/1.jpg")
 
 
