@@ -10,6 +10,7 @@ from runflat.transforms.ops.batch import PadBatch, PadBoxes, RandomBatchResize
 from runflat.transforms.ops.choice import InEpochs, RandomApply, RandomChoice
 from runflat.transforms.ops.colour import ColorJitter, RandomGrayscale, RandomPhotometricDistort
 from runflat.transforms.ops.crop import CenterCrop, RandomCrop, RandomIoUCrop, RandomResizedCrop
+from runflat.transforms.ops.declare import Fields, Layout
 from runflat.transforms.ops.decode import Decode
 from runflat.transforms.ops.flip import RandomHorizontalFlip, RandomVerticalFlip
 from runflat.transforms.ops.labels import ConvertBoxes, PerObject, TrackOriginal, to_original
@@ -17,9 +18,12 @@ from runflat.transforms.ops.mix import CutMix, MixUp, Mosaic
 from runflat.transforms.ops.normalize import Normalize, ToCHW
 from runflat.transforms.ops.obscure import GaussianBlur, RandomErasing
 from runflat.transforms.ops.pad import Letterbox, Pad, RandomZoomOut
+from runflat.transforms.ops.pillow import Pillow
 from runflat.transforms.ops.policies import RandAugment, TrivialAugmentWide
 from runflat.transforms.ops.resize import RandomShortestSize, Resize
-from runflat.transforms.ops.wrappers import Albumentations, Torchvision
+from runflat.transforms.ops.views import Views
+from runflat.transforms.ops.with_albumentations import Albumentations
+from runflat.transforms.ops.with_torchvision import Torchvision
 
 __all__ = [
     "Albumentations",
@@ -32,8 +36,10 @@ __all__ = [
     "CutMix",
     "Decode",
     "DecodeError",
+    "Fields",
     "GaussianBlur",
     "InEpochs",
+    "Layout",
     "Letterbox",
     "MixUp",
     "Mosaic",
@@ -43,6 +49,7 @@ __all__ = [
     "PadBatch",
     "PadBoxes",
     "PerObject",
+    "Pillow",
     "RandAugment",
     "RandomAffine",
     "RandomApply",
@@ -65,6 +72,7 @@ __all__ = [
     "TrackOriginal",
     "Transform",
     "TrivialAugmentWide",
+    "Views",
     "to_original",
 ]
 

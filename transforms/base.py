@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
+import runflat.transforms.images as images
+import runflat.transforms.views as views
 from runflat.transforms.check import Facts, Review, in_words
-from runflat.transforms.context import Context
+from runflat.transforms.context import RUNNING, Context
 from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields, as_item, render, render_new
+from runflat.transforms.render.clip import LAZY, Image, PerView
 from runflat.transforms.render.pending import Pending
+from runflat.transforms.roles import USUAL_ROLES, Role, Roles
 
 ANY_IMAGE: Facts = {"stage": "decoded"}
 HWC_IMAGE: Facts = {"stage": "decoded", "layout": "HWC"}
@@ -33,6 +37,7 @@ class Transform:
         on_batches: Whether it takes a list of samples.
         makes_pixels: Whether `apply` may put a new array in the image, which then needs no further copy.
         per_object: More fields that have a row for each box.
+        roles: More fields that have a role, as `Fields` gives them.
     """
 
     needs = HWC_IMAGE
@@ -44,20 +49,23 @@ class Transform:
     runs_user_code = False  # so that the global generators must be seeded for it
     makes_pixels = False
     per_object: tuple[str, ...] = ()
+    roles: Mapping[str, Role] = {}
 
     def __call__(self, sample: Any, *partners: Any) -> Any:
-        """Transform a sample outside a loader. Random draws come from numpy's global generator.
+        """Transform a sample, alone or in your own code. Random draws come from numpy's global generator.
+
+        In code that a loader runs, it knows that loader's epoch, dataset and roles.
 
         Args:
             sample: A dict with an "image", a bare image or an (image, label) tuple. A batch step takes a list of them.
             *partners: The other samples, for a step that mixes samples.
         """
-        per_object: tuple[str, ...] = ()
-        on_batches = False
-        for part in self.parts:
-            per_object += part.per_object
+        parts, on_batches, declares = self.parts, False, False
+        for part in parts:
             on_batches |= part.on_batches
-        context = Context(per_object=per_object, partners=partners)
+            declares |= bool(part.per_object or part.roles)
+        roles = Roles(parts) if declares else USUAL_ROLES
+        context = outer.within(roles, partners) if (outer := RUNNING.get()) else Context(None, roles, None, partners)
         if on_batches:
             return [render(each) for each in self.run_batch(list(sample), context)]
         result = self.run(sample, context)
@@ -67,11 +75,18 @@ class Transform:
 
     def run(self, sample: Any, context: Context) -> Any:
         """Return the transformed `sample`, whose image may still be pending. `context` is as for `apply`."""
-        is_dict = type(sample) is dict
-        fields = sample.copy() if is_dict else self.fields_of(sample)
-        self.take(fields, context)
-        self.apply(fields, context)
-        return fields if is_dict else self.in_form_of(sample, fields)
+        if type(sample) is dict and type(sample.get("image")) is Pending:  # as between the steps of a chain
+            fields = sample.copy()
+            self.take(fields, context)
+            self.apply(fields, context)
+            return fields
+        fields = self.fields_of(sample, context)
+        if type(fields.get("image")) is PerView and not self.draws_partners:
+            fields = views.together(Transform.run_batch(self, views.apart(fields), context), fields, context)
+        else:
+            self.take(fields, context)
+            self.apply(fields, context)
+        return self.in_form_of(sample, fields, context)
 
     def run_batch(self, samples: list[Any], context: Context) -> list[Any]:
         """Return the transformed `samples` of a batch. By default, each goes through `run` with this `context`."""
@@ -81,13 +96,16 @@ class Transform:
             results.append(self.run(sample, context))
         return results
 
-    def fields_of(self, sample: Any) -> Fields:
+    def fields_of(self, sample: Any, context: Context) -> Fields:
         """A dict of the step's own, from a mapping, an (image, label) tuple or a bare image."""
         if type(sample) is np.ndarray:  # first, since asking for a Mapping is slow
             return {"image": sample}
         if isinstance(sample, (dict, Mapping)):
-            return dict(sample)
-        if not isinstance(sample, (tuple, list)):
+            fields = dict(sample)
+            if "image" not in fields and (lead := images.lead_of(fields, context)) in fields:
+                fields["image"] = fields.pop(lead)
+            return fields
+        if not isinstance(sample, (tuple, list)) or type(sample) is PerView:
             return {"image": sample}
         image, *rest = sample
         if not all(map(_is_label, rest)):
@@ -95,34 +113,46 @@ class Transform:
                 f"{self.name} takes a tuple only as (image, label). Give a dict with the keys image, mask, boxes "
                 "and so on, so that they move together, or pick one item with OnField."
             )
-        return self.fields_of(image) | ({"label": rest[0]} if rest else {})
+        return self.fields_of(image, context) | ({"label": rest[0]} if rest else {})
 
-    def in_form_of(self, sample: Any, fields: Fields) -> Any:
+    def in_form_of(self, sample: Any, fields: Fields, context: Context) -> Any:
         if type(sample) is not np.ndarray and isinstance(sample, (dict, Mapping)):
-            return fields
-        if not isinstance(sample, (tuple, list)):
+            if "image" in sample or "image" not in fields:
+                return fields
+            fields[images.lead_of(sample, context)] = fields.pop("image")
+            return {name: fields[name] for name in sample if name in fields} | fields
+        if not isinstance(sample, (tuple, list)) or type(sample) is PerView:
             return fields["image"]
         label = [fields.pop("label")] if len(sample) > 1 else []
-        image = as_item(self.in_form_of(sample[0], fields), sample)
+        image = as_item(self.in_form_of(sample[0], fields, context), sample)
         return getattr(sample, "_make", type(sample))([image, *label, *sample[2:]])
 
     def take(self, fields: Fields, context: Context) -> None:
-        """Before `apply`, make the image in `fields` a pending one, and check it against `needs` and `refuses`."""
-        image = fields.get("image")
-        if type(image) is not Pending:
-            image = fields["image"] = Pending.of(self.image_of(fields))
-        for name, needed in self.needs.items():
-            if (found := getattr(image, name)) != needed:
-                raise TypeError(f"{self.name} needs {in_words(needed)}, but got {in_words(found)}.")
+        """Before `apply`, make the images in `fields` pending ones, and check them against `needs` and `refuses`."""
+        for name in context.roles.images:
+            if type(image := fields.get(name)) is not Pending:
+                if image is None and name != "image":
+                    continue
+                image = fields[name] = self._pending(fields, name, context)
+            for fact, needed in self.needs.items():
+                if (found := getattr(image, fact)) != needed and not (found == "CHW" and image.came_as_chw):
+                    where = "" if name == "image" else f" in {name}"
+                    raise TypeError(f"{self.name} needs {in_words(needed)}, but got {in_words(found)}{where}.")
         for name in self.refuses:
-            if fields.get(name) is not None:
+            if any(fields.get(each) is not None for each in context.roles.like(name)):
                 raise ChainError(f"{self.name} {self.refuses[name]}")
+
+    def _pending(self, fields: Fields, name: str, context: Context) -> Image:
+        value = self.image_of(fields) if name == "image" else fields[name]
+        if type(value) is PerView:
+            raise ChainError(f"{self.name} cannot work on several views. Put it before Views.")
+        return value if type(value) in LAZY else images.pending(value, name, context)
 
     def image_of(self, fields: Fields) -> Any:
         if "image" not in fields:
             raise KeyError(
                 f'{self.name} works on the field "image", but the sample has {list(fields)}. '
-                f"Rename the field, or use OnField(name, {self.name}(...))."
+                f'Rename the field, declare it with Fields(name="image"), or use OnField(name, {self.name}(...)).'
             )
         return fields["image"]
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from runflat.transforms.errors import ChainError
+from runflat.transforms.roles import Declaring, Roles
 
 # Facts about a sample, such as {"layout": "HWC"}. Those about the image are also attributes of a pending image.
 Facts = Mapping[str, str]
@@ -35,6 +36,9 @@ class Checkable(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def parts(self) -> Sequence[Declaring]: ...
+
     def review(self, review: "Review") -> None: ...
 
 
@@ -46,9 +50,12 @@ class _Known(NamedTuple):
 class Review:
     """What is known at one point in a chain, in one epoch, and the problems so far."""
 
-    def __init__(self, facts: Facts, epoch: int) -> None:
+    def __init__(self, facts: Facts, epoch: int, roles: Roles) -> None:
         self.known = {name: _Known(value, None) for name, value in facts.items()}
         self.labels = {name for name in _LABELS if name in facts}  # fields that samples are sure to have
+        self.labels -= {"mask"}.difference(roles.masks)
+        # Those that a source gives as paths, and that nothing says how to read.
+        self.files = [name[5:] for name in facts if name.startswith("file:") and name[5:] not in roles.known]
         self.knows_pairs = "keypoint_pairs" in facts
         self.epoch = epoch
         self.change_epochs: set[int] = set()  # epochs in which the chain changes
@@ -71,14 +78,8 @@ class Review:
 
     def branch(self, step: Checkable, branches: Sequence[Sequence[Checkable]]) -> None:
         """Follow each way that a sample may go. They must all end in the same form."""
-        before, labels, ends = self.known, self.labels, []
-        for steps in branches:
-            self.known, self.labels = dict(before), set(labels)
-            for inner in steps:
-                inner.review(self)
-            ends.append((self.known, self.labels))
+        before, ends = self.known, self._follow(branches)
         self.known = {name: found for known, _ in ends for name, found in known.items()}
-        self.labels = set().union(*(labels for _, labels in ends))
         differs = False
         for name in sorted(self.known, key=lambda name: name != "range"):
             values = sorted({known[name].value for known, _ in ends if name in known})
@@ -91,6 +92,23 @@ class Review:
                 self.report(step, f"would leave some samples with {ways}. {fix}")
             elif any(name in before and name not in known for known, _ in ends):  # a user's function may have run
                 del self.known[name]
+
+    def side_by_side(self, chains: Sequence[Sequence[Checkable]]) -> None:
+        """Follow each of several views. What holds for all of them is known afterwards."""
+        ends = self._follow(chains)
+        first, *others = (known for known, _ in ends)
+        values = [{name: found.value for name, found in known.items()} for known in others]
+        self.known = {name: found for name, found in first.items() if all(v.get(name) == found.value for v in values)}
+
+    def _follow(self, chains: Sequence[Sequence[Checkable]]) -> list[tuple[dict[str, _Known], set[str]]]:
+        before, labels, ends = self.known, self.labels, []
+        for steps in chains:
+            self.known, self.labels = dict(before), set(labels)
+            for inner in steps:
+                inner.review(self)
+            ends.append((self.known, self.labels))
+        self.labels = set().union(*(labels for _, labels in ends))
+        return ends
 
     def check_fill(self, step: Checkable, fill: float | Sequence[float] | None) -> None:
         if fill is not None and self.holds("range", "normalized") and np.abs(fill).max() > 16:
@@ -117,9 +135,9 @@ class Review:
 def check_chain(steps: Sequence[Checkable], facts: Facts, batch_steps: Sequence[Checkable] | None = None) -> None:
     """Raise a ChainError that lists every problem, given what the dataset is known to give."""
     problems: dict[str, None] = {}
-    epochs = [0]
+    epochs, roles = [0], Roles(part for step in (*steps, *(batch_steps or ())) for part in step.parts)
     for epoch in epochs:
-        review = Review(facts, epoch)
+        review = Review(facts, epoch, roles)
         for word, chain in (("step", steps), ("batch step", batch_steps or ())):
             review.on_batches = None if batch_steps is None else chain is not steps
             for position, step in enumerate(chain, 1):

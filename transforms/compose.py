@@ -12,8 +12,7 @@ from runflat.transforms.context import Context, Partners
 from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import as_item, for_user, render
 from runflat.transforms.geometry import Geometric
-from runflat.transforms.objects import SPATIAL
-from runflat.transforms.render.pending import Pending
+from runflat.transforms.render.clip import LAZY
 
 Step = Callable[[Any], Any]
 Steps = Step | Iterable[Step]
@@ -115,14 +114,14 @@ class OnField(Transform):
 
     def run(self, sample: Any, context: Context) -> Any:
         value = sample[self.key]
-        if self.key == "image" and not SPATIAL.isdisjoint(sample) and self._moves():
+        if self.key == "image" and self._moves() and not context.roles.spatial.isdisjoint(sample):
             raise ChainError(f"{self.name} {_MOVES_ALONE}")
         context.labels_checked = False  # the field may be a sample in itself
         for step in as_steps(self.fn):
             value = step.run(value, context)
         value = as_item(value, sample)
         context.labels_checked = False
-        if self.key in SPATIAL:  # labels move at once
+        if self.key in context.roles.spatial and self.key not in context.roles.images:  # labels move at once
             value = render(value)
         if isinstance(sample, Mapping):
             return {**sample, self.key: value}
@@ -187,7 +186,7 @@ class UserStep(Transform):
         review.forget()
 
     def _refuse_bare(self, sample: Any) -> None:
-        if isinstance(sample, Mapping) and isinstance(sample.get("image"), (np.ndarray, Pending)):
+        if isinstance(sample, Mapping) and isinstance(sample.get("image"), (np.ndarray, *LAZY)):
             raise ChainError(f"{self.name} {self._needs_wrapper()}")
 
     def _needs_wrapper(self) -> str:

@@ -1,8 +1,10 @@
 """What a step knows besides its sample."""
 
+import contextlib
 import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from hashlib import blake2b
 from typing import Any, TypeVar
 
@@ -11,6 +13,7 @@ import numpy as np
 from runflat.transforms.cache import PixelCache
 from runflat.transforms.codecs.jpeg import CleanFiles
 from runflat.transforms.errors import ChainError
+from runflat.transforms.roles import USUAL_ROLES, Roles
 
 # Gives another sample, after passing it through the function. If that raises, the fault is the other sample's.
 Partners = Callable[[Callable[[Any], Any]], Any]
@@ -32,18 +35,19 @@ class Context:
     labels_checked = False  # until a user's function has had them
     moved = False
     normalized_by: tuple[Sequence[float], Sequence[float]] = _NOT_NORMALIZED  # mean and std
+    layouts: dict[str, tuple[bool, str, int]] = {}  # noqa: RUF012, see images.remember_layout
     _seed: int | None = None
     _rng: np.random.Generator | None = None
 
     def __init__(
         self,
         dataset: object = None,
-        per_object: Sequence[str] = (),
+        roles: Roles = USUAL_ROLES,
         clean_files: CleanFiles | None = None,
         partners: Sequence[Any] = (),
         cache: PixelCache | None = None,
     ) -> None:
-        self.per_object = tuple(dict.fromkeys(per_object)) if per_object else ()  # each once, or it loses rows twice
+        self.roles = roles
         self.clean_files = clean_files
         self.cache = cache
         self.partner = partners_from(iter(partners)) if partners else _NO_PARTNERS
@@ -57,6 +61,27 @@ class Context:
         self.is_dark = None
         self.labels_checked = self.moved = self._rng_is_seeded = False
         self.normalized_by = _NOT_NORMALIZED
+
+    def sample_state(self) -> tuple[Any, ...]:
+        """What steps have found out about the sample so far."""
+        return self.labels_checked, self.moved, self.normalized_by, self.layouts
+
+    def restore(self, state: tuple[Any, ...]) -> None:
+        self.labels_checked, self.moved, self.normalized_by, self.layouts = state
+
+    def within(self, roles: Roles, partners: Sequence[Any]) -> "Context":
+        """For a step that the user's code calls while a loader runs it. Its draws come from the global generator."""
+        inner = Context(self._dataset, Roles([self.roles, roles]) if roles.declares else self.roles, partners=partners)
+        inner.epoch = self.epoch
+        return inner
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        token = RUNNING.set(self)
+        try:
+            yield
+        finally:
+            RUNNING.reset(token)
 
     @property
     def keypoint_pairs(self) -> Sequence[Sequence[int]] | None:
@@ -116,3 +141,4 @@ def partners_from(samples: Iterator[Any]) -> Partners:
 
 
 _NO_PARTNERS = partners_from(iter(()))
+RUNNING: ContextVar[Context | None] = ContextVar("runflat.running", default=None)  # that of the loader at work here

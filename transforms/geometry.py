@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
+import runflat.transforms.images as images
 import runflat.transforms.objects as objects
 from runflat.transforms.arguments import Fill, Margins
 from runflat.transforms.base import Transform
@@ -14,7 +16,8 @@ from runflat.transforms.codecs.pixels import Array, PaddingMode
 from runflat.transforms.context import Context
 from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields
-from runflat.transforms.objects import SPATIAL, Matrix
+from runflat.transforms.objects import Matrix
+from runflat.transforms.render.clip import Image
 from runflat.transforms.render.resample import Filter, nearest_indices
 
 Pairs = Sequence[Sequence[int]]
@@ -34,8 +37,12 @@ class Geometric(Transform):
 
     def take(self, fields: Fields, context: Context) -> None:
         super().take(fields, context)
-        if not context.labels_checked and not SPATIAL.isdisjoint(fields):
-            objects.check(fields, context)
+        if not context.roles.known.issuperset(fields):
+            images.refuse_without_role(fields, context, self.name)
+        if not context.roles.spatial.isdisjoint(fields):
+            images.check_followers(fields, context)
+            if not context.labels_checked:
+                objects.check(fields, context)
 
     def review(self, review: Review) -> None:
         if "image_size" in review.labels and not self.keeps_image_size:
@@ -48,8 +55,10 @@ def scale_and_shift(across: float = 1, down: float = 1, x: float = 0, y: float =
 
 
 def crop(fields: Fields, context: Context, top: int, left: int, height: int, width: int) -> None:
-    if labelled := not SPATIAL.isdisjoint(fields):
-        objects.change_masks(fields, lambda mask, _: mask[..., top : top + height, left : left + width])
+    if labelled := not context.roles.spatial.isdisjoint(fields):
+        objects.change_masks(fields, context, lambda mask, _: mask[..., top : top + height, left : left + width])
+        for name, by, _ in images.followers(fields, context):
+            fields[name] = fields[name].crop(top * by, left * by, height * by, width * by)
     fields["image"] = fields["image"].crop(top, left, height, width)
     if labelled:
         objects.move(fields, context, scale_and_shift(x=-left, y=-top))
@@ -57,8 +66,12 @@ def crop(fields: Fields, context: Context, top: int, left: int, height: int, wid
 
 def resize(fields: Fields, context: Context, height: int, width: int, interpolation: Filter) -> None:
     old = fields["image"]
-    if labelled := not SPATIAL.isdisjoint(fields):
-        objects.change_masks(fields, lambda mask, _: _resize_mask(mask, height, width))
+    if labelled := not context.roles.spatial.isdisjoint(fields):
+        objects.change_masks(fields, context, lambda mask, _: _resize_mask(mask, height, width))
+        for name, by, is_map in images.followers(fields, context):
+            fields[name] = fields[name].resize(
+                height * by, width * by, for_map(interpolation) if is_map else interpolation
+            )
     fields["image"] = old.resize(height, width, interpolation)
     if labelled:
         objects.move(fields, context, scale_and_shift(width / old.width, height / old.height))
@@ -66,9 +79,13 @@ def resize(fields: Fields, context: Context, height: int, width: int, interpolat
 
 def flip(fields: Fields, context: Context, horizontal: bool) -> None:
     fields["image"] = image = fields["image"].flip(horizontal)
-    if not SPATIAL.isdisjoint(fields):
+    if not context.roles.spatial.isdisjoint(fields):
+        for name, _, _ in images.followers(fields, context):
+            fields[name] = fields[name].flip(horizontal)
         axis = -1 if horizontal else -2
-        objects.change_masks(fields, lambda mask, _: np.flip(mask, axis).copy())  # torch refuses a reversed view
+        objects.change_masks(
+            fields, context, lambda mask, _: np.flip(mask, axis).copy()
+        )  # torch refuses a reversed view
         # Boxes lie on the pixels' edges, but keypoints name a pixel, as in COCO and torchvision.
         for_boxes, for_keypoints = (
             scale_and_shift(-1, x=image.width - less) if horizontal else scale_and_shift(1, -1, y=image.height - less)
@@ -93,16 +110,27 @@ def pad(
     fields: Fields, context: Context, margins: Margins, fill: Fill, mask_fill: int = 0, mode: PaddingMode = "constant"
 ) -> None:
     old = fields["image"]
-    if labelled := not SPATIAL.isdisjoint(fields):
+    if labelled := not context.roles.spatial.isdisjoint(fields):
         if mode in ("reflect", "symmetric") and any(objects.has(fields, name) for name in ("boxes", "masks")):
             raise ChainError(f"Padding with {mode!r} {MIRRORED_OBJECTS}")
-        objects.change_masks(fields, partial(_pad_mask, margins, mask_fill, mode))
-    if mode == "constant":
-        fields["image"] = old.pad(*margins, fill)
-    else:
-        fields["image"] = old.replaced(pixels.extended(old.hwc(), *margins, mode))
+        objects.change_masks(fields, context, partial(_pad_mask, margins, mask_fill, mode))
+        for name, by, is_map in images.followers(fields, context):
+            left, top, right, bottom = (side * by for side in margins)
+            fields[name] = _padded(fields[name], (left, top, right, bottom), 0 if is_map else fill, mode)
+    fields["image"] = _padded(old, margins, fill, mode)
     if labelled:
         objects.move(fields, context, scale_and_shift(x=margins[0], y=margins[1]))
+
+
+def for_map(interpolation: Filter) -> Literal["nearest", "bilinear"]:
+    """The sharper filters overshoot at an edge, which would give a depth that is on neither side of it."""
+    return "nearest" if interpolation == "nearest" else "bilinear"
+
+
+def _padded(image: Image, margins: Margins, fill: Fill, mode: PaddingMode) -> Image:
+    if mode == "constant":
+        return image.pad(*margins, fill)
+    return image.each(lambda frame: frame.replaced(pixels.extended(frame.hwc(), *margins, mode)))
 
 
 def _pad_mask(margins: Margins, fill: int, mode: PaddingMode, mask: Array, semantic: bool) -> Array:

@@ -11,10 +11,8 @@ from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.context import Context
 from runflat.transforms.errors import AnnotationError
 from runflat.transforms.fields import Fields
+from runflat.transforms.roles import PER_OBJECT
 
-# These have a row for each object in the image. `PerObject` declares more.
-PER_OBJECT = ("boxes", "labels", "masks", "keypoints", "iscrowd", "difficult")
-SPATIAL = frozenset(("boxes", "masks", "keypoints", "mask", "to_original"))
 Matrix = NDArray[np.float64]  # 3 x 3, from old coordinates to new
 _NUMBERED = ("labels", "iscrowd", "difficult")
 _TOO_LARGE_FOR_FRACTIONS = 16
@@ -25,7 +23,7 @@ def has(fields: Fields, name: str) -> bool:
 
 
 def per_object_names(fields: Fields, context: Context) -> Iterator[str]:
-    for name in (*PER_OBJECT, *context.per_object):
+    for name in (*PER_OBJECT, *context.roles.per_object):
         # Keypoints of K x 2 or K x 3 are one skeleton, unless there is one for each box.
         value = fields.get(name)
         if value is not None and (name != "keypoints" or np.ndim(value) != 2 or _one_per_box(fields, name)):
@@ -35,7 +33,7 @@ def per_object_names(fields: Fields, context: Context) -> Iterator[str]:
 def check(fields: Fields, context: Context) -> None:
     """Bring labels from a dataset or a user's function into the standard form, or say why they cannot be."""
     height, width = fields["image"].height, fields["image"].width
-    check_masks(fields)
+    check_masks(fields, context)
     if has(fields, "keypoints"):
         fields["keypoints"] = _checked_keypoints(fields["keypoints"])
     if has(fields, "boxes"):
@@ -55,8 +53,8 @@ def check(fields: Fields, context: Context) -> None:
     context.labels_checked = True
 
 
-def check_masks(fields: Fields) -> None:
-    for name in ("mask", "masks"):
+def check_masks(fields: Fields, context: Context) -> None:
+    for name in (*context.roles.masks, "masks"):
         if has(fields, name):
             fields[name] = _checked_mask(name, fields[name], fields["image"].height, fields["image"].width)
 
@@ -73,12 +71,11 @@ def check_rows(fields: Fields, context: Context) -> None:
             fields[name] = np.array(rows, None if rows else np.int64)
 
 
-def widen_mask(fields: Fields, mask_fill: int) -> None:
+def widen_masks(fields: Fields, context: Context, mask_fill: int) -> None:
     """Widen a mask that cannot hold the fill, such as uint8 and -100."""
-    if mask_fill and has(fields, "mask"):
-        mask = fields["mask"]
-        if mask.dtype.kind in "bu" or not -128 <= mask_fill < 128:
-            fields["mask"] = mask.astype(np.promote_types(mask.dtype, np.min_scalar_type(mask_fill)), copy=False)
+    for name in context.roles.masks if mask_fill else ():
+        if has(fields, name) and ((mask := fields[name]).dtype.kind in "bu" or not -128 <= mask_fill < 128):
+            fields[name] = mask.astype(np.promote_types(mask.dtype, np.min_scalar_type(mask_fill)), copy=False)
 
 
 def as_boxes(value: ArrayLike) -> box_rules.Boxes:
@@ -138,16 +135,23 @@ def hidden(points: NDArray[np.float32], which: NDArray[np.bool_]) -> NDArray[np.
     return np.where((which | (points[..., 2] == 0))[..., None], np.float32(0), points)
 
 
-def change_masks(fields: Fields, change: Callable[[Array, bool], Array]) -> None:
-    """Call this before the image changes. `change` gets ... x H x W, and whether it is the semantic mask."""
+def change_masks(fields: Fields, context: Context, change: Callable[[Array, bool], Array]) -> None:
+    """Call this before the image changes. `change` gets ... x H x W, and whether it is a mask of class ids."""
     if has(fields, "masks"):
         fields["masks"] = change(fields["masks"], False)
-    if has(fields, "mask"):
-        mask, image = fields["mask"], fields["image"]
-        if mask.ndim == 3 and mask.shape[:2] == (image.height, image.width):
-            fields["mask"] = np.moveaxis(change(np.moveaxis(mask, 2, 0), True), 0, 2)
+    for name in context.roles.masks:
+        if (mask := fields.get(name)) is None:
+            continue
+        if has_channels_last(mask, fields):
+            fields[name] = np.moveaxis(change(np.moveaxis(mask, 2, 0), True), 0, 2)
         else:
-            fields["mask"] = change(mask, True)
+            fields[name] = change(mask, True)
+
+
+def has_channels_last(mask: Array, fields: Fields) -> bool:
+    image = fields["image"]
+    is_clip_mask = len(image.shape) == 4 and mask.shape == (len(image.frames), image.height, image.width)
+    return mask.ndim == 3 and mask.shape[:2] == (image.height, image.width) and not is_clip_mask
 
 
 def _clip(fields: Fields, context: Context, boxes: Array) -> None:

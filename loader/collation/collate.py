@@ -8,11 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runflat.collation import shape_check
+from runflat.collation.shape_check import ARRAYS
 from runflat.collation.tree import Path, children, field_name, map_leaves, rebuilt
+from runflat.transforms.render.clip import LAZY, Clip, PerView
 from runflat.transforms.render.pending import Pending
 from runflat.workers import Outbox
 
-_NATIVE = {dict, tuple, list, int, float, bool, str, Pending, np.ndarray, type(None)}
+_NATIVE = {dict, tuple, list, int, float, bool, str, type(None), PerView, *ARRAYS}
+_SEQUENCES = ({tuple}, {list}, {PerView})
 _SMALL_ARRAY = 1 << 12  # such as boxes, which are many and need no place in the slab
 _NEED_OBJECTS = ("labels", "iscrowd", "difficult")  # per-object only beside another such field: text has labels too
 
@@ -53,13 +56,13 @@ class Collator:
         first = values[0]
         if shape_check.is_number(first):
             return _numbers(values, kinds)
-        if kinds <= {np.ndarray, Pending}:
+        if kinds <= ARRAYS:
             return self._stack(values, kinds, path)
         if shape_check.is_tensor(first):  # of a dtype that numpy lacks
             return sys.modules["torch"].stack(values)
         if (parts := children(first)) is None:
             return values
-        if kinds == {tuple} or kinds == {list}:
+        if kinds in _SEQUENCES:
             columns: dict[Any, list[Any]] = dict(enumerate(map(list, zip(*values, strict=True))))
         else:
             rows: list[Any] = values if kinds == {dict} else [children(value) for value in values]
@@ -77,6 +80,8 @@ class Collator:
     def _objects(self, values: list[Any], path: Path) -> Any:
         if not (kinds := set(map(type, values))) <= _NATIVE:
             values = [shape_check.as_numpy(value) for value in values]
+        if kinds == {PerView} and not self._is_ragged(path):
+            return [self._objects(list(view), (*path, at)) for at, view in enumerate(zip(*values, strict=True))]
         # "labels" is also a common name for one class number, which is stacked.
         if self._is_ragged(path) or any(map(shape_check.is_number, values)):
             return self.collate(values, path)
@@ -94,30 +99,32 @@ class Collator:
     def _copy(self, value: Any) -> Any:
         if type(value) is np.ndarray and value.nbytes < _SMALL_ARRAY and value.dtype.isnative:
             return value.copy()
-        return self._stack([value], {type(value)})[0] if type(value) in (np.ndarray, Pending) else value
+        return self._stack([value], {type(value)})[0] if type(value) in ARRAYS else value
 
     def _stack(self, values: list[Any], kinds: set[type], path: Path = ()) -> NDArray[Any]:
         shape = values[0].shape
         out = self._outbox.empty((len(values), *shape), shape_check.common_dtype(values, path, self._examples))
-        if Pending not in kinds and shape and out.size:
+        if kinds.isdisjoint(LAZY) and shape and out.size:
             # Much less work for each sample than np.stack.
             np.concatenate(values, out=out.reshape(-1, *shape[1:]), casting="unsafe")
-        elif out.size and np.ndarray not in kinds and len({value.dtype for value in values}) == 1:
+        elif out.size and kinds == {Pending} and len({value.dtype for value in values}) == 1:
             Pending.write_all(values, out)
+        elif out.size and kinds == {Clip} and len({value.dtype for value in values}) == 1:
+            Pending.write_all([frame for clip in values for frame in clip.frames], out.reshape(-1, *shape[1:]))
         elif out.size:
             for row, value in enumerate(values):
-                out[row] = value.array() if type(value) is Pending else value
+                out[row] = value.array() if type(value) in LAZY else value
         return out
 
 
 def plainly_alike(values: list[Any], kinds: set[type]) -> bool:
     """A quick test that nearly every field passes."""
-    if kinds <= {np.ndarray, Pending}:
+    if kinds <= ARRAYS:
         return len({(value.shape, value.dtype) for value in values}) == 1
     if kinds == {dict}:
         keys = values[0].keys()
         return all(value.keys() == keys for value in values)
-    if kinds == {tuple} or kinds == {list}:
+    if kinds in _SEQUENCES:
         return len(set(map(len, values))) == 1
     return kinds <= {int, float, bool} or kinds == {str}
 

@@ -12,11 +12,12 @@ from PIL import Image
 
 from runflat.collation.tree import Path, children, field_at, field_name
 from runflat.errors import BatchError
-from runflat.transforms.render.pending import Pending
+from runflat.transforms.render.clip import LAZY
 
 Examples = Callable[[], list[Any]]  # samples from across the dataset. It may have to fetch them, so call it last
 _Kind = TypeVar("_Kind", bound=Hashable)
 
+ARRAYS = frozenset((np.ndarray, *LAZY))
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 _FRAMEWORKS = ("paddle", "jax", "tensorflow")
 _TEXT = {"S": "bytes", "U": "str"}  # of any length
@@ -70,7 +71,7 @@ def as_numpy(value: Any) -> Any:
 def outline(value: Any) -> Any:
     """A sample's structure, shapes and dtypes, without the memory of its arrays."""
     value = as_numpy(value)
-    if type(value) in (np.ndarray, Pending):
+    if type(value) in ARRAYS:
         return np.broadcast_to(np.zeros((), value.dtype), value.shape)
     if (parts := children(value)) is None:
         return value if is_number(value) or is_tensor(value) or value is None else ""
@@ -151,7 +152,7 @@ def _fits(array: Any, dtype: np.dtype[Any]) -> bool:
     """Integers must keep their values. Floats may be rounded, as those of the other samples were."""
     if np.can_cast(array.dtype, dtype):
         return True
-    array = array.array() if type(array) is Pending else array
+    array = array.array() if type(array) in LAZY else array
     with np.errstate(over="ignore"):
         cast = array.astype(dtype)
     return np.array_equal(cast, array) if dtype.kind in "iu" else np.array_equal(np.isinf(cast), np.isinf(array))
@@ -186,7 +187,7 @@ def _form(value: Any) -> _Form:
     value = as_numpy(value)
     if is_number(value):
         return _NUMBER
-    if type(value) in (np.ndarray, Pending):
+    if type(value) in ARRAYS:
         if 0 in value.shape:
             return _Form("an array", value.shape, None, f"an array {value.shape}")
         dtype = value.dtype.newbyteorder("=")

@@ -19,7 +19,7 @@ from runflat.failures.failure import Failure, identity
 from runflat.seeds import derive
 from runflat.transforms import PadBoxes
 from runflat.transforms.fields import render
-from runflat.transforms.objects import PER_OBJECT
+from runflat.transforms.roles import PER_OBJECT
 from runflat.workers import Outbox
 
 _EXAMPLES, _EXAMPLE_TRIES = 16, 32
@@ -74,7 +74,9 @@ class BatchRunner:
             return self._pipeline.collate_fn([render(sample) for sample in samples])
         padded = self._pads_boxes and "num_boxes" in samples[0]
         per_object = (
-            () if padded or not self._pipeline.ragged_objects else (*PER_OBJECT, *self._samples.context.per_object)
+            ()
+            if padded or not self._pipeline.ragged_objects
+            else (*PER_OBJECT, *self._samples.context.roles.per_object)
         )
         collator = self._pipeline.collator(self._pipeline.ragged, per_object, outbox, self.outlines, lost_its_mates)
         try:

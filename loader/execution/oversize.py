@@ -10,7 +10,7 @@ from runflat.collation.tree import children
 from runflat.execution.batch_runner import BatchRunner
 from runflat.execution.sample_runner import Row, SampleRunner
 from runflat.failures.failure import Failure
-from runflat.transforms.render.pending import Pending
+from runflat.transforms.render.clip import LAZY
 
 _FAR_LARGER = 8  # times the usual size
 _ENOUGH = 5  # samples to tell the usual size by
@@ -38,7 +38,7 @@ def oversized(rows: list[Row], samples: SampleRunner, batches: BatchRunner) -> d
 
 
 def _size(value: Any) -> int:
-    if type(value) is Pending:
+    if type(value) in LAZY:
         return int(math.prod(value.shape) * value.dtype.itemsize)
     if isinstance(value, (str, bytes)):
         return len(value)

@@ -27,6 +27,7 @@ from runflat.transforms.compose import UserStep
 from runflat.transforms.context import Context
 from runflat.transforms.fields import map_pending
 from runflat.transforms.render.pending import Pending
+from runflat.transforms.roles import Roles
 from runflat.workers import Progress, WorkerError, WorkerUnfit
 
 MAX_DRAWS = 64  # for one stand-in or partner
@@ -59,12 +60,10 @@ class SampleRunner:
         self._has_run = False
         clean_files = CleanFiles(pipeline.clean_files.mapping()) if pipeline.clean_files else None
         self.cache = pipeline.cache.open() if pipeline.cache else None
-        per_object = [
-            name for step in pipeline.steps + pipeline.batch_steps for part in step.parts for name in part.per_object
-        ]
+        roles = Roles(part for step in pipeline.steps + pipeline.batch_steps for part in step.parts)
         # Contexts and chains go by how many steps a sample gets. A partner gets those before the one that drew it.
         self._contexts = [
-            Context(pipeline.dataset, per_object, clean_files, cache=self.cache) for _ in range(len(pipeline.steps) + 1)
+            Context(pipeline.dataset, roles, clean_files, cache=self.cache) for _ in range(len(pipeline.steps) + 1)
         ]
         self._in_caller = in_caller
         self._mixes = pipeline.mixes
@@ -75,7 +74,7 @@ class SampleRunner:
         self._all = len(pipeline.steps)
         self.context = self._contexts[self._all]
         # A control runs with no cache, and up to the first step that would draw other samples.
-        self._control_context = Context(pipeline.dataset, per_object, clean_files)
+        self._control_context = Context(pipeline.dataset, roles, clean_files)
         mixers = (at for at, step in enumerate(pipeline.steps) if any(part.draws_partners for part in step.parts))
         self._unmixed = next(mixers, self._all)
         self._directory = "" if in_caller else os.getcwd()

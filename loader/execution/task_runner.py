@@ -38,6 +38,11 @@ class TaskRunner:
         self._preserves = self._samples.generators if in_caller or fetcher.draws_between_tasks else None
 
     def __call__(self, task: Task, outbox: Outbox, progress: Progress) -> None:
+        self._samples.context.epoch = task.epoch
+        with self._samples.context.running():  # for built-in steps that the user's code calls
+            self._run(task, outbox, progress)
+
+    def _run(self, task: Task, outbox: Outbox, progress: Progress) -> None:
         try:
             self._fetcher.read(task, progress)
         except Exception as error:  # for the loader to raise in its turn, after the batches before it

@@ -16,7 +16,7 @@ from runflat.collation.tree import Path, field_at, field_name, leaves
 from runflat.dataset import class_names
 from runflat.failures.failure import Failure, Kind, Step
 from runflat.transforms import AnnotationError, DecodeError
-from runflat.transforms.render.pending import Pending
+from runflat.transforms.render.clip import LAZY
 
 History = dict[int, Any]  # what each step got, by its position
 NONE_HINT = "cv2.imread gives None for a file that it cannot read; Decode says why."
@@ -173,7 +173,7 @@ def _is_none_field(sample: Any, path: Path) -> bool:
 
 
 def _is_float_image(value: Any) -> bool:
-    if not isinstance(value, (np.ndarray, Pending)) or value.dtype.kind != "f":
+    if not isinstance(value, (np.ndarray, *LAZY)) or value.dtype.kind != "f":
         return False
     return len(value.shape) == 3 or (len(value.shape) == 2 and value.shape[1] != 4)  # but not boxes
 
@@ -186,9 +186,10 @@ def _label(chain: Chain, position: int) -> str:
 def _facts(value: Any) -> dict[str, Any]:
     facts: dict[str, Any] = {"type": "None" if value is None else type(value).__name__}
     value = shape_check.as_numpy(value)
-    if isinstance(value, Pending):
+    if isinstance(value, LAZY):
         facts["type"] = "ndarray"
-        value = value.array() if isinstance(value.source, np.ndarray) else value  # decoding may be what failed
+        if all(isinstance(frame.source, np.ndarray) for frame in value.frames):  # decoding may be what failed
+            value = value.array()
     if hasattr(value, "dtype") and hasattr(value, "shape"):
         facts |= {"dtype": str(value.dtype), "shape": [int(side) for side in value.shape]}
     if type(value) is np.ndarray and value.dtype.kind in "biuf":

@@ -14,6 +14,7 @@ from runflat.sampling.checksums import TELLING_ITEMS, SomeItems
 from runflat.sampling.items import FIRST_ITEMS, ItemPickler, Items
 from runflat.sampling.plan import Plan, PlannedBatch, step_count
 from runflat.sampling.read_ahead import Feed, ReadAhead
+from runflat.transforms.context import Context
 
 _EARLIER = 8  # spares from the steps before, so that a stand-in need not repeat a row of its own batch
 _BORROWED = 4  # spares from other ranks' parts of a step
@@ -150,7 +151,8 @@ class StreamPlan(Plan):
 
     def feed(self, seed: int, epoch: int, first_step: int, workers: int) -> Feed[PlannedBatch]:
         self._agreement = self.history.agreements.of(epoch, self.shard)
-        return ReadAhead(self._batches(seed), 2 * workers) if workers else Feed(self._batches(seed))
+        batches = _in_epoch(self._batches(seed), self.source, epoch)
+        return ReadAhead(batches, 2 * workers) if workers else Feed(batches)
 
     def taken(self, batch: PlannedBatch) -> None:
         if self._agreement:
@@ -187,6 +189,18 @@ class StreamPlan(Plan):
             yield PlannedBatch(step, step * stride + share.start, ours, list(nearby), dropped, nearby, held, recent)
         if errors:
             raise errors[0]
+
+
+def _in_epoch(batches: Iterator[PlannedBatch], source: Stream, epoch: int) -> Iterator[PlannedBatch]:
+    """Built-in steps that the stream itself calls know the epoch."""
+    context = Context(source)
+    context.epoch = epoch
+    while True:
+        with context.running():
+            batch = next(batches, None)
+        if batch is None:
+            return
+        yield batch
 
 
 def _until_error(items: Iterator[Any], errors: list[Exception]) -> Iterator[Any]:

@@ -37,7 +37,7 @@ def decode(sample: Any) -> Any:
     """For a dataset that does not say what it gives. Left as a path, a damaged image would pass."""
     if isinstance(sample, dict):
         image = sample.get("image")
-        return Decode()(sample) if isinstance(image, bytes) or _names_image(image) else sample
+        return Decode()(sample) if isinstance(image, (bytes, dict)) or _names_image(image) else sample
     if type(sample) in (tuple, list) and sample and _names_image(sample[0]):
         return Decode()(sample[0]), *sample[1:]
     return Decode()(sample) if _names_image(sample) else sample

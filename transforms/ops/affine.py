@@ -1,19 +1,22 @@
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal, get_args
 
 import cv2
 import numpy as np
 
 import runflat.transforms.boxes as boxes
+import runflat.transforms.images as images
 import runflat.transforms.objects as objects
 from runflat.transforms.arguments import Fill, filter_name, one_of, positive_range, signed_range
 from runflat.transforms.codecs.pixels import Array, through_opencv
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
-from runflat.transforms.geometry import scale_and_shift
+from runflat.transforms.geometry import for_map, scale_and_shift
 from runflat.transforms.objects import Matrix
 from runflat.transforms.ops.pad import Padding
+from runflat.transforms.render.pending import Pending
 
 Point = Sequence[float]
 WarpFilter = Literal["nearest", "bilinear", "bicubic"]
@@ -30,21 +33,29 @@ class Warping(Padding):
     def warp(self, fields: Fields, context: Context, matrix: Matrix, size: tuple[int, int] | None = None) -> None:
         old = fields["image"]
         size = size or (old.height, old.width)
-        # OpenCV counts from the middle of the first pixel, and not from its corner.
-        by_index = (scale_and_shift(x=-0.5, y=-0.5) @ matrix @ scale_and_shift(x=0.5, y=0.5))[:2]
 
-        def warped(image: Array, method: int, colour: Sequence[float]) -> Array:
-            return cv2.warpAffine(image, by_index, size[::-1], flags=method, borderValue=colour)
+        def warped(image: Array, method: WarpFilter, colour: Sequence[float], by: int = 1) -> Array:
+            # OpenCV counts from the middle of the first pixel, and not from its corner.
+            to_index = scale_and_shift(by, by, -0.5, -0.5)
+            by_index = (to_index @ matrix @ scale_and_shift(1 / by, 1 / by, 0.5 / by, 0.5 / by))[:2]
+            out_size = size[1] * by, size[0] * by
+            return cv2.warpAffine(image, by_index, out_size, flags=_OPENCV_CODES[method], borderValue=colour)
 
         def warp_mask(mask: Array, semantic: bool) -> Array:
             dtype = np.uint8 if mask.dtype in (np.uint8, bool) else np.float64
             planes = mask.reshape(-1, *mask.shape[-2:]).astype(dtype)
-            moved = [warped(plane, cv2.INTER_NEAREST, [self.mask_fill * semantic]) for plane in planes]
+            moved = [warped(plane, "nearest", [self.mask_fill * semantic]) for plane in planes]
             return np.array(moved, mask.dtype).reshape(*mask.shape[:-2], *size)
 
-        colour, method = old.colour(self.fill_for(fields, context)), _OPENCV_CODES[self.interpolation]
-        objects.change_masks(fields, warp_mask)
-        fields["image"] = old.replaced(through_opencv(old.hwc(), lambda part, at: warped(part, method, colour[at])))
+        def warp_frame(method: WarpFilter, fill: Fill, by: int, frame: Pending) -> Pending:
+            colour = frame.colour(fill)
+            return frame.replaced(through_opencv(frame.hwc(), lambda part, at: warped(part, method, colour[at], by)))
+
+        fill = self.fill_for(fields, context)
+        objects.change_masks(fields, context, warp_mask)
+        for name, by, is_map in [*images.followers(fields, context), ("image", 1, False)]:
+            method = for_map(self.interpolation) if is_map else self.interpolation
+            fields[name] = fields[name].each(partial(warp_frame, method, 0 if is_map else fill, by))
         objects.move(fields, context, matrix)
 
 
@@ -83,7 +94,7 @@ class RandomAffine(Warping):
             self.shear = signed_range("shear", shear[:2]) + signed_range("shear", shear[2:])
         elif shear is not None:
             self.shear = signed_range("shear", shear)
-        self.center = center
+        self.center = None if center is None else tuple(center)
 
     def apply(self, fields: Fields, context: Context) -> None:
         image, (across, down) = fields["image"], self.translate or (0, 0)
@@ -121,7 +132,7 @@ class RandomRotation(Warping):
         super().__init__(interpolation, fill, mask_fill)
         self.degrees = signed_range("degrees", degrees)
         self.expand = expand
-        self.center = center
+        self.center = None if center is None else tuple(center)
 
     def apply(self, fields: Fields, context: Context) -> None:
         angle, image = -context.uniform(*self.degrees), fields["image"]

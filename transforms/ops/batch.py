@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import runflat.transforms.geometry as geometry
+import runflat.transforms.images as images
 import runflat.transforms.objects as objects
 from runflat.transforms.arguments import Fill, Size, colour, filter_name, positive_number, size_pair
 from runflat.transforms.base import ANY_IMAGE, NOTHING, Transform
@@ -13,6 +14,7 @@ from runflat.transforms.check import Review
 from runflat.transforms.context import Context
 from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields
+from runflat.transforms.render.clip import PerView
 from runflat.transforms.render.resample import Filter
 
 _NOT_FOR_ONE = "works on a whole batch. Move it to batch_transform."
@@ -26,12 +28,12 @@ class BatchStep(Transform):
         raise ChainError(f"{self.name} {_NOT_FOR_ONE}")
 
     def run_batch(self, samples: list[Any], context: Context) -> list[Any]:
-        batch = [self.fields_of(sample) for sample in samples]
+        batch = [self.fields_of(sample, context) for sample in samples]
         for fields in batch:
             context.labels_checked = False
             self.take(fields, context)
         self.apply_to_batch(batch, context)
-        return [self.in_form_of(sample, fields) for sample, fields in zip(samples, batch, strict=True)]
+        return [self.in_form_of(sample, fields, context) for sample, fields in zip(samples, batch, strict=True)]
 
     def apply_to_batch(self, batch: list[Fields], context: Context) -> None:
         raise NotImplementedError
@@ -62,11 +64,13 @@ class PadBatch(BatchStep):
     def apply_to_batch(self, batch: list[Fields], context: Context) -> None:
         sizes = np.array([(fields["image"].height, fields["image"].width) for fields in batch])
         largest = -(-sizes.max(0) // self.stride) * self.stride
+        names = ("image", *context.roles.interpolated, *context.roles.masks, "masks")
         for fields, size, (rows, columns) in zip(batch, sizes, (largest - sizes).tolist(), strict=True):
             # No coordinate changes, so boxes in any format can stay out of it.
-            planes: Fields = {name: fields[name] for name in ("image", "mask", "masks") if name in fields}
-            objects.check_masks(planes)
-            objects.widen_mask(planes, self.mask_fill)
+            planes: Fields = {name: fields[name] for name in names if name in fields}
+            images.check_followers(planes, context)
+            objects.check_masks(planes, context)
+            objects.widen_masks(planes, context, self.mask_fill)
             geometry.pad(planes, context, (0, 0, columns, rows), self.fill, self.mask_fill)
             fields.update(planes, image_size=size)
 
@@ -118,6 +122,8 @@ class PadBoxes(BatchStep):
         self.max_boxes = None if max_boxes is None else positive_number("max_boxes", max_boxes)
 
     def take(self, fields: Fields, context: Context) -> None:
+        if type(fields.get("boxes")) is PerView:
+            raise ChainError("PadBoxes cannot work on several views. Remove it, and take each view's boxes as lists.")
         if not objects.has(fields, "boxes"):
             raise KeyError(f'PadBoxes works on the field "boxes", but the sample has {list(fields)}.')
         objects.check_rows(fields, context)

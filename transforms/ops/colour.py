@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+import runflat.transforms.images as images
 from runflat.transforms.arguments import probability, range_around
 from runflat.transforms.base import PLAIN_IMAGE, Transform
 from runflat.transforms.codecs.pixels import WHITE, Array
@@ -18,15 +19,16 @@ _ENOUGH_FOR_A_MEAN = 100  # pixels on each side
 _SLACK = 0.25  # bicubic resizing overshoots 0 and 1
 
 
-def recolour(fields: Fields, changes: Sequence[Change]) -> None:
-    if not changes:
-        return
-    image: Pending = fields["image"]
+def recolour(fields: Fields, context: Context, changes: Sequence[Change]) -> None:
+    if changes:
+        images.change(fields, context, lambda image: _recoloured(image, changes))
+
+
+def _recoloured(image: Pending, changes: Sequence[Change]) -> Pending:
     if image.channels not in (1, 3):
         raise ValueError(f"Colours can only be changed in grey or RGB, but the image has {image.channels} channels.")
     if image.depth not in WHITE:
-        fields["image"] = image.replaced(_recoloured_floats(image.hwc(), changes))
-        return
+        return image.replaced(_recoloured_floats(image.hwc(), changes))
     for change, amount in changes:
         if change is tones.contrast:
             image = image.decoded()
@@ -37,7 +39,7 @@ def recolour(fields: Fields, changes: Sequence[Change]) -> None:
             image = image.recolour((change, amount))
         else:
             image = image.replaced(change(image.hwc(), amount))
-    fields["image"] = image
+    return image
 
 
 def _recoloured_floats(image: Array, changes: Sequence[Change]) -> Array:
@@ -76,7 +78,7 @@ class ColorJitter(_Jitter):
     """
 
     def apply(self, fields: Fields, context: Context) -> None:
-        recolour(fields, self.draw(context.shuffled(("brightness", "contrast", "saturation", "hue")), context))
+        recolour(fields, context, self.draw(context.shuffled(("brightness", "contrast", "saturation", "hue")), context))
 
 
 class RandomPhotometricDistort(_Jitter):
@@ -105,7 +107,7 @@ class RandomPhotometricDistort(_Jitter):
         changes = self.draw([name for name in names if context.random() < self.p], context)
         if context.random() < self.p:
             changes.append((tones.reorder, context.shuffled(range(3))))
-        recolour(fields, changes)
+        recolour(fields, context, changes)
 
 
 class RandomGrayscale(Transform):
@@ -122,4 +124,4 @@ class RandomGrayscale(Transform):
 
     def apply(self, fields: Fields, context: Context) -> None:
         if context.random() < self.p:
-            recolour(fields, [(lambda image, _: tones.grey(image), None)])
+            recolour(fields, context, [(lambda image, _: tones.grey(image), None)])

@@ -1,19 +1,22 @@
 import os
-from collections.abc import Sequence
-from typing import get_args
+from collections.abc import Mapping, Sequence
+from typing import Any, get_args
 
 import numpy as np
 from PIL import Image
 
+import runflat.transforms.images as images
 import runflat.transforms.objects as objects
 from runflat.transforms.arguments import Fill, one_of, positive_number
 from runflat.transforms.base import PLAIN_IMAGE, Transform
 from runflat.transforms.cache import Decoded, Earlier
-from runflat.transforms.codecs import formats, jpeg, masks, pixels, readers
+from runflat.transforms.check import Review
+from runflat.transforms.codecs import formats, jpeg, maps, masks, pixels, readers
 from runflat.transforms.codecs.raster import Conversion, Mode, Raster, UnknownRange
 from runflat.transforms.context import Context
 from runflat.transforms.errors import AnnotationError, DecodeError
 from runflat.transforms.fields import Fields
+from runflat.transforms.render.clip import Clip
 from runflat.transforms.render.pending import Pending
 
 _JPEG_CHANNELS = {"RGB": 3, "L": 1, "all": 0}
@@ -23,7 +26,8 @@ _ENCODED = (str, bytes, os.PathLike)
 class Decode(Transform):
     """Decode a path or bytes into an H x W x C uint8 image, upright according to its EXIF orientation.
 
-    The content decides the format, not the name. A `mask` that is a path or bytes is read too, as class ids.
+    The content decides the format, not the name. A `mask` that is a path or bytes is read too, as class ids, and so
+    are the fields that `Fields` names. A list of files is a clip. Hugging Face's {"bytes", "path"} counts as a file.
     It raises OSError for a file that cannot be read, and DecodeError for one that is not a whole image.
 
     Args:
@@ -60,32 +64,17 @@ class Decode(Transform):
         self.gives = PLAIN_IMAGE if keep_depth else {**PLAIN_IMAGE, "depth": "uint8"}
 
     def take(self, fields: Fields, context: Context) -> None:
-        annotated = fields.pop("annotated_size", None)
-        if isinstance(fields.get("mask"), _ENCODED):
-            meaning = getattr(fields["mask"], "meaning", None)  # what its source says about the values
-            fields["mask"] = masks.read_mask(*bytes_of(fields["mask"]), self.max_pixels, meaning)
-        elif isinstance(fields.get("mask"), Image.Image):
-            fields["mask"] = masks.opened_mask(fields["mask"], "The mask", self.max_pixels)
+        annotated, roles = fields.pop("annotated_size", None), context.roles
         size = tuple(annotated) if annotated is not None and all(annotated) else None
-        if size is None and getattr(fields.get("mask"), "ndim", 0) == 2:
-            size = tuple(fields["mask"].shape)
-        elif size is None and getattr(fields.get("masks"), "ndim", 0) == 3 and len(fields["masks"]):
-            size = tuple(fields["masks"].shape[1:])
-        file = self.image_of(fields)
-        if context.cache and not isinstance(file, (Image.Image, Pending)):
-            file = file if isinstance(file, _ENCODED) else bytes_of(file)[0]
-            settings = self.mode, bool(self.keep_depth), float(self.max_pixels), size and tuple(map(int, size))
-            image, is_dark = context.cache.image(
-                file,
-                (*settings, self._rules),
-                lambda: self._decode(file, fields.get("path"), size, context),
-                Earlier(settings, lambda: _is_ordinary(*bytes_of(file))),
-            )
-        else:
-            image, is_dark = self._decode(file, fields.get("path"), size, context)
-        if is_dark is not None:
-            context.is_dark = is_dark
-        fields["image"] = image
+        if not roles.spatial.isdisjoint(fields):
+            labelled_size = self._read_labels(fields, context)
+            size = size or labelled_size
+        self.image_of(fields)
+        for name in roles.images:
+            if name == "image" or fields.get(name) is not None:
+                fields[name] = self._image(fields[name], fields.get("path"), size, context)
+                images.remember_layout(context, name, fields[name])
+        image = fields["image"]
         if annotated is not None and all(annotated) and size != (image.height, image.width):
             raise AnnotationError(
                 f"The annotation is for an image of {annotated[1]} x {annotated[0]}, but the image is "
@@ -94,10 +83,58 @@ class Decode(Transform):
         if annotated is not None:
             objects.check(fields, context)
         elif size:  # boxes may still have to be converted
-            objects.check_masks(fields)
+            objects.check_masks(fields, context)
 
     def apply(self, fields: Fields, context: Context) -> None:
         """`take` has done it all."""
+
+    def review(self, review: Review) -> None:
+        if review.files and review.holds("container", "dict"):
+            line = ", ".join(f'{name}="image"' for name in review.files)
+            review.report(self, f'does not know what {review.files} are. Add T.Fields({line}), or say "map" or "mask".')
+        super().review(review)
+
+    def _read_labels(self, fields: Fields, context: Context) -> tuple[int, ...] | None:
+        """Read the masks and maps that are files. Returns the size of the image that the masks are for."""
+        for names, read in ((context.roles.masks, self._mask), (context.roles.maps, self._map)):
+            for name in fields.keys() & names:
+                value = fields[name]
+                fields[name] = np.stack([read(frame) for frame in value]) if _are_files(value) else read(value)
+        for name in context.roles.masks:
+            if getattr(fields.get(name), "ndim", 0) == 2:
+                return tuple(fields[name].shape)
+        has_masks = getattr(fields.get("masks"), "ndim", 0) == 3 and len(fields["masks"])
+        return tuple(fields["masks"].shape[1:]) if has_masks else None
+
+    def _mask(self, value: Any) -> Any:
+        if isinstance(value, Image.Image):
+            return masks.opened_mask(value, "The mask", self.max_pixels)
+        meaning = getattr(value, "meaning", None)  # what its source says about the values
+        return masks.read_mask(*bytes_of(value), self.max_pixels, meaning) if _is_file(value) else value
+
+    def _map(self, value: Any) -> Any:
+        return maps.read_map(*bytes_of(value), self.max_pixels) if _is_file(value) else value
+
+    def _image(self, file: Any, path: object, size: tuple[int, ...] | None, context: Context) -> Pending | Clip:
+        if type(file) is not str:
+            if _are_files(file):
+                return Clip(frame for each in file for frame in self._image(each, path, size, context).frames)
+            if isinstance(file, Mapping):
+                file, path = _of_hugging_face(file, path)
+        if context.cache and not isinstance(file, (Image.Image, Pending)):
+            file = file if isinstance(file, _ENCODED) else bytes_of(file)[0]
+            settings = self.mode, bool(self.keep_depth), float(self.max_pixels), size and tuple(map(int, size))
+            image, is_dark = context.cache.image(
+                file,
+                (*settings, self._rules),
+                lambda: self._decode(file, path, size, context),
+                Earlier(settings, lambda: _is_ordinary(*bytes_of(file))),
+            )
+        else:
+            image, is_dark = self._decode(file, path, size, context)
+        if is_dark is not None:
+            context.is_dark = is_dark
+        return image
 
     def _decode(self, image: object, path: object, labelled_size: tuple[int, ...] | None, context: Context) -> Decoded:
         if isinstance(image, Image.Image):  # opened by the dataset, as Hugging Face's are
@@ -190,8 +227,28 @@ def upright_size(path: str) -> tuple[int, int]:
     return readers.upright_size(data, name)
 
 
+def _is_file(value: object) -> bool:
+    return isinstance(value, (*_ENCODED, dict))
+
+
+def _are_files(value: object) -> bool:
+    """As the frames of a clip are."""
+    return (
+        isinstance(value, (list, tuple)) and bool(value) and (_is_file(value[0]) or isinstance(value[0], Image.Image))
+    )
+
+
+def _of_hugging_face(file: Mapping[str, Any], path: object) -> tuple[Any, object]:
+    """`datasets.Image(decode=False)` gives the bytes, the path, or both. With bytes, the path is only a name."""
+    if file.get("bytes") is None and not file.get("path"):
+        raise TypeError(f'Decode needs a path, bytes, or a dict with "bytes" or "path", but it has {list(file)}.')
+    return file["path"] if file.get("bytes") is None else file["bytes"], file.get("path") or path
+
+
 def bytes_of(image: object, path: object = None) -> tuple[bytes, str]:
     """The file's content, and what to call it. Bytes go by their sample's `path`, if it has one."""
+    if isinstance(image, dict):
+        image, path = _of_hugging_face(image, path)
     if isinstance(image, (str, os.PathLike)):
         with open(image, "rb", buffering=0) as file:
             return file.readall(), os.fsdecode(image)
@@ -199,6 +256,6 @@ def bytes_of(image: object, path: object = None) -> tuple[bytes, str]:
         isinstance(image, np.ndarray) and image.ndim == 1 and image.dtype == np.uint8
     ):
         return bytes(image), path if isinstance(path, str) else "The image"
-    if isinstance(image, (np.ndarray, Pending)):
+    if isinstance(image, (np.ndarray, Pending, Clip)):
         raise TypeError("Decode needs a path or bytes, but the image is decoded already. Remove Decode.")
     raise TypeError(f"Decode needs a path or bytes, not {type(image).__name__}.")

@@ -12,6 +12,7 @@ from runflat.transforms.base import ANY_IMAGE, Transform
 from runflat.transforms.check import Review
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
+from runflat.transforms.roles import PER_OBJECT
 
 # Each takes a box of its format, as a row, to corners.
 _TO_CORNERS = {
@@ -68,7 +69,7 @@ class PerObject(Transform):
         if not names or not all(isinstance(name, str) for name in names):
             raise ValueError(f'PerObject takes the names of fields, as in PerObject("scores"), not {names!r}.')
         self.names = names
-        self.per_object = tuple(name for name in names if name not in objects.PER_OBJECT)
+        self.per_object = tuple(name for name in names if name not in PER_OBJECT)
 
     def run(self, sample: Any, context: Context) -> Any:
         if missing := [name for name in self.per_object if name not in sample]:

@@ -3,6 +3,7 @@ from functools import lru_cache
 
 import numpy as np
 
+import runflat.transforms.images as images
 from runflat.transforms.base import ANY_IMAGE, Transform
 from runflat.transforms.codecs.pixels import WHITE
 from runflat.transforms.context import Context
@@ -36,13 +37,15 @@ class Normalize(Transform):
             )
 
     def apply(self, fields: Fields, context: Context) -> None:
-        image: Pending = fields["image"]
+        context.normalized_by = self.mean, self.std
+        images.change(fields, context, self._normalized)
+
+    def _normalized(self, image: Pending) -> Pending:
         white = WHITE.get(image.depth, 1)
         if white == 1:
             image = image.settled()
             _check_scale(image)
-        context.normalized_by = self.mean, self.std
-        fields["image"] = image.rescale(*_levels(self.mean, self.std, white, image.source.shape[2]))
+        return image.rescale(*_levels(self.mean, self.std, white, image.source.shape[2]))
 
 
 class ToCHW(Transform):
@@ -51,7 +54,9 @@ class ToCHW(Transform):
     gives = {"layout": "CHW"}  # noqa: RUF012
 
     def apply(self, fields: Fields, context: Context) -> None:
-        fields["image"] = fields["image"].channels_first()
+        images.change(fields, context, Pending.channels_first)
+        for name in fields.keys() & context.layouts if context.layouts else ():
+            images.remember_layout(context, name, fields[name])
 
 
 @lru_cache(maxsize=64)

@@ -7,12 +7,14 @@ from typing import Literal
 import cv2
 import numpy as np
 
+import runflat.transforms.images as images
 from runflat.transforms.arguments import Fill, Size, colour, positive_range, probability, size_pair
 from runflat.transforms.base import ANY_IMAGE, Transform
 from runflat.transforms.check import Review
 from runflat.transforms.codecs import pixels
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
+from runflat.transforms.render.pending import Pending
 
 
 class GaussianBlur(Transform):
@@ -32,13 +34,18 @@ class GaussianBlur(Transform):
         self.sigma = positive_range("sigma", sigma if isinstance(sigma, Sequence) else (sigma, sigma))
 
     def apply(self, fields: Fields, context: Context) -> None:
-        image, sigma = fields["image"], context.uniform(*self.sigma)
+        height, sigma = fields["image"].height, context.uniform(*self.sigma)
+        images.change(fields, context, lambda image: self._blurred(image, sigma, max(image.height // height, 1)))
+
+    def _blurred(self, image: Pending, sigma: float, by: int) -> Pending:
+        """`by` is how many times larger this image is than the one that the sizes are meant for."""
         # Beyond four sigmas the weights add up to less than a level.
-        sides = (min(side, 2 * math.ceil(4 * sigma) + 1) for side in self.kernel_size)
-        across, down = (cv2.getGaussianKernel(side, sigma, cv2.CV_32F) for side in sides)
+        sides = (min(side * by | 1, 2 * math.ceil(4 * sigma * by) + 1) for side in self.kernel_size)
+        across, down = (cv2.getGaussianKernel(side, sigma * by, cv2.CV_32F) for side in sides)
         # OpenCV's own GaussianBlur works in fixed point on integers, which is coarser and no faster.
-        blurred = pixels.through_opencv(image.hwc(), lambda part, _: cv2.sepFilter2D(part, -1, across, down))
-        fields["image"] = image.replaced(blurred)
+        return image.replaced(
+            pixels.through_opencv(image.hwc(), lambda part, _: cv2.sepFilter2D(part, -1, across, down))
+        )
 
 
 class RandomErasing(Transform):
@@ -81,6 +88,14 @@ class RandomErasing(Transform):
         else:
             return
         top, left = context.below(image.height - height + 1), context.below(image.width - width + 1)
+
+        def erased(frame: Pending) -> Pending:
+            by = max(frame.height // image.height, 1)
+            return self._erased(frame, top * by, left * by, height * by, width * by, context)
+
+        images.change(fields, context, erased)
+
+    def _erased(self, image: Pending, top: int, left: int, height: int, width: int, context: Context) -> Pending:
         painted = image.array()
         hwc = painted.transpose(1, 2, 0) if image.layout == "CHW" else np.atleast_3d(painted)
         patch = hwc[top : top + height, left : left + width]
@@ -90,7 +105,7 @@ class RandomErasing(Transform):
             patch[:] = context.rng.standard_normal(patch.shape, np.float32)
         else:
             patch[:] = context.rng.integers(pixels.WHITE.get(image.depth, 1) + 1, size=patch.shape, dtype=image.dtype)
-        fields["image"] = image.replaced(hwc)
+        return image.replaced(hwc)
 
     def review(self, review: Review) -> None:
         review.check_fill(self, None if isinstance(self.value, str) else self.value)

@@ -36,7 +36,7 @@ class Padding(geometry.Geometric):
     def take(self, fields: Fields, context: Context) -> None:
         super().take(fields, context)
         if self.mask_fill:  # padded or not, so that all samples have masks of one dtype
-            objects.widen_mask(fields, self.mask_fill)
+            objects.widen_masks(fields, context, self.mask_fill)
 
     def pad(self, fields: Fields, context: Context, left: int, top: int, right: int, bottom: int) -> None:
         if left or top or right or bottom:

@@ -59,7 +59,7 @@ class _Policy(Warping):
             self.warp(fields, context, matrix)
         elif name != "identity":
             amounts = {"posterize": 8 - round(strength * limits.bits_lost), "solarize": 255 * (1 - strength)}
-            recolour(fields, [(getattr(tones, name), amounts.get(name, 1 + signed * limits.blend))])
+            recolour(fields, context, [(getattr(tones, name), amounts.get(name, 1 + signed * limits.blend))])
 
 
 class RandAugment(_Policy):

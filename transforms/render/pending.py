@@ -17,6 +17,7 @@ from runflat.transforms.render.unloaded import Downscaled
 
 Change = tuple[Callable[[Array, Any], Array], Any]  # a function of pixels, and its amount
 _FLOAT32 = np.dtype(np.float32)
+_CLIP = 'For the frames of a clip, put T.Layout("THWC") or T.Layout("TCHW") before this step.'
 _UNFLIPPED = False, False
 _NEAREST = ("nearest", "opencv-nearest")
 _AVERAGING = ("bilinear", "opencv-linear", "opencv-area")
@@ -45,6 +46,7 @@ class Pending:
         "levels",  # scale and offset, or None
         "layout",
         "flat",  # whether the result has no channel axis
+        "came_as_chw",  # by the word of Layout, so that steps work on it although its channels are first
     )
     stage = "decoded"
 
@@ -64,25 +66,44 @@ class Pending:
         self.levels: Levels | None = None
         self.layout = layout
         self.flat = flat
+        self.came_as_chw = False
 
     @classmethod
-    def of(cls, image: Any) -> "Pending":
-        """From an array, a tensor or a Pillow image."""
+    def of(cls, image: Any, layout: Literal["HWC", "CHW"] | None = None) -> "Pending":
+        """From an array, a tensor or a Pillow image. Without `layout`, the channels are an end axis of at most four."""
         if type(image) is not np.ndarray:
             if isinstance(image, (str, bytes, os.PathLike)):
                 raise TypeError("The image is still a path or bytes. Put Decode() before this step.")
             if isinstance(image, Image.Image) and image.mode in ("P", "PA", "1", "CMYK", "YCbCr"):
                 image = image.convert("RGB")
             if not hasattr(image, "__array__") and not hasattr(image, "__array_interface__"):
-                raise TypeError(f"The image must be an array or a Pillow image, not {type(image).__name__}.")
+                more = f" {_CLIP}" if isinstance(image, list) else ""
+                raise TypeError(f"The image must be an array or a Pillow image, not {type(image).__name__}.{more}")
+            layout = "HWC" if isinstance(image, Image.Image) else layout
             image = np.asarray(image)
         if image.ndim not in (2, 3) or not image.size or image.dtype.kind not in "buif":
-            raise ValueError(f"The image must be numbers in H x W or H x W x C, not {image.dtype} {image.shape}.")
+            more = f" {_CLIP}" if image.ndim == 4 else ""
+            raise ValueError(f"The image must be numbers in H x W or H x W x C, not {image.dtype} {image.shape}.{more}")
         if image.ndim == 2:
             return cls(image[:, :, None], flat=True)
-        if image.shape[0] <= 4 < image.shape[2]:
-            return cls(image.transpose(1, 2, 0), "CHW")
-        return cls(image)
+        if layout == "HWC" or (not layout and image.shape[2] <= 4):
+            return cls(image)
+        if not layout and image.shape[0] > 4:
+            raise ValueError(
+                f"The image's shape, {image.shape}, does not tell which axis has its channels. "
+                'Put T.Layout("HWC") or T.Layout("CHW") before this step.'
+            )
+        new = cls(image.transpose(1, 2, 0), "CHW")
+        new.came_as_chw = bool(layout)
+        return new
+
+    @property
+    def frames(self) -> tuple["Pending"]:
+        """With `each`, this lets a step treat an image and a clip alike."""
+        return (self,)
+
+    def each(self, change: Callable[["Pending"], "Pending"]) -> "Pending":
+        return change(self)
 
     @property
     def channels(self) -> int:
@@ -189,7 +210,7 @@ class Pending:
 
     def channels_first(self) -> "Pending":
         new = self._copy()
-        new.layout = "CHW"
+        new.layout, new.came_as_chw = "CHW", False
         return new
 
     def channels_reversed(self) -> "Pending":
@@ -233,7 +254,9 @@ class Pending:
 
     def replaced(self, image: Array) -> "Pending":
         """Other pixels, as H x W x C, in this image's layout."""
-        return Pending(image, self.layout, self.flat)
+        new = Pending(image, self.layout, self.flat)
+        new.came_as_chw = self.came_as_chw
+        return new
 
     def hwc(self) -> Array:
         """The pixels as H x W x C, to read only: they may be the source's."""
@@ -302,4 +325,5 @@ class Pending:
         new.corner, new.height, new.width = self.corner, self.height, self.width
         new.changes, new.fill, new.levels = self.changes, self.fill, self.levels
         new.fills_late, new.layout, new.flat = self.fills_late, self.layout, self.flat
+        new.came_as_chw = self.came_as_chw
         return new

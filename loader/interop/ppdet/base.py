@@ -10,6 +10,7 @@ from runflat.transforms.base import HWC_IMAGE, NOTHING, Transform
 from runflat.transforms.check import Facts, Review, in_words
 from runflat.transforms.fields import Fields
 from runflat.transforms.render.pending import Pending
+from runflat.transforms.roles import USUAL_ROLES
 
 PER_BOX = ("gt_bbox", "gt_class", "gt_score", "is_crowd", "difficult")
 UINT8_IMAGE: Facts = {**HWC_IMAGE, "depth": "uint8"}
@@ -108,7 +109,7 @@ def present(fields: Sequence[str]) -> Facts:
 
 def facts_after(steps: Sequence[Transform]) -> Facts:
     """What is known of a record that has been through these steps."""
-    review = Review(RECORD, 0)
+    review = Review(RECORD, 0, USUAL_ROLES)
     for step in steps:
         step.review(review)
     return {name: found.value for name, found in review.known.items()}

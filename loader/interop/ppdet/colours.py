@@ -53,7 +53,7 @@ class RandomDistort(Operator):
             amount = context.uniform(getattr(self, f"{name}_lower"), getattr(self, f"{name}_upper"))
             if context.random() < getattr(self, f"{name}_prob"):
                 changes.append((getattr(tones, name), amount / 256 if name == "hue" else amount))
-        recolour(fields, changes)
+        recolour(fields, context, changes)
 
 
 @dataclass(repr=False, eq=False)

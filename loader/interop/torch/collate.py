@@ -15,11 +15,11 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 from runflat.collation import shape_check
 from runflat.collation.collate import Collator, plainly_alike, shared_keys, without_extras
 from runflat.collation.tree import Path, children, rebuilt
-from runflat.transforms.render.pending import Pending
+from runflat.transforms.render.clip import LAZY, PerView
 from runflat.workers import WorkerError
 
 _NUMBERS = (int, float, np.number, np.bool_)
-_ARRAYS = (np.ndarray, Pending, Image.Image)
+_ARRAYS = (np.ndarray, *LAZY, Image.Image)
 _TEXT = (str, bytes, UserString)
 _PLAIN_TENSORS = {torch.Tensor, torch.nn.Parameter}
 _DTYPES = {int: np.int64, float: np.float64, bool: np.bool_}
@@ -117,11 +117,11 @@ class TorchCollator(Collator):
         return torch.stack(values, out=torch.from_numpy(memory).view(first.dtype).view(len(values), *first.shape))
 
     def _stack_arrays(self, values: Any, kinds: set[type], path: Path) -> Any:
-        if not kinds <= {np.ndarray, Pending}:
-            values = [value if type(value) is Pending else np.asarray(shape_check.as_numpy(value)) for value in values]
+        if not kinds <= shape_check.ARRAYS:
+            values = [value if type(value) in LAZY else np.asarray(shape_check.as_numpy(value)) for value in values]
         first = values[0]
         # Single numbers and empty arrays may be of any dtypes, and PyTorch has its own rules for promoting them.
-        if (not first.shape or 0 in first.shape) and Pending not in kinds and first.dtype.kind in "biufc":
+        if (not first.shape or 0 in first.shape) and kinds.isdisjoint(LAZY) and first.dtype.kind in "biufc":
             return torch.stack([torch.from_numpy(value.astype(value.dtype.newbyteorder("="))) for value in values])
         array = self._stack(list(values), set(map(type, values)), path)
         return torch.from_numpy(array) if array.dtype.kind in "biufc" else array
@@ -157,7 +157,7 @@ def _as_judged_deeply(value: Any) -> Any:
 def _sequence_like(first: Any, fields: list[Any]) -> Any:
     if isinstance(first, tuple):
         return type(first)(*fields) if hasattr(first, "_fields") else fields
-    return fields if type(first) is list else _container_like(first, fields, enumerate(fields))
+    return fields if type(first) in (list, PerView) else _container_like(first, fields, enumerate(fields))
 
 
 def _mapping_like(first: Any, fields: dict[Any, Any]) -> Any:
