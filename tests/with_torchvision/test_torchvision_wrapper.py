@@ -147,3 +147,15 @@ def test_same_bytes_with_and_without_workers(make_loader):
     assert len(set(inline)) == 12
     assert epochs(num_workers=2) == inline
     assert epochs(seed=1) != inline
+
+
+@pytest.mark.parametrize("first", [[], [v2.ToTensor()], [v2.ToImage()]], ids=["arrays", "ToTensor", "ToImage"])
+def test_further_images_maps_and_frames_get_the_same_draws(first):
+    image, mask = (painted(0)[name] for name in ("image", "mask"))
+    steps = T.Torchvision([*first, v2.RandomResizedCrop(60), v2.RandomRotation(30), v2.ColorJitter(0.4, 0.4)])
+    sample = {"image": image, "right": image, "mask": mask, "depth": mask * np.float32(0.5)}
+    result = T.Compose([T.Fields(right="image", depth="map"), steps])(sample)
+    np.testing.assert_array_equal(result["right"], result["image"])
+    np.testing.assert_array_equal(result["depth"], result["mask"] * 0.5)
+    frames = T.Compose([T.Layout("THWC"), steps])([image] * 3)
+    assert (frames == frames[0]).all()

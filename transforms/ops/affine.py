@@ -42,7 +42,9 @@ class Warping(Padding):
             return cv2.warpAffine(image, by_index, out_size, flags=_OPENCV_CODES[method], borderValue=colour)
 
         def warp_mask(mask: Array, semantic: bool) -> Array:
-            dtype = np.uint8 if mask.dtype in (np.uint8, bool) else np.float64
+            # OpenCV rounds positions alike for uint8 and float32, but not for float64.
+            is_narrow = mask.itemsize < 4 or (mask.astype(np.float32) == mask).all()
+            dtype = np.uint8 if mask.dtype in (np.uint8, bool) else np.float32 if is_narrow else np.float64
             planes = mask.reshape(-1, *mask.shape[-2:]).astype(dtype)
             moved = [warped(plane, "nearest", [self.mask_fill * semantic]) for plane in planes]
             return np.array(moved, mask.dtype).reshape(*mask.shape[:-2], *size)

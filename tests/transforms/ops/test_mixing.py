@@ -87,3 +87,17 @@ def test_labels_that_cannot_be_mixed_are_refused(step, labels, message):
 def test_mixing_one_field_is_refused():
     with pytest.raises(T.ChainError, match="Take it out of OnField"):
         T.OnField("image", T.MixUp())
+
+
+@pytest.mark.parametrize("kind", [T.MixUp, T.CutMix])
+def test_a_batch_can_share_one_weight_and_have_smoothed_labels(make_loader, kind):
+    samples = [{"image": np.full((32, 32, 3), 50 * label, np.uint8), "label": label} for label in range(4)]
+    step = kind(num_classes=4, label_smoothing=0.2, per_batch=True)
+    [batch] = make_loader(samples, 4, batch_transform=step, seed=1)
+    shares = (batch["label"] - 0.05) / 0.8
+    np.testing.assert_allclose(shares.diagonal(), shares[0, 0], atol=1e-6)
+    np.testing.assert_allclose(shares.sum(1), 1, atol=1e-6)
+    np.testing.assert_allclose(batch["image"].mean((1, 2, 3)), shares @ [0, 50, 100, 150], atol=0.6)
+    assert 0 < shares[0, 0] < 1
+    with pytest.raises(T.ChainError, match="Move it to batch_transform"):
+        make_loader(samples, 4, transform=step)

@@ -45,7 +45,7 @@ def test_resize_keeps_the_dtype_and_treats_channels_alike(dtype, channels):
     image = noise(37, 52, channels)
     planes = [Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(image, 2, 0)]
     for size in [(12, 19), (60, 70)]:
-        result = T.Resize(size)(image.astype(dtype))
+        result = T.Compose([T.Layout("HWC"), T.Resize(size)])(image.astype(dtype))
         assert result.dtype == dtype
         expected = np.dstack([plane.resize(size[::-1], Image.Resampling.BILINEAR) for plane in planes])
         assert np.abs(result - expected).max() <= 1
@@ -110,7 +110,7 @@ def test_flips_and_layout_agree_with_numpy(image):
         (T.RandomHorizontalFlip(0), image),
         (T.ToCHW(), np.atleast_3d(image).transpose(2, 0, 1)),
     ]:
-        np.testing.assert_array_equal(step(image), expected, strict=True)
+        np.testing.assert_array_equal(T.Compose([T.Layout("HWC"), step])(image), expected, strict=True)
 
 
 @pytest.mark.parametrize("image", [IMAGE, IMAGE * np.uint16(257), IMAGE / np.float32(255), IMAGE / 255])
