@@ -24,10 +24,11 @@ class DarknessCheck:
         self._is_settled |= is_resumed
         self._dark, self._enough = 0, min(sample_count or _ENOUGH, _ENOUGH)
 
-    def add(self, are_dark: Sequence[bool]) -> None:
+    def add(self, are_dark: Sequence[bool], delivered: int) -> None:
+        """`delivered` counts the samples of this pass before the batch."""
         self._is_settled |= not all(are_dark)
         self._dark += len(are_dark)
-        self._judge(self._enough)
+        self._judge(max(self._enough, _STRAY_SHARE * delivered))
 
     def finish(self, delivered: int) -> None:
         """For a pass with few. Strays among images of other depths prove nothing, now or in a later pass."""

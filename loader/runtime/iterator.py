@@ -113,7 +113,7 @@ class EpochIterator(Iterator[Any]):
             plan.finished(planned := self._open.pop(task.step), result.unread)
             self._prefetch()
             if result.are_dark:
-                self._darkness.add(result.are_dark)
+                self._darkness.add(result.are_dark, stats.delivered)
             batch = self._convert(result.batch) if result.indices else None
             settled.append(planned)
             plan.settled(planned)

@@ -172,8 +172,8 @@ def test_a_dataset_with_no_known_white_stops_in_its_first_samples(count):
 
 
 def test_stray_dark_files_do_not_end_a_run():
-    with loader_of([SHALLOW] * 50 + [DARK] * 2, batch_size=13) as loader:
-        assert len(list(loader)) == len(list(loader)) == 4
+    with loader_of(([SHALLOW] * 24 + [DARK]) * 33, batch_size=25) as loader:
+        assert len(list(loader)) == 33
 
 
 def test_the_step_for_checking_takes_any_valid_image():
