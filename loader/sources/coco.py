@@ -39,6 +39,8 @@ class COCO(FileSource):
         crowd: Whether to keep the objects that are marked `iscrowd` or `ignore`.
     """
 
+    _merges = True  # otherwise each record of the file stands, as it does in pycocotools
+
     def __init__(
         self,
         images: PathLike,
@@ -57,10 +59,10 @@ class COCO(FileSource):
     def _index(self, draft: Draft, classes: list[str] | None, shapes: bytearray | None, crowd: bool) -> None:
         draft.files.append(draft.origin)
         content = load(draft, shapes)
-        categories = Categories(draft.origin, content["categories"], classes)
+        categories = Categories(draft.origin, content["categories"], classes, self._merges)
         self.category_ids, self.category_places = categories.ids, categories.places
         self._segmentations = None if shapes is None else np.frombuffer(shapes, np.uint8)
-        sample_of, sizes, ids = read_images(draft, content["images"])
+        sample_of, sizes, ids = read_images(draft, content["images"], self._merges)
         draft.look_for_images("Pass the folder that its file names start from.")
 
         records, owners, boxes, labels, crowds = [], [], [], [], []
@@ -97,7 +99,7 @@ class COCO(FileSource):
             draft.unread.append(f"{draft.origin}: the attributes {', '.join(map(shown, sorted(attributes)))}")
 
         table = np.column_stack([owners, labels, crowds, np.array(boxes, np.float64).reshape(-1, 4)])
-        if repeats := self._repeats(table, records):
+        if self._merges and (repeats := self._repeats(table, records)):
             draft.counts["duplicates"] += len(repeats)
             table = np.delete(table, list(repeats), 0)
             records = [record for row, record in enumerate(records) if row not in repeats]

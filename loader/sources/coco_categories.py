@@ -9,15 +9,17 @@ from runflat.sources.text import class_name, shown
 
 
 class Categories:
-    def __init__(self, path: str, records: Sequence[Record], classes: list[str] | None) -> None:
+    def __init__(self, path: str, records: Sequence[Record], classes: list[str] | None, merges: bool) -> None:
         self.by_id = _by_id(path, records)
-        has_root = _has_root(self.by_id)
+        has_root = merges and _has_root(self.by_id)
         keys = sorted(self.by_id, key=lambda key: has_root and key == 0)  # a real class has the first claim to a name
         given = {key: self.by_id[key].get("name") for key in keys}
         written = {key: class_name(key if name in (None, "") else name) for key, name in given.items()}
         real = keys[:-1] if has_root else keys
-        first: dict[tuple[str, ...], Id] = {}
-        same_as = {key: first.setdefault((written[key], *_traits(self.by_id[key])), key) for key in real}
+        first: dict[object, Id] = {}
+        same_as = {
+            key: first.setdefault((written[key], *_traits(self.by_id[key])) if merges else key, key) for key in real
+        }
         name_of = dict(zip(first.values(), distinct((key, written[key]) for key in first.values()), strict=True))
         self.classes = list(name_of.values()) if classes is None else classes
 

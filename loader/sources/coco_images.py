@@ -20,7 +20,7 @@ class Images(NamedTuple):
     ids: list[object]  # each sample's first
 
 
-def read_images(draft: Draft, records: Sequence[object]) -> Images:
+def read_images(draft: Draft, records: Sequence[object], merges: bool) -> Images:
     images = [record if isinstance(record, dict) else {} for record in records]
     written = (image.get("file_name") or image.get("coco_url") for image in images)
     names = _located(draft.root, [as_path(name) if isinstance(name, str) else "" for name in written])
@@ -29,7 +29,9 @@ def read_images(draft: Draft, records: Sequence[object]) -> Images:
     for position, (image, name) in enumerate(zip(images, names, strict=True)):
         place = f"{draft.origin}, image {image['id']!r}" if "id" in image else f"{draft.origin}, images[{position}]"
         size = image_size(image.get("height"), image.get("width"))
-        if (sample := sample_named.get(name)) is None:
+        if (sample := sample_named.get(name)) is None or not (
+            merges or found.sample_of.get(key_of(image.get("id"))) == sample
+        ):
             sample = draft.add(name or place)
             sample_named[name or place] = sample
             found.sizes.append(size)

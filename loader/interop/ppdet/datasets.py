@@ -118,10 +118,18 @@ class _FolderRecords(FileSource):
         return {"im_file": self.key(index), "im_id": np.array([index])}
 
 
+class _UnmergedCOCO(COCO):
+    """Models number every category of the file, and are evaluated on every image id."""
+
+    _merges = False
+
+
 class _CocoRecords:
     def __init__(self, dataset: COCODataSet, polygons: bool) -> None:
         self._dataset = dataset
-        self._coco = COCO(dataset.path(dataset.image_dir), dataset.path(dataset.anno_path), masks=polygons, crowd=False)
+        self._coco = _UnmergedCOCO(
+            dataset.path(dataset.image_dir), dataset.path(dataset.anno_path), masks=polygons, crowd=False
+        )
         self.classes = self._coco.classes
         # Models number the categories in the file's order.
         self._numbers = np.array(self._coco.category_places, np.int32) + dataset.with_background

@@ -195,3 +195,19 @@ def test_image_folder_takes_files_and_folders(image_dir, count):
         READER.replace(", gt_bbox, gt_class", ""), dataset=ppdet.ImageFolder(image_dir=image_dir), batch_size=9
     )
     assert ids(loader) == [list(range(count))]
+
+
+def test_every_category_image_id_and_object_of_a_coco_file_stands():
+    names = [("pets", "none"), ("cat", "pets"), ("cat", "pets")]
+    coco = {
+        "images": [{"id": n, "file_name": "0.png", "width": 40, "height": 30} for n in (7, 8)],
+        "categories": [{"id": n, "name": name, "supercategory": above} for n, (name, above) in enumerate(names)],
+        "annotations": [
+            {"image_id": image, "category_id": category, "bbox": [2, 3, 10, 27]}
+            for image, category in [(7, 0), (7, 2), (8, 1), (8, 1)]
+        ],
+    }
+    write("coco.json", json.dumps(coco))
+    (batch,) = load()
+    assert batch["im_id"].ravel().tolist() == [7, 8]
+    assert [each.ravel().tolist() for each in batch["gt_class"]] == [[1, 3], [2, 2]]
