@@ -28,7 +28,7 @@ ORDER = [
     "cli",
     "__init__ __main__",
 ]
-TRANSFORMS_ORDER = ["errors", "codecs", "render", "shared", "ops", "__init__"]
+TRANSFORMS_ORDER = ["errors", "kernels", "codecs", "render", "shared", "ops", "__init__"]
 CORE = ("sampling", "runtime", "execution", "collation", "failures")
 # Those of named tuples, and those of other libraries for which there is no public way.
 BORROWED = {

@@ -48,6 +48,7 @@ class Transform:
     on_batches = False
     runs_user_code = False  # so that the global generators must be seeded for it
     makes_pixels = False
+    kernels: tuple[str, ...] = ()  # the modules of compiled loops that it may use, for a loader to load beforehand
     per_object: tuple[str, ...] = ()
     roles: Mapping[str, Role] = {}
 

@@ -15,6 +15,7 @@ class Job(Pipeline):
     fetcher: Callable[[Any], Fetcher]  # called with the dataset, in each worker
 
     def start(self, worker: int | None) -> Handler:
+        self.load_kernels()
         if worker is not None:
             self._prepare_worker(worker)
         fetcher = self.fetcher(self.dataset)

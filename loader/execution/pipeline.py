@@ -8,7 +8,7 @@ from runflat.cache import Storage
 from runflat.collation.collate import Collator
 from runflat.dataset import is_ours, is_plain_data, key_of, users_parts
 from runflat.failures.failure import Step
-from runflat.transforms import Transform
+from runflat.transforms import Transform, kernels
 from runflat.workers import Segment
 
 
@@ -61,6 +61,11 @@ class Pipeline:
     def resample_position(self) -> int:
         """Where the crops, resizes and flips that were put off are booked."""
         return self.collate_position + 1
+
+    def load_kernels(self) -> None:
+        """Before any sample's clock runs, since they may have to be compiled."""
+        for name in {name for step in self.steps + self.batch_steps for part in step.parts for name in part.kernels}:
+            kernels.load(name)
 
     def key_of(self, reference: object) -> str | None:
         return key_of(self.dataset, reference, None)

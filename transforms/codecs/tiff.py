@@ -60,7 +60,7 @@ class Tiff:
 
         extra = _each(tags, _EXTRA, None)
         # OpenCV writes RGBA without saying what the fourth sample is.
-        implied = extra == (None,) and (self._colours, self._samples) == (_RGB, 4)
+        self._implied = implied = extra == (None,) and (self._colours, self._samples) == (_RGB, 4)
         self._alpha = _ALPHA if implied else extra[-1] if extra[-1] in (_MULTIPLIED_ALPHA, _ALPHA) else None
 
     def read(self, max_pixels: int) -> Raster:
@@ -75,7 +75,10 @@ class Tiff:
         elif is_coded:
             raster = Raster.of(np.ascontiguousarray(formats.read_deep(data)))  # OpenCV turns it itself
         else:
-            return self._read_bands()
+            raster = self._read_bands()
+        # Alpha is nearly all clear or opaque. Anything else in an unmarked fourth sample is a band, such as infrared.
+        if self._implied and raster.has_alpha and np.isin(raster.values[..., -1], (0, raster.white or 1)).mean() < 0.5:
+            raster = raster._replace(has_alpha=False)
         if self._bits > 8 and raster.white == 255:  # the dtype goes by the file's depth
             return raster._replace(values=raster.values * np.uint16(257), white=65535)
         return raster

@@ -1,7 +1,7 @@
 import imagecodecs
 import numpy as np
 import pytest
-from pictures import encoded, jpeg, noise, photo
+from pictures import encoded, jpeg, noise, opencv_encoded, photo
 from PIL import Image
 
 from runflat import DataLoader
@@ -99,3 +99,11 @@ def test_each_band_goes_through_the_steps_the_cache_and_collation_as_it_would_al
     assert whole.shape == (4, count, 16, 16)
     one_level = {"uint8": 2 / 255, "uint16": 2 / 65535, "float32": 1e-5}[dtype]
     np.testing.assert_allclose(whole[:, -1:], alone, atol=1.01 * one_level)
+
+
+def test_an_unmarked_fourth_band_is_alpha_only_if_it_is_mostly_clear_or_opaque():
+    image = noise(20, 24, 4)
+    with pytest.raises(T.DecodeError, match="4 bands"):
+        T.Decode()(opencv_encoded(image, ".tif"))
+    image[..., 0] = 0  # which is written last
+    assert (T.Decode()(opencv_encoded(image, ".tif")) == 255).all()
