@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import usage
 from workloads import Batches, Workload
@@ -56,18 +57,21 @@ class Consumer:
         started = time.thread_time()
         if isinstance(batch, Mapping):
             batch = batch["image"], batch["label"] if "label" in batch else batch["labels"]
-        images = np.asarray(batch[0])
-        sides = zip(self.workload.shape, images.shape[1:], strict=True)
-        expected = (len(batch[1]), *(side or found for side, found in sides))
+        views = batch[0] if self.workload.further_views else [batch[0]]
+        for view, shape in zip(views, (self.workload.shape, *self.workload.further_views), strict=True):
+            self.read_images(np.asarray(view), len(batch[1]), shape)
+        self.samples += len(batch[1])
+        self.batches += 1
+        self.cpu_s += time.thread_time() - started
+
+    def read_images(self, images: NDArray[Any], count: int, shape: tuple[int | None, ...]) -> None:
+        expected = (count, *(side or found for side, found in zip(shape, images.shape[1:], strict=True)))
         if images.shape != expected or images.dtype != self.workload.dtype:
             raise ValueError(f"Expected {self.workload.dtype} {expected}, got {images.dtype} {images.shape}.")
         if len(images) > self.workload.batch_size or not images.flags.c_contiguous:
             raise ValueError(f"Expected a contiguous batch of at most {self.workload.batch_size} samples.")
         # Vectorised and on one thread: about the cost of copying the batch out, page faults included.
         images.view(np.uint8).max()
-        self.samples += len(images)
-        self.batches += 1
-        self.cpu_s += time.thread_time() - started
 
 
 def measure(workload: Workload, loader_name: str, workers: int, epochs: int) -> Measurement:

@@ -44,6 +44,7 @@ class Workload:
     shape: tuple[int | None, ...]  # of one sample's image; None where it varies
     dtype: str
     loaders: dict[str, Loader]
+    further_views: tuple[tuple[int, ...], ...] = ()  # their shapes, where the images are a list with one for each view
 
     @classmethod
     def of_crops(cls, photos: Photos, title: str, loaders: dict[str, Loader], dtype: str = "float32") -> "Workload":
