@@ -8,13 +8,14 @@ from runflat.transforms.errors import AnnotationError, ChainError, DecodeError
 from runflat.transforms.ops.affine import RandomAffine, RandomRotation
 from runflat.transforms.ops.batch import PadBatch, PadBoxes, RandomBatchResize
 from runflat.transforms.ops.choice import InEpochs, RandomApply, RandomChoice
-from runflat.transforms.ops.colour import ColorJitter, RandomGrayscale, RandomPhotometricDistort
+from runflat.transforms.ops.colour import ColorJitter, RandomGrayscale, RandomPhotometricDistort, RandomSolarize
 from runflat.transforms.ops.crop import CenterCrop, RandomCrop, RandomIoUCrop, RandomResizedCrop
 from runflat.transforms.ops.declare import Fields, Layout
 from runflat.transforms.ops.decode import Decode
 from runflat.transforms.ops.flip import RandomHorizontalFlip, RandomVerticalFlip
 from runflat.transforms.ops.labels import ConvertBoxes, PerObject, TrackOriginal, to_original
-from runflat.transforms.ops.mix import CutMix, MixUp, Mosaic
+from runflat.transforms.ops.mix import CutMix, MixUp
+from runflat.transforms.ops.mosaic import Mosaic
 from runflat.transforms.ops.normalize import Normalize, ToCHW
 from runflat.transforms.ops.obscure import GaussianBlur, RandomErasing
 from runflat.transforms.ops.pad import Letterbox, Pad, RandomZoomOut
@@ -64,6 +65,7 @@ __all__ = [
     "RandomResizedCrop",
     "RandomRotation",
     "RandomShortestSize",
+    "RandomSolarize",
     "RandomVerticalFlip",
     "RandomZoomOut",
     "Resize",

@@ -30,8 +30,11 @@ class Warping(Padding):
         super().__init__(fill, mask_fill)
         self.interpolation: WarpFilter = one_of("interpolation", filter_name(interpolation), get_args(WarpFilter))
 
+    def draw_filter(self, context: Context) -> WarpFilter:
+        return self.interpolation
+
     def warp(self, fields: Fields, context: Context, matrix: Matrix, size: tuple[int, int] | None = None) -> None:
-        old = fields["image"]
+        old, interpolation = fields["image"], self.draw_filter(context)
         size = size or (old.height, old.width)
 
         def warped(image: Array, method: WarpFilter, colour: Sequence[float], by: int = 1) -> Array:
@@ -56,7 +59,7 @@ class Warping(Padding):
         fill = self.fill_for(fields, context)
         objects.change_masks(fields, context, warp_mask)
         for name, by, is_map in [*images.followers(fields, context), ("image", 1, False)]:
-            method = for_map(self.interpolation) if is_map else self.interpolation
+            method = for_map(interpolation) if is_map else interpolation
             fields[name] = fields[name].each(partial(warp_frame, method, 0 if is_map else fill, by))
         objects.move(fields, context, matrix)
 

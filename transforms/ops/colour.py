@@ -32,7 +32,7 @@ def _recoloured(image: Pending, changes: Sequence[Change]) -> Pending:
     for change, amount in changes:
         if change is tones.contrast:
             image = image.decoded()
-            image = image.rendered() if image.fill or image.box else image
+            image = image.rendered() if image.fill or image.box or image.overlays else image
             stride = min(image.height, image.width) // _ENOUGH_FOR_A_MEAN | 1  # odd, since patterns are often even
             image = image.recolour((tones.contrast_about, (amount, tones.mean_grey(image.subsampled(stride)))))
         elif change in _PIXEL_BY_PIXEL:
@@ -125,3 +125,30 @@ class RandomGrayscale(Transform):
     def apply(self, fields: Fields, context: Context) -> None:
         if context.random() < self.p:
             recolour(fields, context, [(lambda image, _: tones.grey(image), None)])
+
+
+class RandomSolarize(Transform):
+    """Randomly invert the values that are at or above a threshold. Put it before `Normalize`.
+
+    Args:
+        threshold: On the image's own scale: up to 255 for uint8, and up to 1 for floats.
+        p: The probability of doing so.
+    """
+
+    needs = PLAIN_IMAGE
+
+    def __init__(self, threshold: float, p: float = 0.5) -> None:
+        if not threshold >= 0:
+            raise ValueError(f"threshold must be at least 0, not {threshold!r}.")
+        self.threshold = threshold
+        self.p = probability(p)
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        for name in context.roles.images:
+            if (image := fields.get(name)) is not None and self.threshold > (white := WHITE.get(image.depth, 1)):
+                raise ValueError(
+                    f"threshold is {self.threshold}, but white is {white} in an image of {image.depth}. "
+                    "Give it on that scale."
+                )
+        if context.random() < self.p:
+            recolour(fields, context, [(tones.solarize, self.threshold)])

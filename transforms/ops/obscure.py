@@ -21,15 +21,16 @@ class GaussianBlur(Transform):
     """Blur the image with a Gaussian kernel.
 
     Args:
-        kernel_size: The kernel's (width, height), or one number for both. They must be odd.
-        sigma: The standard deviation in pixels, or a (low, high) range to draw it from.
+        kernel_size: The kernel's (width, height), or one number for both. They must be odd. With None, it is as
+            large as `sigma` needs.
+        sigma: The standard deviation in pixels, or a (low, high) range to draw it from. Pillow calls it the radius.
     """
 
     makes_pixels = True
 
-    def __init__(self, kernel_size: Size, sigma: float | Sequence[float] = (0.1, 2.0)) -> None:
-        self.kernel_size = size_pair(kernel_size)
-        if not all(side % 2 for side in self.kernel_size):
+    def __init__(self, kernel_size: Size | None = None, sigma: float | Sequence[float] = (0.1, 2.0)) -> None:
+        self.kernel_size = None if kernel_size is None else size_pair(kernel_size)
+        if not all(side % 2 for side in self.kernel_size or ()):
             raise ValueError(f"kernel_size must be odd, not {kernel_size!r}.")
         self.sigma = positive_range("sigma", sigma if isinstance(sigma, Sequence) else (sigma, sigma))
 
@@ -40,7 +41,8 @@ class GaussianBlur(Transform):
     def _blurred(self, image: Pending, sigma: float, by: int) -> Pending:
         """`by` is how many times larger this image is than the one that the sizes are meant for."""
         # Beyond four sigmas the weights add up to less than a level.
-        sides = (min(side * by | 1, 2 * math.ceil(4 * sigma * by) + 1) for side in self.kernel_size)
+        enough = 2 * math.ceil(4 * sigma * by) + 1
+        sides = (min(side * by | 1, enough) for side in self.kernel_size or (enough, enough))
         across, down = (cv2.getGaussianKernel(side, sigma * by, cv2.CV_32F) for side in sides)
         # OpenCV's own GaussianBlur works in fixed point on integers, which is coarser and no faster.
         return image.replaced(
@@ -59,7 +61,6 @@ class RandomErasing(Transform):
     """
 
     needs = ANY_IMAGE
-    makes_pixels = True
 
     def __init__(
         self,
@@ -96,16 +97,16 @@ class RandomErasing(Transform):
         images.change(fields, context, erased)
 
     def _erased(self, image: Pending, top: int, left: int, height: int, width: int, context: Context) -> Pending:
-        painted = image.array()
-        hwc = painted.transpose(1, 2, 0) if image.layout == "CHW" else np.atleast_3d(painted)
-        patch = hwc[top : top + height, left : left + width]
+        shape = height, width, image.channels
+        if not height or not width:
+            return image
         if not isinstance(self.value, str):
-            pixels.paint(patch, image.colour(self.value))
+            patch = np.broadcast_to(pixels.row_of(image.colour(self.value), width, image.dtype), shape)
         elif image.dtype.kind == "f":
-            patch[:] = context.rng.standard_normal(patch.shape, np.float32)
+            patch = context.rng.standard_normal(shape, np.float32).astype(image.dtype, copy=False)
         else:
-            patch[:] = context.rng.integers(pixels.WHITE.get(image.depth, 1) + 1, size=patch.shape, dtype=image.dtype)
-        return image.replaced(hwc)
+            patch = context.rng.integers(pixels.WHITE.get(image.depth, 1) + 1, size=shape, dtype=image.dtype)
+        return image.overlaid(Pending(patch), top, left)
 
     def review(self, review: Review) -> None:
         review.check_fill(self, None if isinstance(self.value, str) else self.value)

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from runflat.transforms.codecs.pixels import Array, is_planar, paint, row_of, strips, suits_opencv
+from runflat.transforms.codecs.pixels import Array, cast, is_planar, paint, row_of, strips, suits_opencv
 from runflat.transforms.render.channels import Channels, Levels
 
 _TINY = 3 * 96 * 96  # values
@@ -40,6 +40,16 @@ def write(picture: Array, out: Array, corner: tuple[int, int], fill: Channels | 
             _write_planes(picture[strip], out[strip], levels)
         elif levels:
             _write_scaled(picture[strip], out[strip], levels)
+
+
+def blend(out: Array, share: float, other: Array) -> None:
+    """Keep a share of `out`, and take the rest from an array whose axes lie in memory in the same order."""
+    ours, theirs = (out.transpose(2, 0, 1), other.transpose(2, 0, 1)) if is_planar(out) else (out, other)
+    if suits_opencv(out) and ours.flags.c_contiguous:
+        ours, theirs = ours.reshape(1, -1), theirs.reshape(1, -1)
+        cv2.addWeighted(ours, share, theirs, 1 - share, 0, ours)
+    else:
+        out[:] = cast(out * np.float64(share) + other * np.float64(1 - share), out.dtype)
 
 
 def are_tiny(batch: Array) -> bool:

@@ -1,8 +1,8 @@
 """The pending image: a recipe of one fixed form, which steps edit in place of pixels."""
 
 import os
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -24,8 +24,17 @@ _AVERAGING = ("bilinear", "opencv-linear", "opencv-area")
 _DEPTHS = {np.dtype(name): name for name in ("uint8", "uint16", "float32")}  # dtype.name is slow
 
 
+class Overlay(NamedTuple):
+    """Another image of the same dtype and channels, laid over a part of the canvas."""
+
+    image: "Pending"
+    top: int
+    left: int
+    through: float  # the share of what lies beneath that shows through
+
+
 class Pending:
-    """Source, then one crop, change of colour, resize and flip, then padding, then a scale and offset, then layout.
+    """Source, then one crop, change of colour, resize and flip, padding, a scale and offset, overlays, and layout.
 
     It is immutable: each method returns a new one, and renders first if the change does not fit the form.
     """
@@ -44,6 +53,7 @@ class Pending:
         "fill",  # None without padding
         "fills_late",  # whether the fill is in the units of the result, and not in those of the source
         "levels",  # scale and offset, or None
+        "overlays",
         "layout",
         "flat",  # whether the result has no channel axis
         "came_as_chw",  # by the word of Layout, so that steps work on it although its channels are first
@@ -64,6 +74,7 @@ class Pending:
         self.fill: Channels | None = None
         self.fills_late = False
         self.levels: Levels | None = None
+        self.overlays: tuple[Overlay, ...] = ()
         self.layout = layout
         self.flat = flat
         self.came_as_chw = False
@@ -143,6 +154,8 @@ class Pending:
         new.corner = y + y0 - top, x + x0 - left
         if new.size == (height, width):
             new.fill = None
+        if self.overlays:
+            new.overlays = tuple(_within(self.overlays, top, left, height, width))
         if self.flips[0]:
             x0, x1 = columns - x1, columns - x0
         if self.flips[1]:
@@ -163,18 +176,19 @@ class Pending:
         reordered = (
             self.flips != _UNFLIPPED if interpolation in _NEAREST else interpolation not in _AVERAGING and self.levels
         )
-        new = self.rendered() if self.fill or reordered else self.settled() if self.box else self._copy()
+        is_late = self.fill or self.overlays or reordered
+        new = self.rendered() if is_late else self.settled() if self.box else self._copy()
         new.box, new.interpolation = new.window, interpolation
         new.height, new.width = new.size = height, width
         return new
 
     def flip(self, horizontal: bool) -> "Pending":
-        new = self._copy()
-        (across, down), (y, x) = self.flips, self.corner
+        new = self.rendered() if self.overlays else self._copy()
+        (across, down), (y, x) = new.flips, new.corner
         if horizontal:
-            new.flips, new.corner = (not across, down), (y, self.width - x - self.size[1])
+            new.flips, new.corner = (not across, down), (y, new.width - x - new.size[1])
         else:
-            new.flips, new.corner = (across, not down), (self.height - y - self.size[0], x)
+            new.flips, new.corner = (across, not down), (new.height - y - new.size[0], x)
         return new
 
     def pad(self, left: int, top: int, right: int, bottom: int, fill: float | Sequence[float]) -> "Pending":
@@ -183,7 +197,7 @@ class Pending:
             return self
         colour = self.colour(fill)
         fits = not self.fill or (self.fill == colour and self.fills_late == bool(self.levels))
-        new = self._copy() if fits else self.rendered()
+        new = self._copy() if fits and not self.overlays else self.rendered()
         new.corner = new.corner[0] + top, new.corner[1] + left
         new.height += top + bottom
         new.width += left + right
@@ -192,18 +206,24 @@ class Pending:
 
     def rescale(self, scale: Channels, offset: Channels) -> "Pending":
         """Make each value `value * scale + offset`, as float32."""
-        new = self.rendered() if self.levels else self._copy()
+        new = self.rendered() if self.levels or self.overlays else self._copy()
         new.levels = scale, offset
         return new
 
     def recolour(self, change: Change) -> "Pending":
         """The change must depend on nothing but each pixel's own colour."""
-        new = self.rendered() if self.fill or self.levels or self.box else self._copy()
+        new = self.rendered() if self.fill or self.levels or self.box or self.overlays else self._copy()
         new.changes += (change,)
         return new
 
+    def overlaid(self, other: "Pending", top: int = 0, left: int = 0, through: float = 0) -> "Pending":
+        """With `other` on top, which must lie within the canvas. So mixing writes straight into the batch."""
+        new = self._copy()
+        new.overlays += (Overlay(other.settled(), top, left, through),)
+        return new
+
     def subsampled(self, stride: int) -> Array:
-        """Every so many pixels of the image, to take statistics from. It must not be resized, padded or scaled."""
+        """Every so many pixels of the image, to take statistics from. Only a crop, flip and colours may be pending."""
         image = self.decoded()
         left, top, right, bottom = image.window
         return self._changed(image.source[top:bottom:stride, left:right:stride])  # type: ignore[index]
@@ -216,6 +236,7 @@ class Pending:
     def channels_reversed(self) -> "Pending":
         """RGB to BGR, or back. That commutes with all the rest, so nothing is rendered."""
         new = self._copy()
+        new.overlays = tuple(each._replace(image=each.image.channels_reversed()) for each in self.overlays)
         new.changes += ((pixels.reverse_channels, None),)
         new.fill = self.fill and self.fill[::-1]
         new.levels = self.levels and (self.levels[0][::-1], self.levels[1][::-1])
@@ -260,10 +281,10 @@ class Pending:
 
     def hwc(self) -> Array:
         """The pixels as H x W x C, to read only: they may be the source's."""
-        if not self.fill and not self.levels:
+        if not self.fill and not self.levels and not self.overlays:
             return self.picture()
         out = np.empty((self.height, self.width, self.channels), self.dtype)
-        canvas.write(self.picture(), out, self.corner, self._final_fill(), self.levels)
+        self._write_hwc(out)
         return out
 
     def array(self) -> Array:
@@ -278,8 +299,19 @@ class Pending:
 
     def write(self, out: Array) -> None:
         """Render into an array of this image's shape and dtype."""
-        hwc = out.transpose(1, 2, 0) if self.layout == "CHW" else out[:, :, None] if self.flat else out
-        canvas.write(self.picture(), hwc, self.corner, self._final_fill(), self.levels)
+        self._write_hwc(out.transpose(1, 2, 0) if self.layout == "CHW" else out[:, :, None] if self.flat else out)
+
+    def _write_hwc(self, out: Array) -> None:
+        canvas.write(self.picture(), out, self.corner, self._final_fill(), self.levels)
+        self._write_overlays(out)
+
+    def _write_overlays(self, out: Array) -> None:
+        for image, top, left, through in self.overlays:
+            beneath = out[top : top + image.height, left : left + image.width]
+            above = np.empty_like(beneath) if through else beneath
+            image._write_hwc(above)
+            if through:
+                canvas.blend(beneath, through, above)
 
     @staticmethod
     def write_all(images: Sequence["Pending"], out: Array) -> None:
@@ -291,6 +323,9 @@ class Pending:
         if canvas.are_tiny(out) and len(forms) == 1 and first.layout == "CHW" and not fills and not late:
             pictures = [(each.picture(), each.corner) for each in images]
             canvas.write_tiny(pictures, out, fill, first.levels)
+            for row, image in enumerate(images):
+                if image.overlays:
+                    image._write_overlays(out[row].transpose(1, 2, 0))
         else:
             for image, row in zip(images, out, strict=True):
                 image.write(row)
@@ -325,5 +360,14 @@ class Pending:
         new.corner, new.height, new.width = self.corner, self.height, self.width
         new.changes, new.fill, new.levels = self.changes, self.fill, self.levels
         new.fills_late, new.layout, new.flat = self.fills_late, self.layout, self.flat
-        new.came_as_chw = self.came_as_chw
+        new.came_as_chw, new.overlays = self.came_as_chw, self.overlays
         return new
+
+
+def _within(overlays: Sequence[Overlay], top: int, left: int, height: int, width: int) -> Iterator[Overlay]:
+    """What a crop leaves of them."""
+    for image, y, x, through in overlays:
+        y0, y1 = max(y, top), min(y + image.height, top + height)
+        x0, x1 = max(x, left), min(x + image.width, left + width)
+        if y0 < y1 and x0 < x1:
+            yield Overlay(image.crop(y0 - y, x0 - x, y1 - y0, x1 - x0), y0 - top, x0 - left, through)

@@ -69,7 +69,18 @@ def posterize(image: Array, bits: float) -> Array:
 
 
 def solarize(image: Array, threshold: float) -> Array:
+    if image.dtype != np.uint8:
+        return np.where(image >= threshold, WHITE.get(image.dtype.name, 1) - image, image)
     return _look_up(image, [np.where(threshold <= _LEVELS, 255 - _LEVELS, _LEVELS)])
+
+
+def solarize_add(image: Array, amount: float) -> Array:
+    """Brighten the darker half of the levels."""
+    return _look_up(image, [_LEVELS + amount * (_LEVELS < 128)])
+
+
+def invert(image: Array, _: float = 0) -> Array:
+    return ~image
 
 
 def autocontrast(image: Array, _: float = 0) -> Array:
