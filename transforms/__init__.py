@@ -21,6 +21,7 @@ from runflat.transforms.ops.obscure import GaussianBlur, RandomErasing
 from runflat.transforms.ops.pad import Letterbox, Pad, RandomZoomOut
 from runflat.transforms.ops.pillow import Pillow
 from runflat.transforms.ops.policies import RandAugment, TrivialAugmentWide
+from runflat.transforms.ops.random_resize import RandomResize
 from runflat.transforms.ops.resize import RandomShortestSize, Resize
 from runflat.transforms.ops.views import Views
 from runflat.transforms.ops.with_albumentations import Albumentations
@@ -62,6 +63,7 @@ __all__ = [
     "RandomHorizontalFlip",
     "RandomIoUCrop",
     "RandomPhotometricDistort",
+    "RandomResize",
     "RandomResizedCrop",
     "RandomRotation",
     "RandomShortestSize",

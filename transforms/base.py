@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import runflat.transforms.images as images
+import runflat.transforms.objects as objects
 import runflat.transforms.views as views
 from runflat.transforms.check import Facts, Review, in_words
 from runflat.transforms.context import RUNNING, Context
@@ -48,6 +49,7 @@ class Transform:
     on_batches = False
     runs_user_code = False  # so that the global generators must be seeded for it
     makes_pixels = False
+    takes_pending_masks = False  # as a resize leaves them. It must then move them through `geometry` alone
     kernels: tuple[str, ...] = ()  # the modules of compiled loops that it may use, for a loader to load beforehand
     per_object: tuple[str, ...] = ()
     roles: Mapping[str, Role] = {}
@@ -139,6 +141,8 @@ class Transform:
                 if (found := getattr(image, fact)) != needed and not (found == "CHW" and image.came_as_chw):
                     where = "" if name == "image" else f" in {name}"
                     raise TypeError(f"{self.name} needs {in_words(needed)}, but got {in_words(found)}{where}.")
+        if not (self.takes_pending_masks or fields.keys().isdisjoint(context.roles.masks)):
+            objects.render_masks(fields, context)
         for name in self.refuses:
             if any(fields.get(each) is not None for each in context.roles.like(name)):
                 raise ChainError(f"{self.name} {self.refuses[name]}")

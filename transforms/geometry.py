@@ -1,4 +1,4 @@
-"""The moves that geometric transforms are made of. Each moves the labels at once, and the pixels later if it can."""
+"""The moves that geometric transforms are made of. Each moves coordinates at once, and pixels later if it can."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -56,7 +56,12 @@ def scale_and_shift(across: float = 1, down: float = 1, x: float = 0, y: float =
 
 def crop(fields: Fields, context: Context, top: int, left: int, height: int, width: int) -> None:
     if labelled := not context.roles.spatial.isdisjoint(fields):
-        objects.change_masks(fields, context, lambda mask, _: mask[..., top : top + height, left : left + width])
+        objects.change_masks(
+            fields,
+            context,
+            lambda mask, _: mask[..., top : top + height, left : left + width],
+            lambda mask: mask.crop(top, left, height, width),
+        )
         for name, by, _ in images.followers(fields, context):
             fields[name] = fields[name].crop(top * by, left * by, height * by, width * by)
     fields["image"] = fields["image"].crop(top, left, height, width)
@@ -67,7 +72,13 @@ def crop(fields: Fields, context: Context, top: int, left: int, height: int, wid
 def resize(fields: Fields, context: Context, height: int, width: int, interpolation: Filter) -> None:
     old = fields["image"]
     if labelled := not context.roles.spatial.isdisjoint(fields):
-        objects.change_masks(fields, context, lambda mask, _: _resize_mask(mask, height, width))
+        objects.put_off_masks(fields, context)  # a crop may follow
+        objects.change_masks(
+            fields,
+            context,
+            lambda mask, _: _resize_mask(mask, height, width),
+            lambda mask: mask.resize(height, width, "nearest"),
+        )
         for name, by, is_map in images.followers(fields, context):
             fields[name] = fields[name].resize(
                 height * by, width * by, for_map(interpolation) if is_map else interpolation
@@ -84,8 +95,11 @@ def flip(fields: Fields, context: Context, horizontal: bool) -> None:
             fields[name] = fields[name].flip(horizontal)
         axis = -1 if horizontal else -2
         objects.change_masks(
-            fields, context, lambda mask, _: np.flip(mask, axis).copy()
-        )  # torch refuses a reversed view
+            fields,
+            context,
+            lambda mask, _: np.flip(mask, axis).copy(),  # torch refuses a reversed view
+            lambda mask: mask.flip(horizontal),
+        )
         # Boxes lie on the pixels' edges, but keypoints name a pixel, as in COCO and torchvision.
         for_boxes, for_keypoints = (
             scale_and_shift(-1, x=image.width - less) if horizontal else scale_and_shift(1, -1, y=image.height - less)
@@ -113,7 +127,12 @@ def pad(
     if labelled := not context.roles.spatial.isdisjoint(fields):
         if mode in ("reflect", "symmetric") and any(objects.has(fields, name) for name in ("boxes", "masks")):
             raise ChainError(f"Padding with {mode!r} {MIRRORED_OBJECTS}")
-        objects.change_masks(fields, context, partial(_pad_mask, margins, mask_fill, mode))
+        objects.change_masks(
+            fields,
+            context,
+            partial(_pad_mask, margins, mask_fill, mode),
+            (lambda mask: mask.pad(*margins, mask_fill)) if mode == "constant" else None,
+        )
         for name, by, is_map in images.followers(fields, context):
             left, top, right, bottom = (side * by for side in margins)
             fields[name] = _padded(fields[name], (left, top, right, bottom), 0 if is_map else fill, mode)

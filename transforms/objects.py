@@ -10,7 +10,8 @@ import runflat.transforms.boxes as box_rules
 from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.context import Context
 from runflat.transforms.errors import AnnotationError
-from runflat.transforms.fields import Fields
+from runflat.transforms.fields import Fields, render
+from runflat.transforms.render.pending import Pending
 from runflat.transforms.roles import PER_OBJECT
 
 Matrix = NDArray[np.float64]  # 3 x 3, from old coordinates to new
@@ -75,7 +76,8 @@ def widen_masks(fields: Fields, context: Context, mask_fill: int) -> None:
     """Widen a mask that cannot hold the fill, such as uint8 and -100."""
     for name in context.roles.masks if mask_fill else ():
         if has(fields, name) and ((mask := fields[name]).dtype.kind in "bu" or not -128 <= mask_fill < 128):
-            fields[name] = mask.astype(np.promote_types(mask.dtype, np.min_scalar_type(mask_fill)), copy=False)
+            dtype = np.promote_types(mask.dtype, np.min_scalar_type(mask_fill))
+            fields[name] = mask if dtype == mask.dtype else render(mask).astype(dtype)
 
 
 def as_boxes(value: ArrayLike) -> box_rules.Boxes:
@@ -135,14 +137,34 @@ def hidden(points: NDArray[np.float32], which: NDArray[np.bool_]) -> NDArray[np.
     return np.where((which | (points[..., 2] == 0))[..., None], np.float32(0), points)
 
 
-def change_masks(fields: Fields, context: Context, change: Callable[[Array, bool], Array]) -> None:
+def put_off_masks(fields: Fields, context: Context) -> None:
+    """Make the H x W masks of class ids pending, until a step needs their pixels."""
+    for name in context.roles.masks:
+        if type(mask := fields.get(name)) is np.ndarray and mask.ndim == 2 and mask.dtype.kind in "iu":
+            fields[name] = Pending.of(mask)
+
+
+def render_masks(fields: Fields, context: Context) -> None:
+    for name in context.roles.masks:
+        if type(mask := fields.get(name)) is Pending:
+            fields[name] = mask.array()
+
+
+def change_masks(
+    fields: Fields,
+    context: Context,
+    change: Callable[[Array, bool], Array],
+    change_pending: Callable[[Pending], Pending] | None = None,
+) -> None:
     """Call this before the image changes. `change` gets ... x H x W, and whether it is a mask of class ids."""
     if has(fields, "masks"):
         fields["masks"] = change(fields["masks"], False)
     for name in context.roles.masks:
         if (mask := fields.get(name)) is None:
             continue
-        if has_channels_last(mask, fields):
+        if type(mask) is Pending:
+            fields[name] = change_pending(mask) if change_pending else change(mask.array(), True)
+        elif has_channels_last(mask, fields):
             fields[name] = np.moveaxis(change(np.moveaxis(mask, 2, 0), True), 0, 2)
         else:
             fields[name] = change(mask, True)
@@ -165,8 +187,8 @@ def _one_per_box(fields: Fields, name: str) -> bool:
     return has(fields, "boxes") and is_sequence and len(value) == len(fields["boxes"])
 
 
-def _checked_mask(name: str, value: ArrayLike, height: int, width: int) -> Array:
-    mask = np.asarray(value)
+def _checked_mask(name: str, value: ArrayLike | Pending, height: int, width: int) -> Array:
+    mask = np.asarray(value.array() if isinstance(value, Pending) else value)
     if name == "masks" and not mask.size:
         return np.zeros((0, height, width), mask.dtype if mask.ndim == 3 else np.uint8)
     shapes = [mask.shape[1:]] if name == "masks" else [mask.shape[-2:], mask.shape[:2]]

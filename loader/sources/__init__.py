@@ -10,6 +10,7 @@ from runflat.sources.list_file import ListFile
 from runflat.sources.manifests import CSV, JSONLines
 from runflat.sources.mask_folder import MaskFolder
 from runflat.sources.opening import open as open
+from runflat.sources.paired import Paired
 from runflat.sources.tar_shards import TarShards
 from runflat.sources.voc import VOC
 from runflat.sources.voc_segmentation import VOCSegmentation
@@ -29,6 +30,7 @@ __all__ = [
     "LabelMe",
     "ListFile",
     "MaskFolder",
+    "Paired",
     "Subset",
     "TarShards",
     "VOCSegmentation",

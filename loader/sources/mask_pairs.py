@@ -28,7 +28,7 @@ def paired(draft: Draft, masks: str, ending: str | None = None) -> dict[str, lis
             f"{masks} has Label Studio's brush masks, which are not supported: there is one for each region, and it "
             "does not name its image. Export the project as 'Brush labels to COCO', and read that with COCO."
         )
-    mask_names = _chosen(draft, masks, names, ending)
+    mask_names = of_one_kind(draft, masks, names, ending)
     if images == masks:
         of_any_kind = masks_among(names, ending)
         mask_names = [name for name in mask_names if name in of_any_kind]
@@ -36,7 +36,7 @@ def paired(draft: Draft, masks: str, ending: str | None = None) -> dict[str, lis
     else:
         image_names = _outside(image_names, images, masks)
 
-    owners = _Owners(image_names, ending)
+    owners = Owners(image_names, ending)
     by_stem = defaultdict(list)
     for name in mask_names:
         if (owner := owners.of(name)) is None:
@@ -52,7 +52,7 @@ def masks_among(names: Collection[str], ending: str | None = None) -> dict[str, 
     short = {name: shorter for name, stem in stems.items() if (shorter := _without_ending(stem, ending)) != stem}
     have_masks = set(short.values())
     masks = [name for name in short if stems[name] not in have_masks]
-    owners = _Owners(stems.keys() - set(masks), ending)
+    owners = Owners(stems.keys() - set(masks), ending)
     return {name: owners.of(name) is not None for name in masks}
 
 
@@ -76,7 +76,7 @@ def _outside(names: list[str], folder: str, other: str) -> list[str]:
     return [name for name in names if not name.startswith(inner)]
 
 
-def _chosen(draft: Draft, folder: str, names: list[str], ending: str | None) -> Collection[str]:
+def of_one_kind(draft: Draft, folder: str, names: list[str], ending: str | None) -> Collection[str]:
     """The names with the ending. Cityscapes has several files for each image, of which one is the mask."""
     kinds = {name: match[1] for name in names if (match := _CITYSCAPES.search(name))}
     if ending is None and kinds:
@@ -103,7 +103,7 @@ def _without_ending(stem: str, ending: str | None) -> str:
     return _MASK_ENDING.sub("", stem)
 
 
-class _Owners:
+class Owners:
     """Finds the image of a mask: by its exact name, or else without letter case and words such as "image"."""
 
     def __init__(self, images: Collection[str], ending: str | None) -> None:

@@ -1,11 +1,11 @@
 """From a finished sample back to something to look at: what the chain did for the model's sake is undone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from runflat.collation import shape_check
 from runflat.collation.tree import leaves
@@ -13,13 +13,15 @@ from runflat.dataset import class_names
 from runflat.execution.job import Job
 from runflat.failures import diagnose
 from runflat.reports.drawing import Scene
-from runflat.transforms import ConvertBoxes, PadBatch
+from runflat.transforms import ConvertBoxes, Layout, PadBatch, ToCHW
 from runflat.transforms.ops.labels import BoxFormat
-from runflat.transforms.render.pending import Pending
+from runflat.transforms.roles import PER_OBJECT, Roles
+from runflat.views.pictures import Levels, channels_last, false_colour, picture
 from runflat.workers import reachable
 
 _IMAGE_NAMES = ("image", "pixel_values", "img")
-_FAR_ABOVE_ONE = 4  # noise can take an image on the 0 to 1 scale somewhat past 1
+_FRAMES = 4  # of a clip, from its first to its last
+_MAX_SCENES = 32
 
 
 class NothingToShow(ValueError):
@@ -36,12 +38,76 @@ class Scenery:
         self._box_format = formats[-1] if formats else "xyxy"
         self._boxes_ignore_padding = any(isinstance(part, PadBatch) and part.relative_boxes for part in parts)
         self._levels = _normalisation(job)
+        self._roles = Roles(parts)
+        layouts = [getattr(part, "layout", "CHW") for part in parts if isinstance(part, (ToCHW, Layout))]
+        self._layout = layouts[-1] if layouts else ""
 
-    def scene(self, sample: Any) -> Scene:
+    def scenes(self, sample: Any) -> list[Scene]:
+        """One for each view, frame and field. The first has the sample's caption."""
         fields = _fields(sample)
-        image = Pending.of(fields["image"]).hwc()
+        lead = self._lead(fields, sample)
+        if isinstance(fields[lead], (list, tuple)):
+            count, moving = len(fields[lead]), {lead, *self._roles.spatial, *PER_OBJECT}
+            own = {name: value for name, value in fields.items() if name in moving and _has_views(value, count)}
+            views = [fields | _arrays({name: value[at] for name, value in own.items()}) for at in range(count)]
+        else:
+            views = [fields]
+        scenes = [scene for view in views for scene in self._of_view(view, lead)][:_MAX_SCENES]
+        scenes[0].caption = self._caption(fields.get("label")) or scenes[0].caption
+        return scenes
+
+    def _lead(self, fields: dict[str, Any], sample: Any) -> str:
+        """The field that the labels lie on. One that has no name of its own becomes "image"."""
+        declared = [name for name in self._roles.further_images if _are_pictures(fields.get(name))]
+        names = [name for name in _IMAGE_NAMES if name in fields] or sorted(declared, key=lambda n: _size(fields[n]))
+        if name := next((name for name in names if _are_pictures(fields[name])), None):
+            return name
+        found = () if names else (shape_check.as_numpy(value) for _, value in leaves(fields))
+        fields["image"] = next(filter(_is_picture, found), None)
+        if fields["image"] is None:
+            has = "; ".join(f"{name}: {facts['type']}" for name, facts in diagnose.describe(sample).items())
+            raise NothingToShow(
+                f"There is no image to show in the samples, which have {has}. For a path, add Decode()."
+            )
+        return "image"
+
+    def _of_view(self, fields: dict[str, Any], lead: str) -> Iterator[Scene]:
+        if fields[lead].ndim < 4:
+            yield from self._of_frame(fields, lead)
+            return
+        count, shape = len(fields[lead]), self._hwc(fields[lead][0]).shape[:2]
+        for at in np.unique(np.linspace(0, count - 1, _FRAMES).round().astype(int)).tolist():
+            frame = dict(fields)
+            for name in fields.keys() & {lead, *self._roles.interpolated, *self._roles.masks}:
+                found = np.shape(fields[name])
+                if found[:1] == (count,) and (len(found) == 4 or found[1:] == shape):
+                    frame[name] = fields[name][at]
+            for scene in self._of_frame(frame, lead):
+                yield replace(scene, caption=f"frame {at}  {scene.caption}")
+
+    def _of_frame(self, fields: dict[str, Any], lead: str) -> Iterator[Scene]:
+        image = self._hwc(fields[lead])
+        yield (first := self._labelled(image, fields))
+        roles = self._roles
+        for name in (*roles.interpolated, *roles.masks):
+            if name in (lead, "mask") or not _is_picture(fields.get(name)):
+                continue
+            if name in roles.masks:
+                yield Scene(first.picture, name, mask=_class_ids(fields[name], image.shape[:2]))
+            elif name in roles.images:
+                yield Scene(picture(self._hwc(fields[name]), self._levels), name)
+            elif (values := channels_last(fields[name])).dtype == np.uint8 and values.shape[2] in (3, 4):
+                yield Scene(picture(values, None), name)  # such as normals, which have colours of their own
+            else:
+                coloured, extent = false_colour(values)
+                yield Scene(coloured, f"{name}: {extent}")
+
+    def _hwc(self, image: NDArray[Any]) -> NDArray[Any]:
+        return channels_last(image, self._layout)
+
+    def _labelled(self, image: NDArray[Any], fields: dict[str, Any]) -> Scene:
         size = image.shape[:2]
-        scene = Scene(_picture(image, self._levels), self._caption(fields.get("label")))
+        scene = Scene(picture(image, self._levels))
         objects = slice(fields.get("num_boxes"))
         if np.size(fields.get("boxes", ())) and np.shape(fields["boxes"])[1:] == (4,):
             frame = fields["image_size"] if self._boxes_ignore_padding else size
@@ -80,17 +146,30 @@ def _fields(sample: Any) -> dict[str, Any]:
         sample = {**rest, **(first if isinstance(first, Mapping) else {"image": first})}
     elif not isinstance(sample, Mapping):
         sample = {"image": sample}
-    fields = {name: shape_check.as_numpy(value) for name, value in sample.items() if value is not None}
-    candidates = [fields[name] for name in _IMAGE_NAMES if name in fields] or [value for _, value in leaves(fields)]
-    image = next(filter(_is_picture, candidates), None)
-    if image is None:
-        found = "; ".join(f"{name}: {facts['type']}" for name, facts in diagnose.describe(sample).items())
-        raise NothingToShow(f"There is no image to show in the samples, which have {found}. For a path, add Decode().")
+    fields = _arrays(sample)
     if hasattr(sample.get("boxes"), "format"):  # torchvision's BoundingBoxes
         fields["box format"] = sample["boxes"].format.name.lower()
     if "label" not in fields and "labels" in fields and "boxes" not in fields:
         fields["label"] = fields["labels"]
-    return fields | {"image": shape_check.as_numpy(image)}
+    return fields
+
+
+def _arrays(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: shape_check.as_numpy(value) for name, value in fields.items() if value is not None}
+
+
+def _has_views(value: Any, count: int) -> bool:
+    return isinstance(value, (list, tuple)) and len(value) == count
+
+
+def _are_pictures(value: Any) -> bool:
+    """A picture or a clip, or a list of them."""
+    views = map(shape_check.as_numpy, value if isinstance(value, (list, tuple)) and value else [value])
+    return all(_is_picture(view[0] if getattr(view, "ndim", 0) == 4 and len(view) else view) for view in views)
+
+
+def _size(pictures: Any) -> int:
+    return int(np.size(shape_check.as_numpy(pictures[0] if isinstance(pictures, (list, tuple)) else pictures)))
 
 
 def _corners(boxes: Any, box_format: BoxFormat, height: int, width: int) -> NDArray[Any]:
@@ -116,25 +195,10 @@ def _class_ids(mask: Any, size: tuple[int, ...]) -> NDArray[Any] | None:
     return None
 
 
-def _normalisation(job: Job) -> tuple[NDArray[Any], NDArray[Any]] | None:
+def _normalisation(job: Job) -> Levels | None:
     """The mean and std of a Normalize among the steps or in the dataset: ours, torchvision's or albumentations'."""
     for _, step in reachable(job.parts()):
         if type(step).__name__ == "Normalize" and getattr(step, "mean", None) is not None and hasattr(step, "std"):
             uses_them = getattr(step, "normalization", "standard") == "standard"  # albumentations has other ways
             return (np.ravel(step.mean), np.ravel(step.std)) if uses_them else None
     return None
-
-
-def _picture(image: NDArray[Any], levels: tuple[NDArray[Any], NDArray[Any]] | None) -> Image.Image:
-    if image.dtype != np.uint8:
-        values = np.nan_to_num(image.astype(np.float32), posinf=0, neginf=0)
-        if levels and image.dtype.kind == "f" and len(levels[0]) in (1, image.shape[2]):
-            values = values * levels[1] + levels[0]
-        low, high = float(values.min()), float(values.max())
-        if low < -0.25 and not levels:  # normalised in a way that cannot be known
-            values = (values - low) / ((high - low) or 1)
-        elif high > _FAR_ABOVE_ONE:
-            values = values / (high if high > 2 * 255 else 255)
-        image = (values.clip(0, 1) * 255).round().astype(np.uint8)
-    planes = image[:, :, :3] if image.shape[2] > 2 else image[:, :, 0]
-    return Image.fromarray(np.ascontiguousarray(planes)).convert("RGB")

@@ -19,12 +19,15 @@ from runflat.views import variants
 from runflat.views.scenes import NothingToShow, Scenery
 
 _SIDE, _CAPTION, _GAP = 320, 36, 6
+_SMALL_SIDE, _IN_A_ROW = 160, 10  # for a sample of several pictures
 _MAX_COUNT = 1024
 _PAPER, _INK, _FAINT = (32, 33, 36), (240, 240, 240), (154, 160, 166)
 
 
 def preview(loader: object, count: int = 16, *, seed: int = 0) -> Image.Image:
     """Random samples after all steps, un-normalised, with their boxes, masks, keypoints and class names.
+
+    A sample's views, further images, maps and masks, and some frames of a clip, are shown side by side.
 
     `loader` is runflat's or PyTorch's, which stays as it was, or a dataset. `seed` picks the `count` samples and
     their draws. A notebook shows the picture inline.
@@ -34,12 +37,17 @@ def preview(loader: object, count: int = 16, *, seed: int = 0) -> Image.Image:
     tiles = list(islice(_tiles(variants.as_engine(loader), count, checks.integer("seed", seed, 0)), count))
     if not tiles:
         raise NothingToShow("There are no samples to show.")
-    columns = math.ceil(math.sqrt(len(tiles)))
+    # As many columns as make the sheet about as wide as one of single pictures.
+    return _grid(tiles, math.ceil(math.sqrt(len(tiles)) * _SIDE / max(_SIDE, *(tile.width for tile in tiles))), _GAP)
+
+
+def _grid(tiles: list[Image.Image], columns: int, margin: int) -> Image.Image:
     width, height = (max(tile.size[axis] for tile in tiles) + _GAP for axis in (0, 1))
-    sheet = Image.new("RGB", (columns * width + _GAP, -(-len(tiles) // columns) * height + _GAP), _PAPER)
+    rows, extra = -(-len(tiles) // columns), 2 * margin - _GAP
+    sheet = Image.new("RGB", (columns * width + extra, rows * height + extra), _PAPER)
     for number, tile in enumerate(tiles):
         row, column = divmod(number, columns)
-        sheet.paste(tile, (column * width + _GAP, (row + 1) * height - tile.height))
+        sheet.paste(tile, (column * width + margin, (row + 1) * height - tile.height + margin - _GAP))
     return sheet
 
 
@@ -59,17 +67,24 @@ def _tiles(engine: Engine, count: int, seed: int) -> Iterator[Image.Image]:
         for samples, info in trial:
             in_order = len(samples) == len(info.indices)
             for number, sample in enumerate(samples):
-                scene = scenery.scene(sample)
+                scenes = scenery.scenes(sample)
                 key = path_in(sample) or (in_order and key_of(config.dataset, info.indices[number], None))
-                yield _tile(scene, os.path.basename(key or ""))
+                yield _side_by_side(scenes, os.path.basename(key or ""))
 
 
-def _tile(scene: Scene, name: str) -> Image.Image:
-    picture = draw(scene, _SIDE)
-    tile = Image.new("RGB", (_SIDE, picture.height + _CAPTION), _PAPER)
-    tile.paste(picture, ((_SIDE - picture.width) // 2, 0))
+def _side_by_side(scenes: list[Scene], name: str) -> Image.Image:
+    if len(scenes) == 1:
+        return _tile(scenes[0], name, _SIDE)
+    tiles = [_tile(scene, "" if number else name, _SMALL_SIDE) for number, scene in enumerate(scenes)]
+    return _grid(tiles, min(len(tiles), _IN_A_ROW), _GAP)
+
+
+def _tile(scene: Scene, name: str, side: int) -> Image.Image:
+    picture = draw(scene, side)
+    tile = Image.new("RGB", (side, picture.height + _CAPTION), _PAPER)
+    tile.paste(picture, ((side - picture.width) // 2, 0))
     caption = scene.caption or (f"{len(scene.boxes)} box{'' if len(scene.boxes) == 1 else 'es'}" if scene.boxes else "")
     pen, size = ImageDraw.Draw(tile), "{} x {}".format(*scene.picture.size)
-    pen.text((0, picture.height + 2), shortened(caption, _SIDE, 13), _INK, font(13))
-    pen.text((0, picture.height + 19), shortened(f"{size}  {name}", _SIDE), _FAINT, font())
+    pen.text((0, picture.height + 2), shortened(caption, side, 13), _INK, font(13))
+    pen.text((0, picture.height + 19), shortened(f"{size}  {name}", side), _FAINT, font())
     return tile

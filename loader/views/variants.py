@@ -16,7 +16,8 @@ from runflat.generators import Generators
 from runflat.runtime.engine import Engine
 from runflat.sampling.sharding import default_workers
 from runflat.sources.files import IMAGE_SUFFIXES
-from runflat.transforms import Decode
+from runflat.transforms import Decode, Fields
+from runflat.transforms.roles import Role
 
 
 def as_engine(value: Any) -> Engine:
@@ -29,8 +30,11 @@ def as_engine(value: Any) -> Engine:
         from runflat.interop.torch.patching import engine_of
 
         return engine_of(value)
-    encoded = facts_of(value).get("stage") == "encoded"
-    return DataLoader(value, transform=Decode() if encoded else decode, seed=0, shard=False).current_engine()
+    facts = facts_of(value)
+    # As maps, further files are read whatever they hold.
+    roles: dict[str, Role] = {name.removeprefix("file:"): "map" for name in facts if name.startswith("file:")}
+    steps: list[Any] = [Decode() if facts.get("stage") == "encoded" else decode, *([Fields(**roles)] if roles else [])]
+    return DataLoader(value, transform=steps, seed=0, shard=False).current_engine()
 
 
 def decode(sample: Any) -> Any:

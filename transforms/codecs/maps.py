@@ -8,11 +8,13 @@ import numpy as np
 from runflat.transforms.codecs import formats, jpeg, pixels, readers
 from runflat.transforms.codecs.pixels import Array
 
+NPY = np.lib.format.MAGIC_PREFIX
+
 
 def read_map(data: bytes, name: str, max_pixels: int) -> Array:
     """Upright. One band gives H x W, and several H x W x C. A .npy file keeps its own shape."""
-    if data.startswith(np.lib.format.MAGIC_PREFIX):
-        return _read_npy(data, name)
+    if data.startswith(NPY):
+        return read_npy(data, name)
     if not data.startswith(jpeg.START):
         raster = readers.read(data, name, max_pixels, all_pages=True)
         values = pixels.upright(raster.values, raster.orientation)
@@ -26,7 +28,7 @@ def read_map(data: bytes, name: str, max_pixels: int) -> Array:
     return values[:, :, 0] if values.shape[2] == 1 else values
 
 
-def _read_npy(data: bytes, name: str) -> Array:
+def read_npy(data: bytes, name: str) -> Array:
     """Not through np.load, which would allocate what the header claims before it reads anything."""
     with formats.decoding(name):
         file = io.BytesIO(data)

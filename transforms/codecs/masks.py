@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from runflat.transforms.codecs import formats, plain_files
+from runflat.transforms.codecs import formats, maps, plain_files
 from runflat.transforms.codecs.mask_ids import Meaning, Stored, class_ids
 from runflat.transforms.codecs.pixels import Array, upright
 from runflat.transforms.errors import AnnotationError, DecodeError
@@ -29,6 +29,10 @@ def opened_mask(image: Image.Image, name: str, max_pixels: int) -> Array:
 
 def read_stored(data: bytes, name: str, max_pixels: int) -> Stored:
     """Upright, according to its EXIF orientation."""
+    if data.startswith(maps.NPY):
+        if (ids := maps.read_npy(data, name)).ndim != 2 or ids.dtype.kind not in "buif":
+            raise AnnotationError(f"The mask {name} is {ids.dtype} {ids.shape}, but it must be H x W class ids.")
+        return Stored(ids.view(np.uint8) if ids.dtype == bool else ids)
     is_plain = data.startswith(b"\x89PNG") and data[24:26] in _PLAIN_PNG
     if is_plain and (plain := plain_files.read(data, max_pixels)) is not None:
         return Stored(plain)

@@ -25,6 +25,8 @@ class CenterCrop(Padding):
         fill, mask_fill: The padding's value in the image (one number, or one for each channel), and in `mask`.
     """
 
+    takes_pending_masks = True
+
     def __init__(self, size: Size, fill: Fill = 0, mask_fill: int = 0) -> None:
         super().__init__(fill, mask_fill)
         self.size = size_pair(size)
@@ -45,6 +47,8 @@ class RandomCrop(Padding):
         fill, mask_fill: The padding's value in the image (one number, or one for each channel), and in `mask`.
         padding_mode: "constant" pads with `fill`, "edge" repeats the edge, and the other two mirror the image.
     """
+
+    takes_pending_masks = True
 
     def __init__(
         self,

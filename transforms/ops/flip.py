@@ -8,6 +8,7 @@ from runflat.transforms.fields import Fields
 
 class _RandomFlip(geometry.Geometric):
     horizontal: bool
+    takes_pending_masks = True
 
     def __init__(self, p: float = 0.5, keypoint_pairs: geometry.Pairs | None = None) -> None:
         self.p = probability(p)

@@ -77,6 +77,8 @@ class Pad(Padding):
         padding_mode: "constant" pads with `fill`, "edge" repeats the edge, and the other two mirror the image.
     """
 
+    takes_pending_masks = True
+
     def __init__(
         self, padding: Size, fill: Fill = 0, padding_mode: PaddingMode = "constant", mask_fill: int = 0
     ) -> None:
@@ -148,3 +150,4 @@ def fit(fields: Fields, context: Context, size: tuple[int, int], interpolation: 
     if factor < 1 or scale_up:
         height, width = max(1, round(image.height * factor)), max(1, round(image.width * factor))
         geometry.resize(fields, context, height, width, interpolation)
+        objects.render_masks(fields, context)  # Mosaic pastes them

@@ -148,3 +148,33 @@ def test_a_pytorch_loader_is_shown_without_drawing_from_its_generator():
     before = generator.get_state()
     assert_box_is_on_the_thing(tile(torch.utils.data.DataLoader(pairs, 2, sampler=sampler, collate_fn=tuple)))
     assert torch.equal(generator.get_state(), before)
+
+
+def middles(loader, count):
+    """The middle pixel of each of a square sample's pictures."""
+    sheet = np.asarray(runflat.preview(loader, 1)).astype(int)
+    assert sheet.shape[1] == 18 + 166 * count
+    return sheet[92, 92::166].tolist()
+
+
+def plain(*colour, side=16):
+    return np.full((side, side, len(colour)), colour, np.uint8)
+
+
+def test_views_and_further_fields_are_side_by_side(make_loader):
+    depth = np.zeros((16, 16), np.float32)
+    depth[0, 0], depth[4:12, 4:12] = np.nan, 5
+    fields = {"image": plain(*GROUND), "hr": plain(*THING, side=32), "depth": depth, "parts": plain(3)[:, :, 0]}
+    views = T.Views([T.CenterCrop(12), T.RandomHorizontalFlip(1)])
+    steps = [T.Fields(hr="image", depth="map", parts="mask"), views, T.Normalize(MEAN, STD), T.ToCHW()]
+    found = middles(make_loader([fields], transform=steps), 8)
+    image, hr, (red, _, blue), parts = found[:4]
+    assert (found[4:], image, hr) == (found[:4], list(GROUND), list(THING))
+    assert red > 100 > blue
+    assert parts != image
+
+
+def test_a_clip_of_many_bands_shows_the_first_three_of_some_frames(make_loader):
+    clip = np.stack([plain(10 * frame, *range(1, 20)).transpose(2, 0, 1) for frame in range(10)])
+    loader = make_loader([{"image": clip}], transform=T.Layout("TCHW"))
+    assert middles(loader, 4) == [[10 * frame, 1, 2] for frame in (0, 3, 6, 9)]
