@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from runflat import samplers as samplers
     from runflat import sources as sources
     from runflat import transforms as transforms
     from runflat.cache import Cache as Cache
@@ -41,6 +42,7 @@ _HOMES = {
     "WorkerError": "workers",
     "preview": "views.sheet",
     "read_quarantine": "failures.jsonl",
+    "samplers": "samplers",
     "sources": "sources",
     "transforms": "transforms",
 }

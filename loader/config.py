@@ -10,6 +10,8 @@ from runflat import checks
 from runflat.cache import Cache
 from runflat.dataset import is_indexed
 from runflat.sampling import sharding
+from runflat.sampling.buckets import Buckets
+from runflat.sampling.sampler import ComputedSampler, IndexSampler
 from runflat.transforms.arguments import one_of
 from runflat.transforms.compose import Step
 from runflat.workers import StartMethod
@@ -60,6 +62,10 @@ class Config:
     def __post_init__(self) -> None:
         for name, check in CHECKS.items():
             object.__setattr__(self, name, check(name, getattr(self, name)))
+        if isinstance(self.sampler, Buckets):
+            raise ValueError("Buckets gives whole batches. Pass it as batch_sampler=, and leave out batch_size.")
+        if isinstance(self.batch_sampler, IndexSampler):
+            raise ValueError(f"{type(self.batch_sampler).__name__} gives single indices. Pass it as sampler=.")
         checks.exclusive("sampler", self.sampler, shuffle=self.shuffle)
         checks.exclusive("collate_fn", self.collate_fn, ragged=self.ragged)
         checks.exclusive(
@@ -70,11 +76,13 @@ class Config:
             sampler=self.sampler is not None,
             drop_last=self.drop_last,
         )
-        if not self.indexed and (self.shuffle or self.has_sampler):
+        computed = self.computed_sampler
+        if not self.indexed and (self.shuffle or self.has_sampler or computed is not None):
             raise ValueError("A stream has no indices to shuffle or sample. Use shuffle_buffer=1000, say.")
         if self.shuffle_buffer and self.indexed:
             raise ValueError("shuffle_buffer is for streams. This dataset has indices, so use shuffle=True.")
-        if self.shard and (self.shuffle or self.shuffle_buffer) and self.seed is None:
+        shuffles = self.shuffle or self.shuffle_buffer or (computed is not None and computed.shuffle)
+        if self.shard and shuffles and self.seed is None:
             raise ValueError("With shard, all ranks must shuffle alike. Give each the same seed=.")
 
     @property
@@ -82,8 +90,14 @@ class Config:
         return is_indexed(self.dataset)
 
     @property
+    def computed_sampler(self) -> ComputedSampler | None:
+        """One of `runflat.samplers`, whose order the loader works out and shards, as it does a shuffle."""
+        return next((each for each in (self.sampler, self.batch_sampler) if isinstance(each, ComputedSampler)), None)
+
+    @property
     def has_sampler(self) -> bool:
-        return self.sampler is not None or self.batch_sampler is not None
+        """Whether it has any other sampler, which must be read, and does its own sharding."""
+        return (self.sampler is not None or self.batch_sampler is not None) and self.computed_sampler is None
 
 
 def default_on_error(drop_last: bool, batch_sampler: object) -> OnError:

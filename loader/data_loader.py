@@ -96,7 +96,8 @@ class DataLoader(BaseLoader):
         with_info: Yield `(batch, info)`, where `info` is a `BatchInfo`.
         shuffle: Take the samples in a new random order in each epoch.
         shuffle_buffer: For a stream, draw each item at random from this many.
-        sampler, batch_sampler: Give the indices, or a list of them for each batch, as in PyTorch.
+        sampler, batch_sampler: Give the indices, or a list of them for each batch, as in PyTorch. Those of
+            `runflat.samplers` follow `seed` and `shard`.
         drop_last: Leave out a last batch that is short.
         seed: Decides the order and all draws, at any number of workers. By default it is drawn from `numpy.random`.
         num_workers: By default one for each usable CPU, up to 16. With 0, nothing guards against a crash or hang.

@@ -19,7 +19,7 @@ ORDER = [
     "collation generators sources",
     "failures",
     "sampling",
-    "cache reports",
+    "samplers cache reports",
     "config execution",
     "runtime",
     "data_loader",

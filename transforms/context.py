@@ -30,6 +30,7 @@ class Context:
 
     # Defaults stand here, since a step that is called alone makes a context each time.
     epoch = 0
+    bucket_size: tuple[int, int] | None = None  # the batch's height and width, under Buckets with sizes
     dropped_boxes = 0
     is_dark: bool | None = None  # said by Decode, of a 16-bit or float image
     labels_checked = False  # until a user's function has had them
@@ -72,7 +73,7 @@ class Context:
     def within(self, roles: Roles, partners: Sequence[Any]) -> "Context":
         """For a step that the user's code calls while a loader runs it. Its draws come from the global generator."""
         inner = Context(self._dataset, Roles([self.roles, roles]) if roles.declares else self.roles, partners=partners)
-        inner.epoch = self.epoch
+        inner.epoch, inner.bucket_size = self.epoch, self.bucket_size
         return inner
 
     @contextlib.contextmanager

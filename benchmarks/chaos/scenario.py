@@ -5,7 +5,7 @@ import random
 from chaos import corpus
 from chaos.rigging import ERRORS, Damage, Fault, Noise, Numbers, Rigged, Storage, Trap, stack, stamp, weigh
 from chaos.threads import log_under_lock
-from runflat import DataLoader
+from runflat import DataLoader, samplers
 from runflat import transforms as T
 
 # A source's weight in the draw, and its largest size. Cheap samples come in greater numbers.
@@ -46,6 +46,7 @@ class Scenario:
         self.options = self._draw_options()
         self._chain_seed = rng.random()
         self._draw_surroundings()
+        self.built_in_sampler = {0: "Mixture", 1: "Buckets"}.get(seed % 6) if self.options.get("shuffle") else None
         self.faults = {} if self.form == "untouched" or self.harm == "delayed crash" else self._draw_faults()
 
     def _draw_surroundings(self):
@@ -112,6 +113,8 @@ class Scenario:
                 "batch_size": 1,
                 "batch_sampler": Buckets(self.size, self.options["batch_size"]),
             }
+        if self.built_in_sampler:  # each gives every sample once, as the checks expect
+            options |= {"shuffle": False, **self._built_in_sampler()}
         if self.has_collator:
             options["collate_fn"] = stack
         steps, batch_steps = self._chain(folder)
@@ -125,6 +128,13 @@ class Scenario:
             max_failures=1.0,
             **self.options | options,
         )
+
+    def _built_in_sampler(self):
+        if self.built_in_sampler == "Buckets" and not self.options["drop_last"]:
+            keys = [index % BUCKETS for index in range(self.size)]
+            return {"batch_size": 1, "batch_sampler": samplers.Buckets(keys, self.options["batch_size"])}
+        parts = [self.size // 3, self.size - self.size // 3]
+        return {"sampler": samplers.Mixture(parts, parts)}
 
     def _draw_options(self):
         rng = self.rng

@@ -87,8 +87,8 @@ class SampleRunner:
             self.generators.expect(range(task.seed, task.seed + len(task.references)))
         if self.cache:
             self.cache.hits = 0
-        for context in self._contexts:
-            context.epoch = task.epoch
+        for context in (*self._contexts, self._control_context):
+            context.epoch, context.bucket_size = task.epoch, task.bucket_size
         self.bad_partners: dict[int, Failure] = {}  # by seed
         self._catching_up: dict[int, tuple[Row, Any] | None] = {}  # a partner and its sample, by the drawing row's seed
         self.result = Result()  # of the latest gathering

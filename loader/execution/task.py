@@ -35,6 +35,8 @@ class Task:
     items: Items | None = None  # from a stream
     first_count: int | None = None  # how many of the stream's first items are among them
     step: int = 0
+    bucket_size: tuple[int, int] | None = None  # the height and width, under Buckets with sizes
+    last_spares: Sequence[Any] = ()  # in place of the spares, if the batch cannot be made with those
     judges_alone: bool = False  # whether a sample that is left alone must have the usual form
     is_trial: bool = False  # only run the samples, to see whether they pass
     is_in_fresh_worker: bool = False

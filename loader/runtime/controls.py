@@ -85,6 +85,7 @@ class Controls:
         if not self.known:  # nothing has ever passed, which is a wrong path and no outage
             return None
         self.give(task := Task(like.epoch, 0, [], items=None if like.items is None else {}, is_trial=True))
+        task.bucket_size = like.bucket_size
         if not isinstance(death := run(task), Death):
             return None
         if death.gave_up:

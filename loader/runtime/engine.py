@@ -30,6 +30,8 @@ from runflat.runtime.position import Position
 from runflat.runtime.quarantine import Quarantine
 from runflat.runtime.stats import Stats
 from runflat.sampling import sharding
+from runflat.sampling.buckets import Buckets
+from runflat.sampling.computed import BucketPlan, SamplerPlan
 from runflat.sampling.indexed import IndexedPlan
 from runflat.sampling.items import Items
 from runflat.sampling.plan import Plan
@@ -38,6 +40,8 @@ from runflat.sampling.worker_iterators import WorkerPlan
 from runflat.seeds import epoch_seed
 from runflat.transforms.check import check_chain
 from runflat.transforms.compose import as_steps
+from runflat.transforms.errors import ChainError
+from runflat.transforms.ops.resize import NO_BUCKET, ResizeToBucket
 from runflat.workers import CLEAN_START_METHOD, USERS_START_METHOD, AnyPool, Pool
 
 
@@ -79,7 +83,7 @@ class Engine:
 
     def check(self) -> None:
         """Refuse now what a pass would refuse. Nothing is started or written."""
-        self.plan()
+        self.plan().check()
         self._check_steps()
         converter(self.config.output)
 
@@ -141,14 +145,16 @@ class Engine:
     def replay(self, failure: Failure) -> Any:
         if self.config.read_in_workers:
             raise ValueError("A sample of an IterableDataset cannot be replayed: it has no index to be fetched by.")
-        job, kept = replace(self.job(self.plan()), fill_gaps=False), self.quarantine.circumstances(failure)
+        plan = self.plan()
+        job, kept = replace(self.job(plan), fill_gaps=False), self.quarantine.circumstances(failure)
         if not kept and not self.config.indexed:
             raise ValueError("The item is gone: a stream's failure can only be replayed by the loader that met it.")
-        spares, items = kept or (range(len(self.config.dataset)), None)
+        spares, items = kept or (plan.spares_for(failure.index), None)
         barred = frozenset(self.quarantine.bars)
         task = Task(
             failure.epoch, failure.seed, [failure.index], spares, barred, failure, items, suspects={failure.seed}
         )
+        task.bucket_size = plan.bucket_size_for(failure.index)
         pools, workers = PoolManager(), int(failure.kind in FATAL_KINDS)
         try:
             scheduler = pools.scheduler(
@@ -174,7 +180,8 @@ class Engine:
         shard, launch = self._ranks()
         if config.indexed:
             samplers = config.sampler, config.batch_sampler
-            return self._indexed_plan(
+            own = BucketPlan if isinstance(config.batch_sampler, Buckets) else SamplerPlan
+            return (own if config.computed_sampler is not None else self._indexed_plan)(
                 config.batch_size, config.drop_last, shard, config.dataset, config.shuffle, *samplers, launch
             )
         return StreamPlan(
@@ -209,7 +216,11 @@ class Engine:
 
     def _check_steps(self) -> None:
         steps = as_steps(self.config.transform)
-        check_chain(steps, facts_of(self.config.dataset), as_steps(self.config.batch_transform))
+        batch_steps, buckets = as_steps(self.config.batch_transform), self.config.batch_sampler
+        check_chain(steps, facts_of(self.config.dataset), batch_steps)
+        resizes = any(isinstance(part, ResizeToBucket) for step in steps + batch_steps for part in step.parts)
+        if resizes and not (isinstance(buckets, Buckets) and buckets.sizes):
+            raise ChainError(NO_BUCKET)
         check_cache(self.config.cache, steps)
 
     def _fetcher(self) -> Callable[[Any], Fetcher]:

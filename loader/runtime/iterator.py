@@ -179,6 +179,7 @@ class EpochIterator(Iterator[Any]):
             spares, find_spares = (spares(), None) if needed else ((), spares)
         task = Task(self.stats.epoch, self._seed + planned.slot, planned.references, spares, self._barred)
         task.step, task.turn, task.originals = planned.step, planned.turn, planned.originals
+        task.bucket_size, task.last_spares = planned.bucket_size, planned.last_spares
         # With a batch sampler the size is 1 too, and a lone sample may be of a rare bucket.
         task.judges_alone = self._config.batch_size > 1 and (
             self._config.judges_last_sample or len(task.references) > 1

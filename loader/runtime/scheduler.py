@@ -156,7 +156,12 @@ class Scheduler:
             return True
         in_doubt = isinstance(error, BatchError) or any(map(may_be_outage, result.failures + result.other_failures))
         self.controls.are_wanted |= in_doubt
-        return in_doubt and not task.controls and bool(self.controls.known)
+        if in_doubt and not task.controls and self.controls.known:
+            return True
+        if isinstance(error, BatchError) and task.last_spares:
+            task.spares, task.last_spares, task.spares_on_request = task.last_spares, (), False
+            return True
+        return False
 
     def _may_be_hidden(self, task: Task, result: Result) -> bool:
         """Whether reads failed to the batch's end, while the controls may have come from the dataset's own cache."""

@@ -1,6 +1,6 @@
 """The plan for a dataset with indices: in turn, shuffled, or as a sampler says."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from runflat.dataset import Dataset, shuffle_block_of, some_names
-from runflat.sampling.plan import Plan, PlannedBatch, step_count
+from runflat.sampling.plan import Plan, PlannedBatch, Spares, step_count
 from runflat.sampling.read_ahead import Feed
 from runflat.sampling.sampler_reader import SamplerDraws, SamplerReader
 from runflat.sampling.sharding import Shard
-from runflat.sampling.shuffle import Slots, shuffled, shuffled_in_blocks
+from runflat.sampling.shuffle import CHUNK, Slots, shuffled, shuffled_in_blocks
 
 # What the samplers of torch, Paddle and Megatron call their rank, and the number of ranks.
 _RANK_NAMES = (("rank", "num_replicas"), ("local_rank", "nranks"), ("data_parallel_rank", "data_parallel_size"))
-_CHUNK = 4096  # how many places of a shuffle are worked out at once
 
 
 @dataclass
@@ -63,6 +62,9 @@ class IndexedPlan(Plan):
         """All that a sampler can give, if that is known."""
         return None
 
+    def spares_for(self, index: Any) -> Sequence[Any]:
+        return range(len(self.dataset))
+
     @property
     def draws_rank(self) -> int:
         """A sampler that shards gives every rank the same slots, so the rank must tell their draws apart."""
@@ -103,11 +105,11 @@ class IndexedPlan(Plan):
         return Feed(self._from_samplers() if self.samplers() else self._from_dataset(seed, first_step))
 
     def _from_dataset(self, seed: int, first_step: int) -> Iterator[PlannedBatch]:
-        everything, stride = range(len(self.dataset)), self.batch_size * self.shard.world_size
-        steps = range(first_step, -(-len(everything) // stride))
-        at_once = max(1, _CHUNK // self.batch_size)
+        length, stride = self._length(), self.batch_size * self.shard.world_size
+        steps = range(first_step, -(-length // stride))
+        at_once = max(1, CHUNK // self.batch_size)
         for chunk in (steps[start : start + at_once] for start in range(0, len(steps), at_once)):
-            counts = [min(stride, len(everything) - step * stride) for step in chunk]
+            counts = [min(stride, length - step * stride) for step in chunk]
             shares = [self.shard.share(count) for count in counts]
             starts = [step * stride + share.start for step, share in zip(chunk, shares, strict=True)]
             # Only the epoch's last share can be short.
@@ -115,7 +117,14 @@ class IndexedPlan(Plan):
             indices = iter(self._in_order(slots, seed).tolist())
             for step, start, share, count in zip(chunk, starts, shares, counts, strict=True):
                 references = list(islice(indices, len(share)))
-                yield PlannedBatch(step, start, references, everything, self.drop_last and count < stride)
+                spares = self._spares_of(step, seed)
+                yield PlannedBatch(step, start, references, spares, self.drop_last and count < stride)
+
+    def _length(self) -> int:
+        return len(self.dataset)
+
+    def _spares_of(self, step: int, seed: int) -> Spares:
+        return range(len(self.dataset))
 
     def _in_order(self, slots: Slots, seed: int) -> Slots:
         if not self.shuffle:

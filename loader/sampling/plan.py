@@ -10,6 +10,8 @@ from runflat.sampling.read_ahead import Feed
 from runflat.sampling.sampler_reader import SamplerDraws
 from runflat.sampling.sharding import Shard
 
+Spares = Sequence[Any] | Callable[[], Sequence[Any]]
+
 
 class Turn(NamedTuple):
     """A request to one worker for the next batch of its own iterator."""
@@ -25,13 +27,15 @@ class PlannedBatch(NamedTuple):
     step: int
     slot: int  # of its first sample, in the order that all ranks share
     references: list[Any]
-    spares: Sequence[Any] | Callable[[], Sequence[Any]]  # what stand-ins and partners are drawn from
+    spares: Spares  # what stand-ins and partners are drawn from
     dropped: bool = False
     items: Items | None = None  # for a stream, what the references and spares refer to
     held: Items | None = None  # and the items that a one-time iterator keeps until this step is delivered
     recent: list[Any] | None = None  # and a few of the latest, the same on all ranks
     turn: Turn | None = None
     originals: dict[Any, Any] | None = None  # what the dataset is given for a reference, if not that itself
+    bucket_size: tuple[int, int] | None = None
+    last_spares: Sequence[Any] = ()  # for a rank that must take the step, if every sample of its bucket fails
 
     @property
     def known_by(self) -> list[Any]:
@@ -66,6 +70,16 @@ class Plan(ABC):
     @abstractmethod
     def order(self) -> tuple[str, int | None, list[str] | None]:
         """What a checkpoint must agree with: the order in words, the dataset's length, and some of its keys."""
+
+    def check(self) -> None:  # noqa: B027
+        """Refuse a pass that cannot work."""
+
+    def spares_for(self, index: Any) -> Sequence[Any]:
+        """To replay a sample whose batch is not known."""
+        return ()
+
+    def bucket_size_for(self, index: Any) -> tuple[int, int] | None:
+        return None
 
     def open(self, draws: SamplerDraws | None, seed: int | None) -> None:  # noqa: B027
         """Before the feed: with the `draws` of a pass that is resumed, and a `seed` if the user gave the loader one."""

@@ -14,10 +14,13 @@ from runflat.data_loader import BaseLoader, DataLoader
 from runflat.dataset import facts_of
 from runflat.generators import Generators
 from runflat.runtime.engine import Engine
+from runflat.sampling.buckets import Buckets
 from runflat.sampling.sharding import default_workers
 from runflat.sources.files import IMAGE_SUFFIXES
 from runflat.transforms import Decode, Fields
 from runflat.transforms.roles import Role
+
+_FROM_ONE_BUCKET = 4  # few, so that a preview shows several buckets
 
 
 def as_engine(value: Any) -> Engine:
@@ -53,7 +56,15 @@ def _names_image(value: object) -> bool:
 
 def trial(engine: Engine, **changes: Any) -> Engine:
     """As one rank, with no cache, and with no limit on failures."""
-    defaults = {"shard": False, "cache": None, "on_error": "skip", "max_failures": 1.0, "output": "numpy"}
+    defaults: dict[str, Any] = {
+        "shard": False,
+        "cache": None,
+        "on_error": "skip",
+        "max_failures": 1.0,
+        "output": "numpy",
+    }
+    if (sampler := engine.config.computed_sampler) is not None:  # a pass may move its epoch on
+        defaults["sampler" if sampler is engine.config.sampler else "batch_sampler"] = copy.copy(sampler)
     return engine.variant(**defaults | {"with_info": False} | changes)
 
 
@@ -62,7 +73,11 @@ def every_sample(config: Config) -> dict[str, Any]:
     # An IterableDataset that was written for no workers may not split itself among several.
     workers = config.num_workers or (default_workers() if config.indexed else 1)
     changes: dict[str, Any] = {"drop_last": False, "ordered": True, "num_workers": workers}
-    if config.batch_sampler is not None:
+    if isinstance(config.batch_sampler, Buckets):
+        changes["batch_sampler"] = _changed(config.batch_sampler, drop_last=False)
+    elif config.computed_sampler is not None:
+        changes["sampler"] = None
+    elif config.batch_sampler is not None:
         size = len(config.dataset)
         changes["batch_sampler"] = _covering([list(batch) for batch in _one_pass(config.batch_sampler, size)], size)
     elif config.sampler is not None:
@@ -75,6 +90,9 @@ def at_random(config: Config, count: int) -> dict[str, Any]:
     """The settings for random samples, with no sampler of the user's among them."""
     if not config.indexed:
         return {}
+    if isinstance(buckets := config.batch_sampler, Buckets):  # steps and batches may depend on the bucket
+        size = min(buckets.batch_size, _FROM_ONE_BUCKET)
+        return {"batch_sampler": _changed(buckets, batch_size=size, drop_last=False, shuffle=True)}
     batched = config.batch_sampler is not None
     sampler = config.batch_sampler if batched else config.sampler
     drawn = _peek(sampler, count)
@@ -83,6 +101,12 @@ def at_random(config: Config, count: int) -> dict[str, Any]:
         return {"batch_sampler": batches} if batched else {"sampler": drawn}
     size = max(map(len, batches), default=1) if batched else config.batch_size
     return {"shuffle": True, "sampler": None, "batch_sampler": None, "batch_size": size}
+
+
+def _changed(buckets: Buckets, **changes: Any) -> Buckets:
+    other = copy.copy(buckets)
+    vars(other).update(changes)
+    return other
 
 
 def _peek(sampler: Iterable[Any] | None, count: int) -> list[Any]:

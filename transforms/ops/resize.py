@@ -1,12 +1,19 @@
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
 import runflat.transforms.geometry as geometry
-from runflat.transforms.arguments import Size, filter_name, positive_number, size_pair
+from runflat.transforms.arguments import Size, filter_name, one_of, positive_number, size_pair
 from runflat.transforms.context import Context
+from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields
 from runflat.transforms.render.resample import Filter
+
+NO_BUCKET = (
+    "ResizeToBucket takes its size from the loader's batch sampler. "
+    "Pass batch_sampler=samplers.Buckets(ratios, batch_size, sizes=[(height, width), ...])."
+)
 
 
 class Resize(geometry.Geometric):
@@ -56,6 +63,34 @@ class RandomShortestSize(geometry.Geometric):
         image, short = fields["image"], self.min_size[context.below(len(self.min_size))]
         size = by_short_side(image.height, image.width, short, self.max_size)
         geometry.resize(fields, context, *size, self.interpolation)
+
+
+class ResizeToBucket(geometry.Geometric):
+    """Crop the image and its labels to the aspect ratio of their batch's bucket, and resize them to its size.
+
+    The loader needs `batch_sampler=samplers.Buckets(..., sizes=...)`.
+
+    Args:
+        crop: Which part stays, along the side that is too long: the "center", or a "random" one.
+        interpolation: The resampling filter.
+    """
+
+    def __init__(self, crop: Literal["center", "random"] = "center", interpolation: Filter = "bilinear") -> None:
+        self.crop = one_of("crop", crop, ("center", "random"))
+        self.interpolation = filter_name(interpolation)
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        if context.bucket_size is None:
+            raise ChainError(NO_BUCKET)
+        image, (height, width) = fields["image"], context.bucket_size
+        scale = min(image.height / height, image.width / width)
+        rows, columns = max(1, round(height * scale)), max(1, round(width * scale))
+        top, left = (
+            context.below(spare + 1) if self.crop == "random" else spare // 2
+            for spare in (image.height - rows, image.width - columns)
+        )
+        geometry.crop(fields, context, top, left, rows, columns)
+        geometry.resize(fields, context, height, width, self.interpolation)
 
 
 def by_short_side(height: int, width: int, short: int, max_size: int | None) -> tuple[int, int]:
