@@ -136,6 +136,7 @@ def _appearance() -> Iterator[Case]:
     yield Case("ColorJitter", T.ColorJitter(*jitter), v2.ColorJitter(*jitter), A.ColorJitter(*jitter, p=1))
     yield Case("RandomPhotometricDistort", T.RandomPhotometricDistort(p=1), v2.RandomPhotometricDistort(p=1))
     yield Case("RandomGrayscale", T.RandomGrayscale(1), v2.RandomGrayscale(1), A.ToGray(p=1))
+    yield Case("RandomSolarize", T.RandomSolarize(128, 1), v2.RandomSolarize(128, 1), A.Solarize(p=1))
     yield Case("RandAugment", T.RandAugment(), v2.RandAugment(), draws=14)
     yield Case("TrivialAugmentWide", T.TrivialAugmentWide(), v2.TrivialAugmentWide(), draws=28)
     sigma = 1.5, 2.0

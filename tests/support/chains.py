@@ -41,6 +41,7 @@ def colour_steps():
         T.RandomGrayscale(0.5),
         T.GaussianBlur(5),
         T.RandomErasing(),
+        T.RandomSolarize(128),
         T.RandAugment(),
         T.TrivialAugmentWide(),
     ]

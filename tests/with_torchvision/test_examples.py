@@ -55,3 +55,11 @@ def test_one_loop_trains_on_each_loader(photos, loader):
     if loader == "pytorch":
         (photos / "a/empty.jpg").unlink()
     assert run("migrate.py", photos, loader) == ["epoch 0: 40 images", "epoch 1: 40 images"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["deit.py", "dino.py"])
+def test_a_recipe_trains_past_an_epochs_end(photos, name):
+    losses = [float(line.split()[-1]) for line in run(name, photos, "--steps=4", "--size=32")]
+    assert len(losses) == 4
+    assert all(map(math.isfinite, losses))

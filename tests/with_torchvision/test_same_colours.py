@@ -61,6 +61,13 @@ def test_fixed_changes_agree(name, options, kind):
     assert difference(ours, theirs) <= (1e-4 if kind == "float" else 1)
 
 
+@pytest.mark.parametrize("kind", IMAGES)
+@pytest.mark.parametrize("threshold", [0, 100, 255])
+def test_solarizing_agrees(kind, threshold):
+    image, threshold = IMAGES[kind], threshold / 255 if kind == "float" else threshold
+    assert np.array_equal(T.RandomSolarize(threshold, 1)(image), by_torchvision(v2.RandomSolarize(threshold, 1), image))
+
+
 @pytest.mark.parametrize("name", ["RandAugment", "TrivialAugmentWide"])
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_each_operation_of_a_policy_agrees(name, operation, monkeypatch):
