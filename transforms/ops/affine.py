@@ -1,9 +1,8 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Literal, get_args
+from typing import get_args
 
-import cv2
 import numpy as np
 
 import runflat.transforms.boxes as boxes
@@ -17,10 +16,9 @@ from runflat.transforms.geometry import for_map, scale_and_shift
 from runflat.transforms.objects import Matrix
 from runflat.transforms.ops.pad import Padding
 from runflat.transforms.render.pending import Pending
+from runflat.transforms.render.warp import WarpFilter, kernels_for, warp
 
 Point = Sequence[float]
-WarpFilter = Literal["nearest", "bilinear", "bicubic"]
-_OPENCV_CODES = {"nearest": cv2.INTER_NEAREST, "bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
 
 
 class Warping(Padding):
@@ -29,6 +27,7 @@ class Warping(Padding):
     def __init__(self, interpolation: WarpFilter, fill: Fill, mask_fill: int) -> None:
         super().__init__(fill, mask_fill)
         self.interpolation: WarpFilter = one_of("interpolation", filter_name(interpolation), get_args(WarpFilter))
+        self.kernels = kernels_for(self.interpolation)
 
     def draw_filter(self, context: Context) -> WarpFilter:
         return self.interpolation
@@ -41,8 +40,7 @@ class Warping(Padding):
             # OpenCV counts from the middle of the first pixel, and not from its corner.
             to_index = scale_and_shift(by, by, -0.5, -0.5)
             by_index = (to_index @ matrix @ scale_and_shift(1 / by, 1 / by, 0.5 / by, 0.5 / by))[:2]
-            out_size = size[1] * by, size[0] * by
-            return cv2.warpAffine(image, by_index, out_size, flags=_OPENCV_CODES[method], borderValue=colour)
+            return warp(image, by_index, (size[0] * by, size[1] * by), method, colour)
 
         def warp_mask(mask: Array, semantic: bool) -> Array:
             # OpenCV rounds positions alike for uint8 and float32, but not for float64.

@@ -64,6 +64,7 @@ class _Jitter(Transform):
         self.contrast = range_around("contrast", contrast, 1, 0, np.inf)
         self.saturation = range_around("saturation", saturation, 1, 0, np.inf)
         self.hue = range_around("hue", hue, 0, -0.5, 0.5)
+        self.kernels = ("hue",) if self.hue else ()
 
     def draw(self, names: Sequence[str], context: Context) -> list[Change]:
         return [(getattr(tones, name), context.uniform(*bounds)) for name in names if (bounds := getattr(self, name))]

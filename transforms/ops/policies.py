@@ -8,9 +8,10 @@ from runflat.transforms.arguments import Fill, one_of
 from runflat.transforms.base import PLAIN_IMAGE
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
-from runflat.transforms.ops.affine import WarpFilter, Warping, affine_matrix, middle
+from runflat.transforms.ops.affine import Warping, affine_matrix, middle
 from runflat.transforms.ops.colour import recolour
 from runflat.transforms.render import tones
+from runflat.transforms.render.warp import WarpFilter
 
 _BLENDS = ("brightness", "saturation", "contrast", "sharpness")
 _WARPS = ("shear_x", "shear_y", "shift_x", "shift_y", "rotate")

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from runflat.transforms.codecs.pixels import WHITE, Array, row_of
+from runflat.transforms import kernels
+from runflat.transforms.codecs.pixels import WHITE, Array
 
 _LEVELS = np.arange(256)
 _SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
@@ -43,9 +44,9 @@ def hue(image: Array, turns: float) -> Array:
     if image.shape[2] == 1:
         return image
     if image.dtype == np.uint8:
-        hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV_FULL)
-        hsv += row_of((round(turns * 256) % 256, 0, 0), image.shape[1], image.dtype)  # wraps round, as hue does
-        return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL, hsv)
+        out = np.empty(image.shape, np.uint8)
+        kernels.load("hue").shift_hue(image.ravel(), turns % 1 * 6, out.ravel())
+        return out
     white = WHITE.get(image.dtype.name, 1)
     hsv = cv2.cvtColor(image / np.float32(white), cv2.COLOR_RGB2HSV)
     hsv[..., 0] = (hsv[..., 0] + 360 * turns) % 360

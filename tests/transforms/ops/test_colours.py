@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from painting import painted
 from pictures import difference, noise, photo
-from PIL import Image, ImageEnhance, ImageOps
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from runflat import transforms as T
 from runflat.transforms.render import tones
@@ -18,7 +18,7 @@ ANY_DEPTH = [
     T.GaussianBlur(5),
     T.RandomErasing(1),
 ]
-POLICIES = [T.RandAugment(4), T.TrivialAugmentWide()]
+POLICIES = [T.RandAugment(4), T.RandAugment(8, operations="timm", magnitude_std=0.5), T.TrivialAugmentWide()]
 ENHANCERS = {"brightness": "Brightness", "contrast": "Contrast", "saturation": "Color", "sharpness": "Sharpness"}
 
 
@@ -53,7 +53,7 @@ def test_hue_turns_the_colour_wheel(turns):
     image = noise(20, 20, 3)
     hsv = [colorsys.rgb_to_hsv(*pixel) for pixel in image.reshape(-1, 3).astype(float)]
     expected = np.reshape([colorsys.hsv_to_rgb((h + turns) % 1, s, v) for h, s, v in hsv], image.shape)
-    assert difference(T.ColorJitter(hue=(turns, turns))(image), expected) < 1
+    assert np.abs(T.ColorJitter(hue=(turns, turns))(image) - expected).max() < 0.501
 
 
 def test_grey_matches_pillow_and_keeps_three_channels():
@@ -112,6 +112,7 @@ def test_labels_are_left_alone(step):
         (T.ColorJitter(0.4), noise(9, 9, 4), "4 channels"),
         (T.ColorJitter(0.4), photo().astype(np.float32), "floats from 0 to 1"),
         (T.RandomGrayscale(1), photo().astype(np.int32), "int32"),
+        (T.RandomSolarize(128, p=0), photo() / 255, "white is 1"),
         (T.RandAugment(), photo().astype(np.uint16), "needs a uint8 image"),
         (T.RandomErasing(1, value=300), photo(), "cannot hold"),
     ],
@@ -133,6 +134,10 @@ def test_unsuitable_images_are_explained(step, image, message):
         (lambda: T.RandomErasing(value="noise"), "value"),
         (lambda: T.RandomErasing(scale=(0.5, 2)), "scale"),
         (lambda: T.RandAugment(magnitude=31), "magnitude"),
+        (lambda: T.RandAugment(magnitude=11, operations="timm"), "from 0 to 10"),
+        (lambda: T.RandAugment(operations="keras"), "operations"),
+        (lambda: T.RandAugment(magnitude_std=-1), "magnitude_std"),
+        (lambda: T.RandomSolarize(-1), "threshold"),
         (lambda: T.RandAugment(1.5), "num_ops"),
         (lambda: T.TrivialAugmentWide(1), "num_magnitude_bins"),
         (lambda: T.TrivialAugmentWide(interpolation="lanczos"), "interpolation"),
@@ -141,3 +146,28 @@ def test_unsuitable_images_are_explained(step, image, message):
 def test_bad_arguments_are_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("white", [np.uint8(255), np.uint16(65535), np.float32(1)])
+def test_solarizing_inverts_the_bright_values_at_any_depth(white):
+    image = (photo() * (white / 255)).round(6).astype(white.dtype)
+    result = T.RandomSolarize(white / 2, p=1)(image)
+    assert result.dtype == image.dtype
+    assert difference(result / white * 255, ImageOps.solarize(Image.fromarray(photo()), 128)) < 0.01
+
+
+@pytest.mark.parametrize("radius", [0.1, 0.7, 2.0])
+def test_a_blur_without_a_kernel_size_is_pillows_of_that_radius(radius):
+    expected = Image.fromarray(photo()).filter(ImageFilter.GaussianBlur(radius))
+    assert difference(T.GaussianBlur(sigma=radius)(photo()), expected) < 1  # Pillow approximates it with boxes
+
+
+@pytest.mark.slow  # it may have to compile the kernel
+def test_bicubic_shifts_and_shears_of_uint8_are_those_of_floats():
+    for seed in range(200):
+        rng = np.random.default_rng(seed)
+        image = noise(*rng.integers(1, 40, 2), rng.integers(1, 5))[::-1]
+        moves = [{"shear": 80}, {"shear": (0, 0, -80, 80)}, {"translate": (1, 0)}, {"translate": (0, 1)}]
+        step = T.RandomAffine(0, interpolation="bicubic", fill=77, **moves[seed % 4])
+        expected = seeded(step, image.astype(np.float32), seed).clip(0, 255)
+        assert np.abs(seeded(step, image, seed) - expected).max() < 0.6, seed
