@@ -284,7 +284,7 @@ class Pending:
         if not self.fill and not self.levels and not self.overlays:
             return self.picture()
         out = np.empty((self.height, self.width, self.channels), self.dtype)
-        self._write_hwc(out)
+        self.write_hwc(out)
         return out
 
     def array(self) -> Array:
@@ -299,17 +299,17 @@ class Pending:
 
     def write(self, out: Array) -> None:
         """Render into an array of this image's shape and dtype."""
-        self._write_hwc(out.transpose(1, 2, 0) if self.layout == "CHW" else out[:, :, None] if self.flat else out)
+        self.write_hwc(out.transpose(1, 2, 0) if self.layout == "CHW" else out[:, :, None] if self.flat else out)
 
-    def _write_hwc(self, out: Array) -> None:
+    def write_hwc(self, out: Array) -> None:
         canvas.write(self.picture(), out, self.corner, self._final_fill(), self.levels)
-        self._write_overlays(out)
+        self.write_overlays(out)
 
-    def _write_overlays(self, out: Array) -> None:
+    def write_overlays(self, out: Array) -> None:
         for image, top, left, through in self.overlays:
             beneath = out[top : top + image.height, left : left + image.width]
             above = np.empty_like(beneath) if through else beneath
-            image._write_hwc(above)
+            image.write_hwc(above)
             if through:
                 canvas.blend(beneath, through, above)
 
@@ -325,7 +325,7 @@ class Pending:
             canvas.write_tiny(pictures, out, fill, first.levels)
             for row, image in enumerate(images):
                 if image.overlays:
-                    image._write_overlays(out[row].transpose(1, 2, 0))
+                    image.write_overlays(out[row].transpose(1, 2, 0))
         else:
             for image, row in zip(images, out, strict=True):
                 image.write(row)
