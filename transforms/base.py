@@ -85,7 +85,7 @@ class Transform:
             return fields
         fields = self.fields_of(sample, context)
         if type(fields.get("image")) is PerView and not self.draws_partners:
-            fields = views.together(Transform.run_batch(self, views.apart(fields), context), fields, context)
+            fields = views.together(Transform.run_batch(self, views.apart(fields, context), context), fields, context)
         else:
             self.take(fields, context)
             self.apply(fields, context)
@@ -140,7 +140,8 @@ class Transform:
             for fact, needed in self.needs.items():
                 if (found := getattr(image, fact)) != needed and not (found == "CHW" and image.came_as_chw):
                     where = "" if name == "image" else f" in {name}"
-                    raise TypeError(f"{self.name} needs {in_words(needed)}, but got {in_words(found)}{where}.")
+                    fix = ' If it came that way, put T.Layout("CHW") before this step.' if found == "CHW" else ""
+                    raise TypeError(f"{self.name} needs {in_words(needed)}, but got {in_words(found)}{where}.{fix}")
         if not (self.takes_pending_masks or fields.keys().isdisjoint(context.roles.masks)):
             objects.render_masks(fields, context)
         for name in self.refuses:

@@ -1,5 +1,6 @@
 """The images and maps of a sample: made pending, checked against each other, and changed together."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
@@ -15,6 +16,8 @@ from runflat.transforms.render.pending import Pending
 
 LayoutName = Literal["HWC", "CHW", "THWC", "TCHW"]
 _MAX_MULTIPLE = 16  # of the image's size, at which an array with no role is still taken to belong to it
+_MAX_FRACTION = 8
+_MATRIX = 4  # rows or columns, as a camera's has. So small an array is no fraction of an image
 
 
 def in_layout(value: Any, layout: LayoutName) -> Image:
@@ -69,8 +72,8 @@ def check_followers(fields: Fields, context: Context) -> None:
         if not _multiple((value.height, value.width), height, width):
             raise AnnotationError(
                 f"{name} is {value.height} x {value.width}, which is neither the image's size, {height} x {width}, "
-                f'nor a whole multiple of it. If it is not of the same scene, declare {name}="fixed", and give it '
-                "steps of its own with OnField."
+                "nor a whole multiple of it. Of two sizes, call the smaller one image. If it is not of the same scene, "
+                f'declare {name}="fixed", and give it steps of its own with OnField.'
             )
 
 
@@ -78,14 +81,31 @@ def refuse_without_role(fields: Fields, context: Context, step: str) -> None:
     """An array of the image's size would be left behind when the image moves."""
     height, width = fields["image"].height, fields["image"].width
     for name in fields.keys() - context.roles.known:
-        value = fields[name]
-        shape = _shape_of(value[0] if isinstance(value, (list, tuple)) and value else value)
-        if any(0 < _multiple(shape[at : at + 2], height, width) <= _MAX_MULTIPLE for at in range(len(shape) - 1)):
-            declared = f'{name}="image"' if str(name).isidentifier() else f'**{{{name!r}: "image"}}'
+        if not _belongs(fields[name], height, width):
+            continue
+        role = "fixed" if isinstance(fields[name], dict) else "image"
+        line = f'T.Fields({name}="{role}")' if str(name).isidentifier() else f'T.Fields(**{{{name!r}: "{role}"}})'
+        if role == "fixed":
             raise ChainError(
-                f"{step} would move the image and leave {name!r}, which has its size, as it is. Add the step "
-                f'T.Fields({declared}), or give it the role "map", "mask" or "fixed".'
+                f"{step} would move the image and leave an array of its size in {name!r} as it is. Make that a field "
+                f"of the sample, with a role; or if it must not move, add the step {line}."
             )
+        raise ChainError(
+            f"{step} would move the image and leave {name!r}, which has its size or shape, as it is. Add the step "
+            f'{line}, or give it the role "map", "mask" or "fixed".'
+        )
+
+
+def _belongs(value: Any, height: int, width: int) -> bool:
+    """Whether it holds an array of the image's size, or of a small multiple or fraction of that."""
+    if isinstance(value, dict):
+        return any(_belongs(each, height, width) for each in value.values() if not isinstance(each, dict))
+    shape = _shape_of(value[0] if isinstance(value, (list, tuple)) and value else value)
+    return any(
+        0 < _multiple(size, height, width) <= _MAX_MULTIPLE
+        or (min(size) > _MATRIX and 0 < _multiple((height, width), *size) <= _MAX_FRACTION)
+        for size in itertools.pairwise(shape)
+    )
 
 
 def lead_of(fields: Any, context: Context) -> str:
