@@ -122,7 +122,8 @@ def write_data(root):
         "data/pets/val/cat",
     )
     images = {f"{folder}/{n}.jpg": image for folder in folders for n in numbers} | {"member/a.jpg": image}
-    images |= {f"masks/{n}.png": encoded(photo(48, 64)[..., 0] * 0) for n in numbers}
+    images |= {f"{name}/{n}.png": encoded(photo(48, 64)[..., 0] * 0) for name in ("masks", "depth") for n in numbers}
+    images |= {f"right/{n}.jpg": image for n in numbers}
     texts["labels.csv"] = "id,label,split\n" + "".join(
         f"images/{n},cat,{'val' if n % 3 else 'train'}\n" for n in numbers
     )
