@@ -115,7 +115,7 @@ def test_version_1_chain_gives_what_it_gives_alone(before):
     ],
 )
 def test_channels_stay_last_unless_a_step_asks_for_a_tensor(steps, given, shape, dtype):
-    result = T.Torchvision(steps)(np.ones(given, np.uint8))
+    result = T.Compose([T.Layout("HWC"), T.Torchvision(steps)])(np.ones(given, np.uint8))
     assert (type(result), result.shape, result.dtype) == (np.ndarray, shape, dtype)
 
 
