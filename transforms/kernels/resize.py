@@ -1,0 +1,112 @@
+"""Resizing with Pillow's antialiasing filters, and in Pillow's order: first across, then down.
+
+A weighted sum of whole rows runs along contiguous memory, and so on vectors. To resize across in the same way, a strip
+of rows is transposed, summed, and transposed back.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba import boolean, float32, float64, int64, njit, types
+
+from runflat.transforms.codecs.pixels import Array
+from runflat.transforms.kernels.intrinsics import inline, uncounted
+from runflat.transforms.kernels.vectors import LANES, TILE, add_weighted, store, transpose_tile, zeros
+
+
+class _Taps(NamedTuple):
+    """For each pixel of the result along one axis, the source pixels that it is made of."""
+
+    first: Array
+    count: Array
+    weights: Array
+
+
+@inline
+def _filter(x: float, support: int) -> float:
+    """The triangle, Catmull-Rom's cubic or Lanczos' window, which reach one, two and three pixels."""
+    x = abs(x)
+    if x >= support:
+        return 0.0
+    if support == 1:
+        return 1 - x
+    if support == 2:
+        return (1.5 * x - 2.5) * x * x + 1 if x < 1 else ((-0.5 * x + 2.5) * x - 4) * x + 2
+    return 3 * math.sin(math.pi * x) * math.sin(math.pi * x / 3) / (math.pi * x) ** 2 if x else 1.0
+
+
+@njit(error_model="numpy")
+def _taps(start: float, end: float, length: int, pixels: int, support: int, flipped: bool) -> _Taps:
+    scale = (end - start) / pixels
+    stretch = max(scale, 1.0)
+    reach = support * stretch
+    taps = _Taps(np.empty(pixels, np.int64), np.empty(pixels, np.int64), np.empty((pixels, int(2 * reach) + 2), np.float32))
+    for pixel in range(pixels):
+        centre, at = start + (pixel + 0.5) * scale, pixels - 1 - pixel if flipped else pixel
+        first = min(max(int(centre - reach + 0.5), 0), length - 1)
+        count, total = max(min(int(centre + reach + 0.5), length) - first, 1), 0.0
+        for tap in range(count):
+            taps.weights[at, tap] = _filter((first + tap + 0.5 - centre) / stretch, support)
+            total += taps.weights[at, tap]
+        for tap in range(count):
+            taps.weights[at, tap] *= float32(1 / total)
+        taps.first[at], taps.count[at] = first, count
+    return taps
+
+
+@uncounted
+def _sum_rows(source: Array, taps: _Taps, length: int, out: Array) -> None:
+    """Each row of `out` from those of `source`, for their first `length` values. That is at least LANES."""
+    for row in range(len(out)):
+        first, count = taps.first[row], taps.count[row]
+        for start in range(0, length, LANES):
+            at, total = min(start, length - LANES), zeros()
+            for tap in range(count):
+                total = add_weighted(total, source, first + tap, at, taps.weights[row, tap])
+            store(out, row, at, total)
+
+
+@uncounted
+def _transpose(source: Array, out: Array) -> None:
+    rows, columns = source.shape
+    if rows < TILE or columns < TILE:
+        for row in range(rows):
+            for column in range(columns):
+                out[column, row] = source[row, column]
+        return
+    for top in range(0, rows, TILE):
+        for left in range(0, columns, TILE):
+            y, x = min(top, rows - TILE), min(left, columns - TILE)  # the last tiles overlap those before
+            transpose_tile(source, y, x, out, x, y)
+
+
+def _signature(dtype: types.Type) -> types.Type:
+    box, image = types.UniTuple(float64, 4), types.Array(dtype, 2, "A", readonly=True)
+    return types.void(image, int64, box, int64, boolean, boolean, types.Array(dtype, 2, "C"))
+
+
+@njit([_signature(dtype) for dtype in (types.uint8, types.uint16, float32)], cache=True, nogil=True)
+def resize(
+    image: Array, channels: int, box: tuple[float, ...], support: int, across: bool, down: bool, out: Array
+) -> None:
+    """Resize the box (left, top, right, bottom) into `out`, and flip it. Both have contiguous rows of pixels."""
+    (height, length), (rows, out_length) = image.shape, out.shape
+    horizontal = _taps(box[0], box[2], length // channels, out_length // channels, support, across)
+    vertical = _taps(box[1], box[3], height, rows, support, down)
+    strip, narrowed = np.zeros((length, LANES), image.dtype), np.empty((out_length, LANES), image.dtype)
+    middle = np.empty((height, max(out_length, LANES)), image.dtype)
+    for start in range(0, height, LANES):
+        top = min(start, max(height - TILE, 0))
+        bottom = min(top + LANES, height)
+        _transpose(image[top:bottom], strip)
+        _sum_rows(strip.reshape(-1, channels * LANES), horizontal, channels * LANES, narrowed.reshape(-1, channels * LANES))
+        _transpose(narrowed[:, : bottom - top], middle[top:bottom])
+    if out_length >= LANES:
+        _sum_rows(middle, vertical, out_length, out)
+        return
+    padded = np.empty((rows, LANES), image.dtype)
+    _sum_rows(middle, vertical, LANES, padded)
+    for row in range(rows):
+        for at in range(out_length):
+            out[row, at] = padded[row, at]

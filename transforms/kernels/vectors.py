@@ -1,0 +1,103 @@
+"""Vector operations on two-dimensional arrays whose rows are contiguous. LLVM maps them to each processor's own.
+
+Numba vectorises only innermost loops, and would keep neither a sum nor a tile in registers.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+LANES, TILE = 64, 16
+_INDEX, _FLOATS = ir.IntType(64), ir.VectorType(ir.FloatType(), LANES)
+_INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+
+
+class _Floats(types.Type):
+    pass
+
+
+@register_model(_Floats)
+class _FloatsModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _FLOATS)
+
+
+floats = _Floats("floats")
+
+
+def _address(context: Any, builder: Any, kind: Any, value: Any, row: Any, at: Any, count: int) -> Any:
+    """Of array[row, at : at + count], as a vector."""
+    array = context.make_array(kind)(context, builder, value)
+    if context.enable_boundscheck:
+        rows, columns = cgutils.unpack_tuple(builder, array.shape)
+        for index, limit in ((row, rows), (at, columns), (builder.add(at, _INDEX(count - 1)), columns)):
+            cgutils.do_boundscheck(context, builder, index, limit)
+    start = builder.bitcast(array.data, ir.IntType(8).as_pointer())
+    start = builder.gep(start, [builder.mul(row, builder.extract_value(array.strides, 0))])
+    element = context.get_data_type(kind.dtype)
+    start = builder.gep(builder.bitcast(start, element.as_pointer()), [at])
+    return builder.bitcast(start, ir.VectorType(element, count).as_pointer())
+
+
+def _shuffled(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(order))(order))
+
+
+@intrinsic
+def zeros(_: Any) -> Any:
+    return floats(), lambda *_: _FLOATS([0.0] * LANES)
+
+
+@intrinsic
+def add_weighted(_: Any, total: Any, array: Any, row: Any, at: Any, weight: Any) -> Any:
+    """total + array[row, at : at + LANES] * weight"""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        loaded = builder.load(_address(context, builder, array, *values[1:4], LANES), align=1)
+        if array.dtype != types.float32:
+            loaded = builder.sitofp(builder.zext(loaded, _INTEGERS), _FLOATS)
+        one = builder.insert_element(_FLOATS(ir.Undefined), values[4], _INDEX(0))
+        product = builder.fmul(loaded, _shuffled(builder, one, one, [0] * LANES), flags=["contract"])
+        return builder.fadd(values[0], product, flags=["contract"])
+
+    return floats(floats, array, types.int64, types.int64, types.float32), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, row: Any, at: Any, total: Any) -> Any:
+    """array[row, at : at + LANES] = total, rounded and clipped for integers."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address, result = _address(context, builder, array, *values[:3], LANES), values[3]
+        if array.dtype != types.float32:
+            result = builder.fptosi(builder.fadd(result, _FLOATS([0.5] * LANES)), _INTEGERS)
+            for beyond, limit in (("<", 0), (">", array.dtype.maxval)):
+                limits = _INTEGERS([limit] * LANES)
+                result = builder.select(builder.icmp_signed(beyond, result, limits), limits, result)
+            result = builder.trunc(result, ir.VectorType(context.get_data_type(array.dtype), LANES))
+        builder.store(result, address, align=1)
+        return context.get_dummy_value()
+
+    return types.void(array, types.int64, types.int64, floats), emit
+
+
+@intrinsic
+def transpose_tile(_: Any, source: Any, top: Any, left: Any, out: Any, out_top: Any, out_left: Any) -> Any:
+    """Write the TILE x TILE values from source[top, left], transposed, to out[out_top, out_left]."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def addresses(kind: Any, array: Any, row: Any, at: Any) -> list[Any]:
+            return [_address(context, builder, kind, array, builder.add(row, _INDEX(n)), at, TILE) for n in range(TILE)]
+
+        rows, half = [builder.load(each, align=1) for each in addresses(source, *values[:3])], TILE // 2
+        zips = [[start + n // 2 + n % 2 * TILE for n in range(TILE)] for start in (0, half)]
+        for _ in range(half.bit_length()):  # interleaving the upper rows with the lower so often transposes them
+            rows = [_shuffled(builder, rows[n], rows[n + half], order) for n in range(half) for order in zips]
+        for row, address in zip(rows, addresses(out, *values[3:]), strict=True):
+            builder.store(row, address, align=1)
+        return context.get_dummy_value()
+
+    return types.void(source, types.int64, types.int64, out, types.int64, types.int64), emit
