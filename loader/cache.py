@@ -1,23 +1,24 @@
-"""The `cache` argument, and where its pixels are kept."""
+"""The `cache` argument, and where its pixels and the seek indexes of JPEG files are kept."""
 
+import contextlib
+import hashlib
 import os
 import shutil
 import weakref
-from collections.abc import Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from runflat import checks
+from runflat.dataset import Dataset, some_names
 from runflat.sampling.sharding import local_ranks
 from runflat.transforms import Decode, Transform
-from runflat.transforms.cache import PixelCache
-from runflat.transforms.codecs.jpeg import CleanFiles
-from runflat.transforms.store import FORMAT_VERSION, Store, table_bytes
-from runflat.workers import Segment, available_memory, uninterrupted
+from runflat.transforms.codecs import seek_format
+from runflat.transforms.store import FORMAT_VERSION, Store
+from runflat.workers import Segment, available_memory, machine_segment, uninterrupted
 
 _FOLDER_SLOTS = 1 << 22  # part of the format; the table is sparse, and takes space only where it is used
-_STREAM_SLOTS = 1 << 18
-_MAX_CLEAN_FILES, _STREAMS_CLEAN_FILES = 1 << 22, 1 << 17
-_SLOTS_PER_SAMPLE = 8  # in a fuller table, some images find no slot near their own
+_STREAM_SAMPLES = 1 << 17  # that the tables are made for, where the length is unknown
+_PIXEL_SLOTS, _INDEX_SLOTS = 8, 4  # for each sample: in a fuller table, some files find no slot near their own
+_PIXEL_SHARE, _INDEX_SHARE = 1 / 2, 1 / 8  # of the free memory or disk
 
 
 @dataclass(frozen=True)
@@ -57,40 +58,36 @@ class Cache:
 
 @dataclass(frozen=True)
 class Storage:
-    """A cache's place, as workers get it."""
+    """The place of a store, as workers get it."""
 
-    cache: Cache
     place: Segment | str
     slots: int
     budget: int
     floor: int  # stop adding below this much free space: other loaders and programs take from it too
+    max_side: int | None = None
 
     @classmethod
-    def make(cls, cache: Cache, samples: int | None) -> "Storage":
-        if cache.folder is None:
-            slots = _STREAM_SLOTS if samples is None else min(_SLOTS_PER_SAMPLE * samples + 64, _FOLDER_SLOTS)
-            free = available_memory()
-            budget = cache.budget or free // 2 // local_ranks()
-            return cls(cache, Segment(table_bytes(slots)), slots, budget, free // (20 if cache.budget else 4))
-        folder = os.fspath(cache.folder)
-        path = os.path.join(folder, f"pixels-v{FORMAT_VERSION}.bin")
-        try:
-            with uninterrupted():
-                os.close(_open(path))
-            free, used = shutil.disk_usage(folder).free, os.stat(path).st_blocks * 512
-        except OSError as error:
-            raise ValueError(f"Cannot use {folder} as a cache: {error}. Name a folder to write in.") from error
-        # What the file holds already counts as free, or each run would take half of the rest.
-        return cls(cache, path, _FOLDER_SLOTS, cache.budget or (free + used) // 2, min(free // 4, 1 << 30))
+    def in_memory(cls, name: str | None, slots: int, budget: int | None, share: float) -> "Storage":
+        """With a `name`, it is shared by the machine's ranks. Without a `budget`, it takes a share of what is free."""
+        free, slots = available_memory(), min(slots + 64, _FOLDER_SLOTS)
+        segment = machine_segment(f"{name}-{slots}-{budget}") if name else Segment()
+        return cls(segment, slots, budget or int(free * share), free // (20 if budget else 4))
 
-    def open(self) -> PixelCache:
+    @classmethod
+    def in_folder(cls, path: str, budget: int | None, share: float) -> "Storage":
+        with uninterrupted():
+            os.close(_open(path))
+        free, used = shutil.disk_usage(os.path.dirname(path)).free, os.stat(path).st_blocks * 512
+        # What the file holds already counts as free, or each run would take its share of the rest.
+        return cls(path, _FOLDER_SLOTS, budget or int((free + used) * share), min(free // 4, 1 << 30))
+
+    def open(self) -> Store:
         if isinstance(self.place, Segment):
-            store = Store(self.place.fd, self.slots, self.budget, self._has_room, verify=False)
-        else:
-            with uninterrupted():
-                store = Store(fd := _open(self.place), self.slots, self.budget, self._has_room, verify=True)
-                weakref.finalize(store, os.close, fd)
-        return PixelCache(store, self.cache.max_side)
+            return Store(self.place.fd, self.slots, self.budget, self._has_room, verify=False)
+        with uninterrupted():
+            store = Store(fd := _open(self.place), self.slots, self.budget, self._has_room, verify=True)
+            weakref.finalize(store, os.close, fd)
+        return store
 
     def _has_room(self) -> bool:
         if isinstance(self.place, Segment):
@@ -102,21 +99,49 @@ class Storage:
 
 
 class DecodingMemory:
-    """What a loader's workers share for decoding, from pass to pass."""
+    """What a loader's workers share for decoding, from pass to pass: the cache's pixels, and JPEGs' seek indexes."""
 
     def __init__(self) -> None:
-        self.clean_files: Segment | None = None
-        self.storage: Storage | None = None
+        self.pixels: Storage | None = None
+        self.indexes: Storage | None = None
+        self._cache: Cache | None = None
 
-    def provide(self, cache: Cache | None, steps: list[Transform], dataset: Sized | None) -> None:
+    def provide(self, cache: Cache | None, steps: list[Transform], dataset: Dataset | None, ranks: int) -> None:
         """`dataset` is None for a stream."""
-        decodes = _decodes(steps)
-        samples = None if not decodes or dataset is None else len(dataset)
-        if decodes and not self.clean_files:
-            files = _STREAMS_CLEAN_FILES if samples is None else min(samples, _MAX_CLEAN_FILES)
-            self.clean_files = Segment(CleanFiles.BYTES_PER_FILE * (files + 64))
-        if cache != (self.storage and self.storage.cache):
-            self.storage = Storage.make(cache, samples) if cache else None
+        if not _decodes(steps) or (self.indexes and cache == self._cache):
+            return
+        samples = _STREAM_SAMPLES if dataset is None else len(dataset)
+        # Any name would do, since all that is stored is keyed by its file. This one keeps datasets' budgets apart.
+        name = _digest(dataset and some_names(dataset), samples) if max(ranks, local_ranks()) > 1 else None
+        self.pixels = _pixel_storage(cache, name, samples) if cache else None
+        self.indexes, self._cache = None, cache
+        if cache and cache.folder and crops(steps):
+            with contextlib.suppress(OSError):  # a cache that someone else filled may be read-only
+                path = os.path.join(cache.folder, f"seek-v{seek_format.VERSION}.bin")
+                self.indexes = Storage.in_folder(path, None, _INDEX_SHARE)
+        name = name and f"seek-{seek_format.VERSION}-{name}"
+        self.indexes = self.indexes or Storage.in_memory(name, _INDEX_SLOTS * samples, None, _INDEX_SHARE)
+
+
+def _pixel_storage(cache: Cache, name: str | None, samples: int) -> Storage:
+    if cache.folder is None:
+        name = name and f"pixels-{FORMAT_VERSION}-{name}"
+        storage = Storage.in_memory(name, _PIXEL_SLOTS * samples, cache.budget, _PIXEL_SHARE)
+    else:
+        try:
+            path = os.path.join(cache.folder, f"pixels-v{FORMAT_VERSION}.bin")
+            storage = Storage.in_folder(path, cache.budget, _PIXEL_SHARE)
+        except OSError as error:
+            raise ValueError(f"Cannot use {cache.folder} as a cache: {error}. Name a folder to write in.") from error
+    return replace(storage, max_side=cache.max_side)
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.blake2b(ascii(facts).encode(), digest_size=8).hexdigest()
+
+
+def crops(steps: list[Transform]) -> bool:
+    return any(part.crops for step in steps for part in step.parts)
 
 
 def check_cache(cache: Cache | None, steps: list[Transform]) -> None:

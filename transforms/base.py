@@ -10,6 +10,7 @@ import numpy as np
 import runflat.transforms.images as images
 import runflat.transforms.objects as objects
 import runflat.transforms.views as views
+from runflat.transforms import kernels
 from runflat.transforms.check import Facts, Review, in_words
 from runflat.transforms.context import RUNNING, Context
 from runflat.transforms.errors import ChainError
@@ -49,10 +50,15 @@ class Transform:
     on_batches = False
     runs_user_code = False  # so that the global generators must be seeded for it
     makes_pixels = False
+    crops = False  # so that only a part of a file may need decoding
     takes_pending_masks = False  # as a resize leaves them. It must then move them through `geometry` alone
     kernels: tuple[str, ...] = ()  # the modules of compiled loops that it may use, for a loader to load beforehand
     per_object: tuple[str, ...] = ()
     roles: Mapping[str, Role] = {}
+
+    def __new__(cls, *_: Any, **__: Any) -> Any:
+        kernels.expected.update(cls.kernels)
+        return super().__new__(cls)
 
     def __call__(self, sample: Any, *partners: Any) -> Any:
         """Transform a sample, alone or in your own code. Random draws come from numpy's global generator.

@@ -1,4 +1,4 @@
-"""Decoded pixels, kept from before any random step. What a step gets never depends on whether they were kept."""
+"""Decoded pixels and seek indexes, kept for later epochs. What a step gets never depends on whether they were kept."""
 
 import hashlib
 import os
@@ -6,7 +6,10 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+import xxhash
+
 from runflat.transforms.codecs.jpeg import Jpeg
+from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.render.pending import Pending
 from runflat.transforms.render.unloaded import Downscaled
 from runflat.transforms.store import Store, Stored
@@ -57,7 +60,7 @@ class PixelCache:
             image = image.resize(height, width, "bilinear")
         keeps = is_settled and self._store.takes(image.height * image.width * image.channels * image.dtype.itemsize)
         if not keeps and not shrinks and isinstance(image.source, Jpeg):
-            image.source.may_reduce = False  # it may still stop early, which gives the same pixels
+            image.source.may_reduce = False  # it may still be spliced, which gives the same pixels
             return image, is_dark
         stored = Stored(image.hwc(), full_size, is_dark)
         if keeps and (isinstance(file, bytes) or name == _identity(file)[0]):  # unchanged while it was read
@@ -66,6 +69,25 @@ class PixelCache:
 
     def _key(self, name: tuple[object, ...], settings: Settings) -> bytes:
         return hashlib.blake2b(ascii((name, settings, self._max_side)).encode(), digest_size=16).digest()
+
+
+class SeekIndexes:
+    """Found by the content of their files, so that a changed file never meets an old index."""
+
+    def __init__(self, store: Store, splices: bool) -> None:
+        self.splices = splices  # whether the chain has a use for them
+        self._store = store
+
+    def of(self, data: bytes, make: Callable[[], Array], kind: int = 0) -> Array:
+        """`kind` tells apart several things that are kept for one file."""
+        key = xxhash.xxh3_128_digest(data, kind)
+        if stored := self._store.get(key, copy=True):
+            return stored.pixels.reshape(-1)
+        index = make()
+        if self._store.takes(index.nbytes):
+            self._store.put(key, Stored(index.reshape(1, -1, 1), (0, 0)))
+        index.flags.writeable = False
+        return index
 
 
 def _identity(file: File) -> tuple[tuple[object, ...], int]:

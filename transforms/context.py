@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from runflat.transforms.cache import PixelCache
-from runflat.transforms.codecs.jpeg import CleanFiles
+from runflat.transforms.cache import PixelCache, SeekIndexes
 from runflat.transforms.errors import ChainError
 from runflat.transforms.roles import USUAL_ROLES, Roles
 
@@ -44,12 +43,12 @@ class Context:
         self,
         dataset: object = None,
         roles: Roles = USUAL_ROLES,
-        clean_files: CleanFiles | None = None,
+        indexes: SeekIndexes | None = None,
         partners: Sequence[Any] = (),
         cache: PixelCache | None = None,
     ) -> None:
         self.roles = roles
-        self.clean_files = clean_files
+        self.indexes = indexes
         self.cache = cache
         self.partner = partners_from(iter(partners)) if partners else _NO_PARTNERS
         self._dataset = dataset

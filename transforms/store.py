@@ -69,8 +69,8 @@ class Store:
         self._is_full = False
         self._lock_tries = _LOCK_TRIES
 
-    def get(self, key: bytes) -> Stored | None:
-        """The pixels are read-only."""
+    def get(self, key: bytes, copy: bool = False) -> Stored | None:
+        """The pixels are read-only. A few are quicker to `copy` than to map."""
         try:
             _, bucket = self._bucket(key)
             if (at := bucket.find(key)) < 0 or at % SLOT_BYTES:
@@ -84,7 +84,9 @@ class Store:
             if self._verify and end > os.fstat(self._fd).st_size:  # cut short by someone else
                 return None
             memory = self._memory
-            if end > len(memory):
+            if copy:
+                memory, offset = os.pread(self._fd, end - offset, offset), 0
+            elif end > len(memory):
                 memory, offset = self._beyond_mapping(offset, end)
             pixels: Array = np.ndarray((height, width, channels), dtype, memory, offset)
         except (OSError, TypeError, ValueError):  # the last two if the file was cut short just now

@@ -4,6 +4,7 @@ from runflat.workers.errors import WorkerError, WorkerUnfit
 from runflat.workers.fingerprint import Fingerprint
 from runflat.workers.inline import InlinePool
 from runflat.workers.interrupts import uninterrupted, when_dropped
+from runflat.workers.machine_segment import machine_segment
 from runflat.workers.object_graph import Search, reachable
 from runflat.workers.pickling import global_generators
 from runflat.workers.pool import Pool
@@ -35,6 +36,7 @@ __all__ = [
     "WorkerUnfit",
     "available_memory",
     "global_generators",
+    "machine_segment",
     "reachable",
     "uninterrupted",
     "usable_cpus",

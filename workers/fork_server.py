@@ -5,6 +5,7 @@ import gc
 import importlib
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 from time import monotonic, sleep
@@ -115,9 +116,12 @@ class _ForkServer:
 
     def _preload(self, snapshot_fd: int) -> None:
         before = system.children(os.getpid())
-        for module in Header.enter(snapshot_fd)[0].modules:
+        header, _ = Header.enter(snapshot_fd)
+        for module in header.modules:
             with contextlib.suppress(BaseException):  # a worker will meet the same error, and report it
                 importlib.import_module(module)
+        with contextlib.suppress(BaseException):
+            pickle.loads(header.preparation)()
         self._own_children |= system.children(os.getpid()) - before
 
     def _start(self, serial: int, number: int, *fds: int) -> None:

@@ -16,5 +16,8 @@ class Job(Protocol):
     def start(self, worker: int | None) -> Handler:
         """Get ready in the worker with this number, or with None in the caller's process."""
 
+    def preparation(self) -> Callable[[], object]:
+        """What a clean template can do once for all its workers. It is pickled apart from the job."""
+
     def parts(self) -> dict[str, object]:
         """The user's objects, by the names that a message should use."""

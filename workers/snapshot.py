@@ -29,6 +29,7 @@ class Header(NamedTuple):
     arguments: list[str]
     directory: str
     modules: list[str]
+    preparation: bytes  # pickled
     sizes: list[int]  # of the pickle, then of each buffer
     files: dict[str, mapped_files.FileId]
     descriptors: int  # how many the job has. They follow the snapshot's own, and the resource tracker's may follow them
@@ -96,6 +97,7 @@ class Snapshot:
             arguments=sys.argv,
             directory=os.getcwd(),
             modules=sorted(pickler.modules),
+            preparation=pickle.dumps(job.preparation()),
             sizes=[len(part) for part in parts],
             files=pickler.files.ids,
             descriptors=len(fds),

@@ -33,11 +33,11 @@ _PRIVATE_WAITS = (0x80, 0x89, 0x189)  # FUTEX_WAIT and FUTEX_WAIT_BITSET, on mem
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def anonymous_file() -> int:
+def anonymous_file(label: str = "runflat") -> int:
     """Open a file with no name, which needs no /dev/shm and goes with its last user."""
     if LINUX:
         # Not os.memfd_create, which conda-forge's Python is built without.
-        if (fd := _libc.memfd_create(b"runflat", _MFD_CLOEXEC)) < 0:
+        if (fd := _libc.memfd_create(label.encode(), _MFD_CLOEXEC)) < 0:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         return int(fd)
     with tempfile.TemporaryFile() as file:

@@ -1,11 +1,12 @@
 """Hand-tuned OpenCV, under the loaders that bring no transforms of their own.
 
 Images stay uint8 until they are normalised straight into the batch. That beats stacking float samples.
-OpenCV's linear resize does not antialias, so these peers do less than runflat, unless they borrow its resizer.
+OpenCV's linear resize does not antialias, so these peers do less than runflat, unless they take cykooz.resizer.
 """
 
 import math
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -75,9 +76,20 @@ def _linear(image: NDArray[Any]) -> NDArray[Any]:
 
 
 def _antialiased(image: NDArray[Any]) -> NDArray[Any]:
-    from runflat.transforms.render.resample import resample
+    """With the fastest antialiasing resizer on PyPI."""
+    import cykooz_resizer as resizer
 
-    return resample(image, (0, 0, image.shape[1], image.shape[0]), (SIZE, SIZE), "bilinear")
+    worker, result, options = _resizer_of(threading.get_ident())
+    worker.resize(resizer.ImageData(*image.shape[1::-1], resizer.PixelType.U8x3, image.tobytes()), result, options)
+    return np.ndarray((SIZE, SIZE, 3), np.uint8, result.get_buffer())
+
+
+@cache
+def _resizer_of(thread: int) -> tuple[Any, Any, Any]:
+    import cykooz_resizer as resizer
+
+    options = resizer.ResizeOptions(resizer.ResizeAlg.convolution(resizer.FilterType.bilinear), use_alpha=False)
+    return resizer.Resizer(), resizer.ImageData(SIZE, SIZE, resizer.PixelType.U8x3), options
 
 
 def _crop(resize: Callable[[NDArray[Any]], NDArray[Any]], record: Record, rng: np.random.Generator) -> Sample:

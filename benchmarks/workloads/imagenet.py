@@ -23,7 +23,9 @@ def prepare(photos: Photos) -> Workload:
                 pytorch.with_albumentations, folder, ("torchvision", "albumentations.pytorch")
             ),
             "grain-opencv": Loader(opencv.with_grain, records, ("grain", "cv2")),
-            "grain-antialiased": Loader(partial(opencv.with_grain, antialias=True), records, ("grain", "runflat")),
+            "grain-antialiased": Loader(
+                partial(opencv.with_grain, antialias=True), records, ("grain", "cv2", "cykooz_resizer")
+            ),
             "spdl-opencv": Loader(opencv.with_spdl, records, ("spdl.pipeline", "cv2")),
             "dali": Loader(native.with_dali, records, ("nvidia.dali",)),
             "tf.data": Loader(native.with_tf_data, records, ("tensorflow",)),

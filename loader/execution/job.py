@@ -15,8 +15,8 @@ class Job(Pipeline):
     fetcher: Callable[[Any], Fetcher]  # called with the dataset, in each worker
 
     def start(self, worker: int | None) -> Handler:
-        self.load_kernels()
         if worker is not None:
+            self.preparation()()
             self._prepare_worker(worker)
         fetcher = self.fetcher(self.dataset)
         return TaskRunner(replace(self, dataset=fetcher.dataset), fetcher, in_caller=worker is None)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from runflat.cache import Storage
+from runflat.cache import Storage, crops
 from runflat.collation.collate import Collator
 from runflat.dataset import is_ours, is_plain_data, key_of, users_parts
 from runflat.failures.failure import Step
 from runflat.transforms import Transform, kernels
-from runflat.workers import Segment
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Pipeline:
     ragged: tuple[Hashable, ...]
     fill_gaps: bool
     worker_init_fn: Callable[[int], object] | None
-    clean_files: Segment | None
+    indexes: Storage | None  # of JPEG files
     ragged_objects: bool = True  # whether boxes, labels and so on stay lists
     equal_steps: bool = False  # an empty batch gets one stand-in
     cache: Storage | None = None
@@ -62,10 +62,20 @@ class Pipeline:
         """Where the crops, resizes and flips that were put off are booked."""
         return self.collate_position + 1
 
-    def load_kernels(self) -> None:
-        """Before any sample's clock runs, since they may have to be compiled."""
-        for name in {name for step in self.steps + self.batch_steps for part in step.parts for name in part.kernels}:
-            kernels.load(name)
+    def preparation(self) -> Callable[[], object]:
+        """Loads the kernels. That comes before any sample's clock runs, since they may have to be compiled."""
+        names = {name for step in self.steps + self.batch_steps for part in step.parts for name in part.kernels}
+        if self.runs_user_code:  # which may call any step that the program has made
+            names |= kernels.expected
+        if self.indexes and self.splices:
+            names.add("seek")
+        if self.cache and self.cache.max_side:
+            names.add("resize")
+        return partial(kernels.load_all, sorted(names))
+
+    @property
+    def splices(self) -> bool:
+        return crops(self.steps)
 
     def key_of(self, reference: object) -> str | None:
         return key_of(self.dataset, reference, None)

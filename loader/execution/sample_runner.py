@@ -22,7 +22,7 @@ from runflat.failures.failure import Failure, identity
 from runflat.generators import Generators
 from runflat.seeds import derive
 from runflat.transforms import ChainError, Decode, DecodeError
-from runflat.transforms.codecs.jpeg import CleanFiles
+from runflat.transforms.cache import PixelCache, SeekIndexes
 from runflat.transforms.compose import UserStep
 from runflat.transforms.context import Context
 from runflat.transforms.fields import map_pending
@@ -58,12 +58,12 @@ class SampleRunner:
         self.pipeline = pipeline
         self.generators = Generators(pipeline.parts()) if pipeline.runs_user_code else None
         self._has_run = False
-        clean_files = CleanFiles(pipeline.clean_files.mapping()) if pipeline.clean_files else None
-        self.cache = pipeline.cache.open() if pipeline.cache else None
+        indexes = SeekIndexes(pipeline.indexes.open(), pipeline.splices) if pipeline.indexes else None
+        self.cache = PixelCache(pipeline.cache.open(), pipeline.cache.max_side) if pipeline.cache else None
         roles = Roles(part for step in pipeline.steps + pipeline.batch_steps for part in step.parts)
         # Contexts and chains go by how many steps a sample gets. A partner gets those before the one that drew it.
         self._contexts = [
-            Context(pipeline.dataset, roles, clean_files, cache=self.cache) for _ in range(len(pipeline.steps) + 1)
+            Context(pipeline.dataset, roles, indexes, cache=self.cache) for _ in range(len(pipeline.steps) + 1)
         ]
         self._in_caller = in_caller
         self._mixes = pipeline.mixes
@@ -74,7 +74,7 @@ class SampleRunner:
         self._all = len(pipeline.steps)
         self.context = self._contexts[self._all]
         # A control runs with no cache, and up to the first step that would draw other samples.
-        self._control_context = Context(pipeline.dataset, roles, clean_files)
+        self._control_context = Context(pipeline.dataset, roles, indexes)
         mixers = (at for at, step in enumerate(pipeline.steps) if any(part.draws_partners for part in step.parts))
         self._unmixed = next(mixers, self._all)
         self._directory = "" if in_caller else os.getcwd()

@@ -5,7 +5,7 @@ import contextlib
 import io
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -45,6 +45,9 @@ def thumbnails(failures: Sequence[Failure]) -> dict[int, str]:
 class _Thumbnails:
     def start(self, worker: int | None) -> Handler:
         return self._run
+
+    def preparation(self) -> Callable[[], object]:
+        return object
 
     def parts(self) -> dict[str, object]:
         return {}

@@ -198,7 +198,7 @@ class Engine:
         config = self.config
         self._check_steps()
         steps = as_steps(config.transform)
-        self._memory.provide(config.cache, steps, config.dataset if config.indexed else None)
+        self._memory.provide(config.cache, steps, config.dataset if config.indexed else None, plan.shard.world_size)
         return Job(
             config.dataset if config.indexed or config.read_in_workers else None,
             steps,
@@ -207,10 +207,10 @@ class Engine:
             config.ragged,
             config.on_error == "replace",
             config.worker_init_fn,
-            self._memory.clean_files,
+            self._memory.indexes,
             config.ragged_objects,
             plan.equal_steps,
-            self._memory.storage,
+            self._memory.pixels,
             fetcher=self._fetcher(),
         )
 

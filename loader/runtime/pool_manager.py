@@ -64,7 +64,7 @@ class PoolManager:
                 self._replace(make_pool(*settings))
         elif not (fits and fingerprint and self._fingerprint and fingerprint.matches(self._fingerprint)):
             self._replace(None)  # first, for its slabs
-            job.load_kernels()  # here, or the workers of every pass would do it again
+            job.preparation()()  # here, or the workers of every pass would do it again
             self._snapshot, self._pool = Snapshot(job), (pool := Pool(*settings, slabs=self._slabs))
             self._slabs.clear()
             pool.start(self._snapshot)  # before the loader starts a thread

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from runflat.transforms.codecs import formats, jpeg, pixels, readers
+from runflat.transforms.codecs.jpeg_header import START
 from runflat.transforms.codecs.pixels import Array
 
 NPY = np.lib.format.MAGIC_PREFIX
@@ -15,7 +16,7 @@ def read_map(data: bytes, name: str, max_pixels: int) -> Array:
     """Upright. One band gives H x W, and several H x W x C. A .npy file keeps its own shape."""
     if data.startswith(NPY):
         return read_npy(data, name)
-    if not data.startswith(jpeg.START):
+    if not data.startswith(START):
         raster = readers.read(data, name, max_pixels, all_pages=True)
         values = pixels.upright(raster.values, raster.orientation)
     else:

@@ -34,7 +34,7 @@ def _without_checkpoints(data: bytes, parts: Sequence[Part]) -> Array:
             (interval,) = struct.unpack(">H", data[start + 4 : end])
         elif marker in SEQUENTIAL:
             frames.append(data[start:end])
-        elif marker in (QUANTISATION, ADOBE) or data.startswith(b"JFIF\0", start + 4, end) and marker == JFIF:
+        elif marker in (QUANTISATION, ADOBE) or (data.startswith(b"JFIF\0", start + 4, end) and marker == JFIF):
             header += data[start:end]  # the last two say what the components are
         elif marker < JFIF or 0xEF < marker < 0xFE:
             raise ValueError("a part that only libjpeg can judge")

@@ -10,7 +10,15 @@ import importlib
 import os
 import stat
 import tempfile
+from collections.abc import Iterable
 from typing import Any
+
+expected: set[str] = set()  # those of the steps that this process has made
+
+
+def load_all(names: Iterable[str]) -> None:
+    for name in names:
+        load(name)
 
 
 @functools.cache

@@ -12,11 +12,12 @@ Positions here are in bits, in data that is unstuffed. It is untrusted, and whoe
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int64, njit, uint64
+from numba import int64, uint64
 
 from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.codecs.seek_format import AC_TABLE, BLOCKS, COMPONENTS, DC_CATEGORIES, DC_SYMBOLS, DC_TABLE
-from runflat.transforms.kernels.intrinsics import inline, load_word, store_word, uncounted
+from runflat.transforms.kernels.jit import allocating, helper, inline
+from runflat.transforms.kernels.words import load_word, store_word
 
 SLACK = 4096  # an MCU has at most 10 blocks of 64 codes, each of at most 31 bits
 LOST = 1 << 40  # the position after a code that no table has
@@ -26,10 +27,9 @@ _NO_STEP = 64 << 16
 _ONES, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 
 
-
 class Tables(NamedTuple):
     header: Array
-    index: Array
+    fields: Array  # of the index
     # By component and the next bits: a code's length << 8 | its symbol, or 0 for a longer code.
     dc: Array
     ac: Array
@@ -76,7 +76,7 @@ def copy_to_ff(source: Array, at: int, end: int, out: Array, filled: int) -> tup
     return at, filled
 
 
-@njit
+@allocating
 def make_tables(header: Array, index: Array, several: bool) -> Tables:
     """With `several`, a step takes in several codes. Those tables take longer to make, and pay off for a whole file."""
     dc, ac = np.zeros((3, 1 << _LOOKUP), np.uint16), np.zeros((3, 1 << _LOOKUP), np.uint16)
@@ -92,7 +92,7 @@ def make_tables(header: Array, index: Array, several: bool) -> Tables:
     return Tables(header, index, dc, ac, steps)
 
 
-@uncounted
+@helper
 def _fill_codes(header: Array, at: int, symbols: int, table: Array) -> None:
     first = number = 0
     for length in range(1, _LOOKUP + 1):
@@ -108,7 +108,7 @@ def _step_of(code: int) -> tuple[int, int]:
     return (code >> 8) + size, zeros + 1 if size or zeros == 15 else 64
 
 
-@uncounted
+@helper
 def _fill_steps(codes: Array, steps: Array, several: bool) -> None:
     for bits in range(1 << _LOOKUP):
         taken, after = _step_of(int64(codes[bits]))
@@ -124,7 +124,7 @@ def _fill_steps(codes: Array, steps: Array, several: bool) -> None:
             taken, after = taken + more, after + coefficients
 
 
-@uncounted
+@helper
 def _long_code(word: Any, header: Array, at: int, symbols: int) -> int:
     """As a table's entry, or 0 if there is no such code."""
     first = number = 0
@@ -139,7 +139,7 @@ def _long_code(word: Any, header: Array, at: int, symbols: int) -> int:
 @inline
 def read_dc(data: Array, position: int, tables: Tables, component: int) -> tuple[int, int]:
     """The position after it, and its difference from the DC before."""
-    word, index = peek(data, position), tables.index
+    word, index = peek(data, position), tables.fields
     code = int64(tables.dc[component, top(word, _LOOKUP)])
     if not code:
         code = _long_code(word, tables.header, int64(index[DC_TABLE + component]), int64(index[DC_SYMBOLS + component]))
@@ -161,7 +161,7 @@ def skip_ac(data: Array, position: int, tables: Tables, component: int) -> int:
             if coefficient + (step >> 16) >= 64:  # the block ends within this step, so take one code
                 code = int64(tables.ac[component, top(word, _LOOKUP)])
                 if not code:
-                    code = _long_code(word, tables.header, int64(tables.index[AC_TABLE + component]), 256)
+                    code = _long_code(word, tables.header, int64(tables.fields[AC_TABLE + component]), 256)
                     if not code:
                         return LOST
                 bits, coefficients = _step_of(code)
@@ -174,14 +174,14 @@ def skip_ac(data: Array, position: int, tables: Tables, component: int) -> int:
     return position
 
 
-@uncounted
+@helper
 def skip_mcus(data: Array, position: int, end: int, count: int, tables: Tables, dcs: Array) -> int:
     """The position after them, or one beyond `end`. `dcs` has the last DC of each component."""
     for _ in range(count):
         if position > end:
             return LOST
-        for component in range(int64(tables.index[COMPONENTS])):
-            for _ in range(int64(tables.index[BLOCKS + component])):
+        for component in range(int64(tables.fields[COMPONENTS])):
+            for _ in range(int64(tables.fields[BLOCKS + component])):
                 position, difference = read_dc(data, position, tables, component)
                 position = LOST if position == LOST else skip_ac(data, position, tables, component)
                 if position == LOST:

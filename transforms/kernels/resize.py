@@ -8,10 +8,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import boolean, float32, float64, int64, njit, types
+from numba import boolean, float32, float64, int64, types
 
 from runflat.transforms.codecs.pixels import Array
-from runflat.transforms.kernels.intrinsics import inline, uncounted
+from runflat.transforms.kernels.jit import allocating, helper, inline, kernel
 from runflat.transforms.kernels.vectors import LANES, TILE, add_weighted, store, transpose_tile, zeros
 
 
@@ -19,7 +19,7 @@ class _Taps(NamedTuple):
     """For each pixel of the result along one axis, the source pixels that it is made of."""
 
     first: Array
-    count: Array
+    counts: Array
     weights: Array
 
 
@@ -36,12 +36,14 @@ def _filter(x: float, support: int) -> float:
     return 3 * math.sin(math.pi * x) * math.sin(math.pi * x / 3) / (math.pi * x) ** 2 if x else 1.0
 
 
-@njit(error_model="numpy")
+@allocating
 def _taps(start: float, end: float, length: int, pixels: int, support: int, flipped: bool) -> _Taps:
     scale = (end - start) / pixels
     stretch = max(scale, 1.0)
     reach = support * stretch
-    taps = _Taps(np.empty(pixels, np.int64), np.empty(pixels, np.int64), np.empty((pixels, int(2 * reach) + 2), np.float32))
+    taps = _Taps(
+        np.empty(pixels, np.int64), np.empty(pixels, np.int64), np.empty((pixels, int(2 * reach) + 2), np.float32)
+    )
     for pixel in range(pixels):
         centre, at = start + (pixel + 0.5) * scale, pixels - 1 - pixel if flipped else pixel
         first = min(max(int(centre - reach + 0.5), 0), length - 1)
@@ -51,15 +53,15 @@ def _taps(start: float, end: float, length: int, pixels: int, support: int, flip
             total += taps.weights[at, tap]
         for tap in range(count):
             taps.weights[at, tap] *= float32(1 / total)
-        taps.first[at], taps.count[at] = first, count
+        taps.first[at], taps.counts[at] = first, count
     return taps
 
 
-@uncounted
+@helper
 def _sum_rows(source: Array, taps: _Taps, length: int, out: Array) -> None:
     """Each row of `out` from those of `source`, for their first `length` values. That is at least LANES."""
     for row in range(len(out)):
-        first, count = taps.first[row], taps.count[row]
+        first, count = taps.first[row], taps.counts[row]
         for start in range(0, length, LANES):
             at, total = min(start, length - LANES), zeros()
             for tap in range(count):
@@ -67,7 +69,7 @@ def _sum_rows(source: Array, taps: _Taps, length: int, out: Array) -> None:
             store(out, row, at, total)
 
 
-@uncounted
+@helper
 def _transpose(source: Array, out: Array) -> None:
     rows, columns = source.shape
     if rows < TILE or columns < TILE:
@@ -82,25 +84,36 @@ def _transpose(source: Array, out: Array) -> None:
 
 
 def _signature(dtype: types.Type) -> types.Type:
-    box, image = types.UniTuple(float64, 4), types.Array(dtype, 2, "A", readonly=True)
-    return types.void(image, int64, box, int64, boolean, boolean, types.Array(dtype, 2, "C"))
+    image, out = types.Array(dtype, 2, "A", readonly=True), types.Array(dtype, 2, "C")
+    return types.void(image, int64, *[float64] * 4, int64, boolean, boolean, out)
 
 
-@njit([_signature(dtype) for dtype in (types.uint8, types.uint16, float32)], cache=True, nogil=True)
+@kernel([_signature(dtype) for dtype in (types.uint8, types.uint16, float32)])
 def resize(
-    image: Array, channels: int, box: tuple[float, ...], support: int, across: bool, down: bool, out: Array
+    image: Array,
+    channels: int,
+    x0: float,
+    y0: float,
+    x1: float,
+    y1: float,
+    support: int,
+    across: bool,
+    down: bool,
+    out: Array,
 ) -> None:
-    """Resize the box (left, top, right, bottom) into `out`, and flip it. Both have contiguous rows of pixels."""
+    """Resize the box from (x0, y0) to (x1, y1) into `out`, and flip it. Both have contiguous rows of pixels."""
     (height, length), (rows, out_length) = image.shape, out.shape
-    horizontal = _taps(box[0], box[2], length // channels, out_length // channels, support, across)
-    vertical = _taps(box[1], box[3], height, rows, support, down)
+    horizontal = _taps(x0, x1, length // channels, out_length // channels, support, across)
+    vertical = _taps(y0, y1, height, rows, support, down)
     strip, narrowed = np.zeros((length, LANES), image.dtype), np.empty((out_length, LANES), image.dtype)
     middle = np.empty((height, max(out_length, LANES)), image.dtype)
     for start in range(0, height, LANES):
         top = min(start, max(height - TILE, 0))
         bottom = min(top + LANES, height)
         _transpose(image[top:bottom], strip)
-        _sum_rows(strip.reshape(-1, channels * LANES), horizontal, channels * LANES, narrowed.reshape(-1, channels * LANES))
+        _sum_rows(
+            strip.reshape(-1, channels * LANES), horizontal, channels * LANES, narrowed.reshape(-1, channels * LANES)
+        )
         _transpose(narrowed[:, : bottom - top], middle[top:bottom])
     if out_length >= LANES:
         _sum_rows(middle, vertical, out_length, out)

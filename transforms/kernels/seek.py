@@ -4,8 +4,10 @@ codecs/seek_format.py describes the index, and huffman.py the data. The file's b
 up at anything irregular, and leave the verdict on such a file to libjpeg.
 """
 
+from typing import Any
+
 import numpy as np
-from numba import int64, njit, types, uint64
+from numba import int64, types, uint64
 
 from runflat.transforms.codecs import seek_format as at
 from runflat.transforms.codecs.pixels import Array
@@ -20,7 +22,8 @@ from runflat.transforms.kernels.huffman import (
     skip_ac,
     skip_mcus,
 )
-from runflat.transforms.kernels.intrinsics import inline, store_word, uncounted
+from runflat.transforms.kernels.jit import allocating, helper, inline, kernel
+from runflat.transforms.kernels.words import store_word
 
 _FILE, _INDEX = (types.Array(dtype, 1, "C", readonly=True) for dtype in (types.uint8, types.uint64))
 _FIRST_RESTART, _END = 0xD0, 0xD9
@@ -30,7 +33,7 @@ _MCU_GROWTH = 48  # bytes, when its ten DCs get other codes
 _TAIL = 6000  # zeros after the end, since libjpeg takes its fast route only while there are 512 bytes for each block
 
 
-@njit
+@allocating
 def _parts(index: Array) -> tuple[Array, Array]:
     """The header and the checkpoints."""
     end = at.FIELDS + (int64(index[at.HEADER_BYTES]) + 7 >> 3)
@@ -54,7 +57,7 @@ def _past_marker(position: int, dcs: Array) -> int:
     return (position + 7 & ~7) + 16
 
 
-@uncounted
+@helper
 def _unstuff_all(file: Array, start: int, data: Array, stuffed: Array, markers: Array) -> int:
     """Note where zeros were removed, and where the markers are, which stay. Returns how many markers there are.
 
@@ -81,7 +84,7 @@ def _unstuff_all(file: Array, start: int, data: Array, stuffed: Array, markers: 
 
 
 @inline
-def _checkpoint(position: int, dcs: Array) -> int:
+def _checkpoint(position: int, dcs: Array) -> Any:
     """Or 0 if the DCs are beyond what a picture can have."""
     packed = uint64(position)
     for component in range(3):
@@ -99,10 +102,10 @@ def _restore_dcs(checkpoint: int, dcs: Array) -> None:
 
 @inline
 def _position_of(checkpoint: int) -> int:
-    return int64(checkpoint >> uint64(_POSITION_SHIFT))
+    return int(int64(checkpoint >> uint64(_POSITION_SHIFT)))
 
 
-@njit(types.boolean(_FILE, int64, uint64[::1]), cache=True, nogil=True)
+@kernel(types.boolean(_FILE, int64, uint64[::1]))
 def walk(file: Array, start: int, index: Array) -> bool:
     """Fill in the checkpoints, from the data at `start`. Returns whether it has exactly the codes that it should."""
     header, checkpoints = _parts(index)
@@ -133,7 +136,7 @@ def walk(file: Array, start: int, index: Array) -> bool:
     return bool(position + 7 >> 3 == markers[-1])
 
 
-@uncounted
+@helper
 def _unstuff_row(file: Array, checkpoints: Array, data: Array, positions: Array) -> int:
     """The data from the first of the checkpoints to the last, with their positions in it. Returns its end."""
     filled = 0
@@ -158,7 +161,7 @@ def _put(out: Array, written: int, word: int, bits: int) -> int:
     return written + bits
 
 
-@uncounted
+@helper
 def _copy_bits(data: Array, start: int, end: int, out: Array, written: int) -> int:
     _put(out, written, peek(data, start), 0)
     shift = -written & 7  # after so many bits, whole bytes can be stored
@@ -167,7 +170,7 @@ def _copy_bits(data: Array, start: int, end: int, out: Array, written: int) -> i
     return written + end - start
 
 
-@uncounted
+@helper
 def _put_dc(difference: int, header: Array, table: int, out: Array, written: int) -> int:
     """Or LOST if it is too large to have a code."""
     size = 0
@@ -184,12 +187,12 @@ def _put_dc(difference: int, header: Array, table: int, out: Array, written: int
     return LOST
 
 
-@uncounted
+@helper
 def _join_mcu(
     data: Array, position: int, tables: Tables, dcs: Array, out_dcs: Array, out: Array, written: int
 ) -> tuple[int, int]:
     """Append an MCU, with its DCs coded against those that `out` ends with. Returns both new positions."""
-    index = tables.index
+    index = tables.fields
     for component in range(int64(index[at.COMPONENTS])):
         for _ in range(int64(index[at.BLOCKS + component])):
             start, difference = read_dc(data, position, tables, component)
@@ -204,7 +207,7 @@ def _join_mcu(
     return position, written
 
 
-@njit
+@allocating
 def _splice_rows(file: Array, index: Array, top: int, left: int, bottom: int, right: int) -> Array:
     """The unstuffed data of these MCUs, with no restart markers. Empty if it cannot be made."""
     header, all_checkpoints = _parts(index)
@@ -249,7 +252,7 @@ def _splice_rows(file: Array, index: Array, top: int, left: int, bottom: int, ri
     return out[: _put(out, written, ~uint64(0), 7) >> 3]  # the last byte is filled with ones
 
 
-@uncounted
+@helper
 def _stuff(data: Array, out: Array, filled: int) -> int:
     start = 0
     while start < len(data):
@@ -260,7 +263,7 @@ def _stuff(data: Array, out: Array, filled: int) -> int:
     return filled
 
 
-@njit(types.uint8[::1](_FILE, _INDEX, *[int64] * 6), cache=True, nogil=True)
+@kernel(types.uint8[::1](_FILE, _INDEX, *[int64] * 6))
 def splice(file: Array, index: Array, top: int, left: int, bottom: int, right: int, height: int, width: int) -> Array:
     """A JPEG of these rows and columns of MCUs, which make so many pixels. Empty if it cannot be made."""
     header, checkpoints = _parts(index)

@@ -8,19 +8,21 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
+
+from runflat.transforms.kernels.jit import intrinsic
 
 LANES, TILE = 64, 16
 _INDEX, _FLOATS = ir.IntType(64), ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 
 
-class _Floats(types.Type):
+class _Floats(types.Type):  # type: ignore[misc]
     pass
 
 
 @register_model(_Floats)
-class _FloatsModel(models.PrimitiveModel):
+class _FloatsModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, _FLOATS)
 
@@ -56,7 +58,7 @@ def add_weighted(_: Any, total: Any, array: Any, row: Any, at: Any, weight: Any)
     """total + array[row, at : at + LANES] * weight"""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        loaded = builder.load(_address(context, builder, array, *values[1:4], LANES), align=1)
+        loaded = builder.load(_address(context, builder, array, values[1], values[2], values[3], LANES), align=1)
         if array.dtype != types.float32:
             loaded = builder.sitofp(builder.zext(loaded, _INTEGERS), _FLOATS)
         one = builder.insert_element(_FLOATS(ir.Undefined), values[4], _INDEX(0))
@@ -71,7 +73,7 @@ def store(_: Any, array: Any, row: Any, at: Any, total: Any) -> Any:
     """array[row, at : at + LANES] = total, rounded and clipped for integers."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address, result = _address(context, builder, array, *values[:3], LANES), values[3]
+        address, result = _address(context, builder, array, values[0], values[1], values[2], LANES), values[3]
         if array.dtype != types.float32:
             result = builder.fptosi(builder.fadd(result, _FLOATS([0.5] * LANES)), _INTEGERS)
             for beyond, limit in (("<", 0), (">", array.dtype.maxval)):

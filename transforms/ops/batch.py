@@ -95,6 +95,8 @@ class RandomBatchResize(BatchStep, geometry.Geometric):
         interpolation: The resampling filter.
     """
 
+    kernels = ("resize",)
+
     def __init__(self, sizes: Sequence[Size], interpolation: Filter = "bilinear") -> None:
         if not isinstance(sizes, Sequence) or not sizes:
             raise ValueError(f"sizes must be a list of sizes, not {sizes!r}.")

@@ -25,6 +25,8 @@ class CenterCrop(Padding):
         fill, mask_fill: The padding's value in the image (one number, or one for each channel), and in `mask`.
     """
 
+    crops = True
+
     takes_pending_masks = True
 
     def __init__(self, size: Size, fill: Fill = 0, mask_fill: int = 0) -> None:
@@ -47,6 +49,8 @@ class RandomCrop(Padding):
         fill, mask_fill: The padding's value in the image (one number, or one for each channel), and in `mask`.
         padding_mode: "constant" pads with `fill`, "edge" repeats the edge, and the other two mirror the image.
     """
+
+    crops = True
 
     takes_pending_masks = True
 
@@ -92,6 +96,9 @@ class RandomResizedCrop(geometry.Geometric):
         interpolation, antialias: The resampling filter. It always antialiases, so `antialias=False` is refused.
     """
 
+    crops = True
+    kernels = ("resize",)
+
     def __init__(
         self,
         size: Size,
@@ -130,6 +137,8 @@ class RandomIoUCrop(geometry.Geometric):
         sampler_options: One of these is drawn as the IoU that the crop must reach with some box. 1 means no crop.
         trials: How many crops to try before another option is drawn.
     """
+
+    crops = True
 
     def __init__(
         self,

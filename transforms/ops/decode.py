@@ -12,6 +12,7 @@ from runflat.transforms.base import PLAIN_IMAGE, Transform
 from runflat.transforms.cache import Decoded, Earlier
 from runflat.transforms.check import Review
 from runflat.transforms.codecs import formats, jpeg, maps, masks, pixels, readers
+from runflat.transforms.codecs.jpeg_header import START
 from runflat.transforms.codecs.raster import Conversion, Mode, Raster, UnknownRange
 from runflat.transforms.context import Context
 from runflat.transforms.errors import AnnotationError, DecodeError
@@ -141,8 +142,8 @@ class Decode(Transform):
             raster, name = formats.read_opened(image, self.max_pixels, self._follows_xmp), formats.name_of(image)
         else:
             data, name = bytes_of(image, path)
-            if data.startswith(jpeg.START):
-                header = jpeg.Jpeg(data, name, _JPEG_CHANNELS[self.mode], context.clean_files, self._follows_xmp)
+            if data.startswith(START):
+                header = jpeg.Jpeg(data, name, _JPEG_CHANNELS[self.mode], context.indexes, self._follows_xmp)
                 formats.check_size(name, *header.shape[:2], self.max_pixels)
                 if header.precision == 8:
                     header.orient(_labelled_orientation(header.orientation, header.stored_size, labelled_size))
@@ -207,7 +208,7 @@ def _colour(background: Fill | None) -> tuple[float, ...] | None:
 
 def _is_ordinary(data: bytes, name: str) -> bool:
     """Whether it is a common file of 8 bits, with no transparency and with no orientation but a JPEG's EXIF tag."""
-    if not data.startswith(jpeg.START):
+    if not data.startswith(START):
         return readers.is_ordinary(data, name)
     header, by_exif = jpeg.Jpeg(data, name, 3, None), jpeg.Jpeg(data, name, 3, None, follows_xmp=False)
     return header.precision == 8 and header.orientation == by_exif.orientation
@@ -222,7 +223,7 @@ def _labelled_orientation(orientation: int, stored_size: tuple[int, ...], labell
 def upright_size(path: str) -> tuple[int, int]:
     """The height and width that `Decode` will give, from the file's header."""
     data, name = bytes_of(path)
-    if data.startswith(jpeg.START):
+    if data.startswith(START):
         return jpeg.Jpeg(data, name, 3, None).shape[:2]
     return readers.upright_size(data, name)
 

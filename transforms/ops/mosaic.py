@@ -25,6 +25,8 @@ class Mosaic(Mixer, Padding):
         interpolation: The resampling filter.
     """
 
+    kernels = ("resize",)
+
     refuses = Mixer.refuses | {"label": "is for boxes and masks, and has no one class label. Use MixUp or CutMix."}
 
     def __init__(

@@ -99,6 +99,8 @@ class Letterbox(Padding):
         interpolation: The resampling filter.
     """
 
+    kernels = ("resize",)
+
     def __init__(
         self,
         size: Size,

@@ -18,6 +18,8 @@ class RandomResize(geometry.Geometric):
         interpolation, antialias: The resampling filter. It always antialiases, so `antialias=False` is refused.
     """
 
+    kernels = ("resize",)
+
     def __init__(
         self, min_size: int, max_size: int, interpolation: Filter = "bilinear", antialias: bool = True
     ) -> None:

@@ -25,6 +25,8 @@ class Resize(geometry.Geometric):
         max_size: A limit on the long side, where `size` is one number. The short side shrinks to match.
     """
 
+    kernels = ("resize",)
+
     def __init__(
         self, size: Size, interpolation: Filter = "bilinear", max_size: int | None = None, antialias: bool = True
     ) -> None:
@@ -52,6 +54,8 @@ class RandomShortestSize(geometry.Geometric):
         max_size: A limit on the long side. The short side shrinks to match.
         interpolation: The resampling filter.
     """
+
+    kernels = ("resize",)
 
     def __init__(self, min_size: Size, max_size: int | None = None, interpolation: Filter = "bilinear") -> None:
         sizes = list(min_size) if isinstance(min_size, Sequence) else [min_size]

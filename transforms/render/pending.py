@@ -345,7 +345,7 @@ class Pending:
             picture = self._changed(picture)
         if box:
             box = box[0] - left, box[1] - top, box[2] - left, box[3] - top
-            picture = resample(picture, box, image.size, image.interpolation)
+            return resample(picture, box, image.size, image.interpolation, image.flips)
         return picture if image.flips == _UNFLIPPED else pixels.flip(picture, *image.flips)
 
     def _changed(self, picture: Array) -> Array:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from runflat.transforms.codecs.jpeg import Jpeg
+from runflat.transforms.codecs.jpeg import Jpeg, Window
 from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.render.resample import OPENCV_FILTERS, SUPPORT, AnyFilter, Box
 
-Window = tuple[int, int, int, int]  # left, top, right and bottom
 Loaded = tuple[Array, Window, Box | None]  # pixels, with the window and the box in their units
+_GRID = 2.0**30  # adding it rounds a float to a multiple of 2^-22
 _MIN_REDUCED = 48  # pixels on each side
 
 
@@ -40,12 +40,13 @@ def reach(window: Window, box: Box, size: tuple[int, int], interpolation: AnyFil
 
 
 def from_jpeg(jpeg: Jpeg, window: Window, box: Box | None, size: tuple[int, int], interpolation: AnyFilter) -> Loaded:
-    """Decoded as small and as short as will do."""
+    """Decoded as small as will do, and only the part that counts."""
     left, top, right, bottom = window
     if not box:
         pixels, x, y = jpeg.decode(1, window)
         return pixels, (left + x, top + y, right + x, bottom + y), None
-    x0, y0, x1, y1 = box
+    # On this grid, moving the box changes no bit of its fractions. So no pixel depends on which part is decoded.
+    x0, y0, x1, y1 = box = tuple(side + _GRID - _GRID for side in box)  # type: ignore[assignment]
     # While twice the output remains, the result stays within 0.6 levels of a full decode's. Not so for a tiny
     # output, which is mostly edge: there a reduced pixel holds some of what lies outside.
     rows, columns = max(2 * size[0], _MIN_REDUCED), max(2 * size[1], _MIN_REDUCED)

@@ -8,16 +8,9 @@ from pictures import difference, noise, photo, through_loader
 from PIL import Image
 
 from runflat import transforms as T
-from runflat.transforms.render import resample
 
 IMAGE = noise(37, 52, 3)
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
-
-@pytest.fixture(params=["default", "pillow"])
-def _each_resizer(request, monkeypatch):
-    if request.param == "pillow":
-        monkeypatch.setattr(resample, "resizer", None)
 
 
 def coordinates(height, width):
@@ -29,7 +22,6 @@ def draws(step, image, count):
     return through_loader([image] * count, step)
 
 
-@pytest.mark.usefixtures("_each_resizer")
 @pytest.mark.parametrize("interpolation", ["nearest", "bilinear", "bicubic", "lanczos"])
 def test_resize_agrees_with_pillow(interpolation):
     image, method = photo(37, 53), Image.Resampling[interpolation.upper()]
@@ -38,7 +30,6 @@ def test_resize_agrees_with_pillow(interpolation):
         assert difference(T.Resize(size, interpolation)(image), expected) <= 0.4 * (interpolation != "nearest"), size
 
 
-@pytest.mark.usefixtures("_each_resizer")
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "int16", "int64", "float16", "float32", "float64"])
 @pytest.mark.parametrize("channels", [1, 2, 4, 7])
 def test_resize_keeps_the_dtype_and_treats_channels_alike(dtype, channels):
@@ -174,7 +165,6 @@ def test_random_resized_crop_falls_back_to_the_middle_of_a_strip():
     assert np.array_equal(T.RandomResizedCrop((8, 6), (0.9, 1))(strip.swapaxes(0, 1)), strip.swapaxes(0, 1)[296:304])
 
 
-@pytest.mark.usefixtures("_each_resizer")
 def test_random_resized_crop_agrees_with_pillow():
     step, image = T.RandomResizedCrop(20, (0.3, 0.9)), noise(60, 60, 3)
     boxes = draws(T.RandomResizedCrop(60, (0.3, 0.9), interpolation="nearest"), coordinates(60, 60), 10)

@@ -8,7 +8,6 @@ from pictures import SUBSAMPLINGS, difference, encoded, jpeg, opencv_encoded, ph
 
 from runflat import transforms as T
 from runflat.transforms.codecs.pixels import PaddingMode
-from runflat.transforms.render import resample
 
 STD = 0.25
 LARGE = photo(900, 900)
@@ -93,13 +92,6 @@ def check_random_chain(make_input, seed):
 @pytest.mark.parametrize(("make_input", "count"), [(random_jpeg, 150), (random_small_file, 150), (random_array, 400)])
 def test_a_fused_chain_is_within_a_level_of_rendering_after_every_step(make_input, count):
     for seed in range(count):
-        check_random_chain(make_input, seed)
-
-
-@pytest.mark.parametrize("make_input", [random_jpeg, random_array])
-def test_chains_agree_where_pillow_does_the_resizing(make_input, monkeypatch):
-    monkeypatch.setattr(resample, "resizer", None)
-    for seed in range(1000, 1060):
         check_random_chain(make_input, seed)
 
 

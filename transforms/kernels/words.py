@@ -6,13 +6,10 @@ With NUMBA_BOUNDSCHECK=1 they check their bounds, as indexing does.
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-# For functions that allocate nothing. Counting references to their arrays would take longer than their work.
-uncounted = njit(_nrt=False, error_model="numpy")
-inline = njit(_nrt=False, error_model="numpy", forceinline=True)
+from runflat.transforms.kernels.jit import intrinsic
 
 _WORD = ir.IntType(64)
 

@@ -1,0 +1,38 @@
+"""The ways in which functions here are compiled. None checks for a division by zero, which would stop vectorising."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+import numba.extending
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _compiled(*signatures: object, **options: object) -> Callable[[Function], Function]:
+    decorator: Callable[[Function], Function] = numba.njit(*signatures, error_model="numpy", **options)
+    return decorator
+
+
+def kernel(signatures: object, **options: object) -> Callable[[Function], Function]:
+    """For a function that Python calls. It is compiled on import, and kept on disk with all that it calls."""
+    return _compiled(signatures, cache=True, nogil=True, **options)
+
+
+def allocating(function: Function) -> Function:
+    return _compiled()(function)
+
+
+def helper(function: Function) -> Function:
+    """For a function that allocates nothing. Counting references to its arrays would take longer than its work."""
+    return _compiled(_nrt=False)(function)
+
+
+def inline(function: Function) -> Function:
+    return _compiled(_nrt=False, forceinline=True)(function)
+
+
+def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that gets its arguments' types, and returns its signature and what emits its instructions."""
+    compiled: Callable[..., Any] = numba.extending.intrinsic(function)
+    return compiled
