@@ -11,7 +11,7 @@ from runflat import checks
 from runflat.dataset import Dataset, some_names
 from runflat.sampling.sharding import local_ranks
 from runflat.transforms import Decode, Transform
-from runflat.transforms.codecs import seek_format
+from runflat.transforms.kernels import seek_format
 from runflat.transforms.store import FORMAT_VERSION, Store
 from runflat.workers import Segment, available_memory, machine_segment, uninterrupted
 

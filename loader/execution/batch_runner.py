@@ -31,7 +31,7 @@ class BatchRunner:
         self._samples = samples
         self._pipeline = samples.pipeline
         self._outlines: list[Any] = []
-        self._outlines_of: object = None  # which epoch, or which pass over an iterator
+        self._outlines_of: object = None  # which epoch and bucket size, or which pass over an iterator
         self._item = WHOLE_BATCH
         self._pads_boxes = any(
             isinstance(part, PadBoxes) for step in samples.pipeline.batch_steps for part in step.parts
@@ -104,9 +104,9 @@ class BatchRunner:
     def outlines(self) -> list[Any]:
         """What the examples look like."""
         task = self._samples.task
-        if not task.turn and self._outlines_of != task.epoch:
+        if not task.turn and self._outlines_of != (task.epoch, task.bucket_size):
             self._outlines = self._outlined(self.examples())
-            self._outlines_of = task.epoch
+            self._outlines_of = task.epoch, task.bucket_size
         return self._outlines
 
     def remember(self, rows: list[Row]) -> None:

@@ -10,9 +10,9 @@ from pictures import SUBSAMPLINGS, encoded, jpeg, noise, photo
 from runflat import transforms as T
 from runflat.transforms import kernels
 from runflat.transforms.codecs import jpeg as decoder
-from runflat.transforms.codecs import seek_format
 from runflat.transforms.codecs.jpeg_header import parts_of
 from runflat.transforms.codecs.seek_index import make_index
+from runflat.transforms.kernels import seek_format
 
 decoder._MIN_SPLICED_BYTES = 0
 FILES = [jpeg(photo(70, 90), sampling, restarts=restarts) for sampling in SUBSAMPLINGS for restarts in (0, 3)]

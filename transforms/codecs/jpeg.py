@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from runflat.transforms import kernels
-from runflat.transforms.codecs import formats, jpeg_scans, pixels, seek_format
+from runflat.transforms.codecs import formats, jpeg_scans, pixels
 from runflat.transforms.codecs import jpeg_header as markers
 from runflat.transforms.codecs import orientation as orientations
 from runflat.transforms.codecs.jpeg_header import END, START
@@ -19,6 +19,7 @@ from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.codecs.raster import Raster, with_channels
 from runflat.transforms.codecs.seek_index import NO_INDEX, make_index
 from runflat.transforms.errors import DecodeError
+from runflat.transforms.kernels import seek_format
 
 _XMP = b"http://ns.adobe.com/xap/1.0/"
 _MIN_SPLICED_BYTES = 12_000  # a smaller file decodes whole in about the time that a splice takes to set up

@@ -1,14 +1,15 @@
-"""A JPEG's seek index, from its header and one walk through its data. seek_format.py has the layout."""
+"""A JPEG's seek index, from its header and one walk through its data. kernels/seek_format.py has the layout."""
 
 import struct
 from collections.abc import Sequence
 
 import numpy as np
+import simplejpeg
 
 from runflat.transforms import kernels
-from runflat.transforms.codecs import seek_format as at
 from runflat.transforms.codecs.jpeg_header import ADOBE, HUFFMAN, JFIF, QUANTISATION, RESTARTS, SEQUENTIAL, START, Part
 from runflat.transforms.codecs.pixels import Array
+from runflat.transforms.kernels import seek_format as at
 
 NO_INDEX = np.zeros(1, np.uint64)  # for a file that cannot have one
 _BYTES_PER_CHECKPOINT = 224  # so that an index takes about 4% of its file
@@ -19,6 +20,7 @@ _AC = 0x10  # added to the number of a table
 def make_index(data: bytes, parts: Sequence[Part]) -> Array:
     """NO_INDEX unless it is a regular file with one scan of one or three components."""
     try:
+        simplejpeg.decode_jpeg_header(data)  # a splice's header is a new one, so libjpeg must judge this one
         index = _without_checkpoints(data, parts)
     except (ValueError, LookupError, struct.error):
         return NO_INDEX

@@ -1,7 +1,4 @@
-"""Loops that Numba compiles. Importing Numba takes time and memory, so each module here is imported by `load` alone.
-
-A kernel has a signature, so that it is compiled when its module is imported. Numba keeps the result on disk.
-"""
+"""Loops that Numba compiles. Importing Numba takes time and memory, so only `load` imports a module with kernels."""
 
 import contextlib
 import fcntl

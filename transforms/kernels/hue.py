@@ -5,26 +5,27 @@ two, which spares every division.
 """
 
 import numpy as np
-from numba import float32, int32, njit, types, uint8, void
-from numpy.typing import NDArray
+from numba import float32, types, uint8, void
+
+from runflat.transforms.kernels.jit import Array, fast_inline, kernel
 
 _ZERO, _HALF, _TWO, _FOUR, _SIX = (np.float32(each) for each in (0, 0.5, 2, 4, 6))
 
 
-@njit(float32(float32, float32), cache=True, nogil=True, fastmath=True)
+@fast_inline
 def _wrapped(hue: np.float32, chroma: np.float32) -> np.float32:
     """From less than two turns to less than one."""
     return hue - _SIX * chroma if hue >= _SIX * chroma else hue
 
 
-@njit(int32(float32, float32, float32), cache=True, nogil=True, fastmath=True)
+@fast_inline
 def _level(hue: np.float32, chroma: np.float32, highest: np.float32) -> np.int32:
     hue = _wrapped(hue, chroma)
     return np.int32(highest - max(min(hue, _FOUR * chroma - hue, chroma), _ZERO) + _HALF)
 
 
-@njit(void(types.Array(uint8, 1, "C", readonly=True), float32, uint8[::1]), cache=True, nogil=True, fastmath=True)
-def shift_hue(rgb: NDArray[np.uint8], sixths: np.float32, out: NDArray[np.uint8]) -> None:
+@kernel(void(types.Array(uint8, 1, "C", readonly=True), float32, uint8[::1]), fastmath=True)
+def shift_hue(rgb: Array, sixths: np.float32, out: Array) -> None:
     """`sixths` is from 0 to 6."""
     for pixel in range(len(rgb) // 3):
         at = 3 * pixel

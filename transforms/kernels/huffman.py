@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import int64, uint64
 
-from runflat.transforms.codecs.pixels import Array
-from runflat.transforms.codecs.seek_format import AC_TABLE, BLOCKS, COMPONENTS, DC_CATEGORIES, DC_SYMBOLS, DC_TABLE
-from runflat.transforms.kernels.jit import allocating, helper, inline
+from runflat.transforms.kernels.jit import Array, allocating, helper, inline
+from runflat.transforms.kernels.seek_format import AC_TABLE, BLOCKS, COMPONENTS, DC_CATEGORIES, DC_SYMBOLS, DC_TABLE
 from runflat.transforms.kernels.words import load_word, store_word
 
 SLACK = 4096  # an MCU has at most 10 blocks of 64 codes, each of at most 31 bits

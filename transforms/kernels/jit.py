@@ -5,7 +5,9 @@ from typing import Any, TypeVar
 
 import numba
 import numba.extending
+from numpy.typing import NDArray
 
+Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -30,6 +32,11 @@ def helper(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     return _compiled(_nrt=False, forceinline=True)(function)
+
+
+def fast_inline(function: Function) -> Function:
+    """For arithmetic that meets no NaN, and whose last bit does not matter."""
+    return _compiled(_nrt=False, forceinline=True, fastmath=True)(function)
 
 
 def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import boolean, float32, float64, int64, types
 
-from runflat.transforms.codecs.pixels import Array
-from runflat.transforms.kernels.jit import allocating, helper, inline, kernel
+from runflat.transforms.kernels.jit import Array, allocating, helper, inline, kernel
 from runflat.transforms.kernels.vectors import LANES, TILE, add_weighted, store, transpose_tile, zeros
 
 

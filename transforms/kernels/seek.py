@@ -1,6 +1,6 @@
 """Making a JPEG's seek index, and splicing a part of its picture into a JPEG of its own.
 
-codecs/seek_format.py describes the index, and huffman.py the data. The file's bytes are untrusted. Both kernels give
+kernels.seek_format.py describes the index, and huffman.py the data. The file's bytes are untrusted. Both kernels give
 up at anything irregular, and leave the verdict on such a file to libjpeg.
 """
 
@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from numba import int64, types, uint64
 
-from runflat.transforms.codecs import seek_format as at
-from runflat.transforms.codecs.pixels import Array
+from runflat.transforms.kernels import seek_format as at
 from runflat.transforms.kernels.huffman import (
     LOST,
     SLACK,
@@ -22,7 +21,7 @@ from runflat.transforms.kernels.huffman import (
     skip_ac,
     skip_mcus,
 )
-from runflat.transforms.kernels.jit import allocating, helper, inline, kernel
+from runflat.transforms.kernels.jit import Array, allocating, helper, inline, kernel
 from runflat.transforms.kernels.words import store_word
 
 _FILE, _INDEX = (types.Array(dtype, 1, "C", readonly=True) for dtype in (types.uint8, types.uint64))

@@ -3,28 +3,29 @@
 import math
 
 import numpy as np
-from numba import float32, float64, int64, njit, types, uint8, void
-from numpy.typing import NDArray
+from numba import float64, int64, types, uint8, void
+
+from runflat.transforms.kernels.jit import Array, fast_inline, inline, kernel
 
 _A = -0.75  # OpenCV's bicubic filter, which the other warps have
 _ROW, _ROWS = (types.Array(uint8, dimensions, "C", readonly=True) for dimensions in (1, 2))
 
 
-@njit(float32(float64), cache=True, nogil=True)
+@inline
 def _weight(distance: float) -> float:
     if distance <= 1:
         return ((_A + 2) * distance - (_A + 3)) * distance * distance + 1
     return _A * (((distance - 5) * distance + 8) * distance - 4)
 
 
-@njit(void(_ROW, uint8[::1]), cache=True, nogil=True)
-def _copy(source: NDArray[np.uint8], out: NDArray[np.uint8]) -> None:
+@inline
+def _copy(source: Array, out: Array) -> None:
     for at in range(len(out)):  # Numba's own slice assignment is not vectorised
         out[at] = source[at]
 
 
-@njit(void(_ROW, int64, float64, uint8[::1]), cache=True, nogil=True, fastmath=True)
-def _interpolate(row: NDArray[np.uint8], channels: int, fraction: float, out: NDArray[np.uint8]) -> None:
+@fast_inline
+def _interpolate(row: Array, channels: int, fraction: float, out: Array) -> None:
     """The row has one more pixel than `out` at its start, and two more at its end."""
     a, b, c, d = _weight(1 + fraction), _weight(fraction), _weight(1 - fraction), _weight(2 - fraction)
     second, third, fourth = row[channels:], row[2 * channels :], row[3 * channels :]
@@ -33,10 +34,8 @@ def _interpolate(row: NDArray[np.uint8], channels: int, fraction: float, out: ND
         out[at] = np.int32(min(max(value, np.float32(0)), np.float32(255)))
 
 
-@njit(void(_ROWS, int64, float64, float64, _ROW, uint8[:, ::1]), cache=True, nogil=True)
-def slide_rows(
-    rows: NDArray[np.uint8], channels: int, shift: float, slope: float, fill: NDArray[np.uint8], out: NDArray[np.uint8]
-) -> None:
+@kernel(void(_ROWS, int64, float64, float64, _ROW, uint8[:, ::1]))
+def slide_rows(rows: Array, channels: int, shift: float, slope: float, fill: Array, out: Array) -> None:
     """Move row y to the right by `shift + slope * y` pixels. `fill` is a row that is three pixels longer."""
     length = rows.shape[1]
     window = np.empty(len(fill), np.uint8)

@@ -79,6 +79,9 @@ class ResizeToBucket(geometry.Geometric):
         interpolation: The resampling filter.
     """
 
+    crops = True
+    kernels = ("resize",)
+
     def __init__(self, crop: Literal["center", "random"] = "center", interpolation: Filter = "bilinear") -> None:
         self.crop = one_of("crop", crop, ("center", "random"))
         self.interpolation = filter_name(interpolation)
