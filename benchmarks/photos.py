@@ -34,7 +34,7 @@ class Photos:
     @cached_property
     def folder(self) -> Path:
         """The epoch's files, in class folders."""
-        return link_into_classes(self.epoch, self.scratch / "epoch")
+        return copy_into_classes(self.epoch, self.scratch / "epoch")
 
 
 def find_jpegs(folder: Path) -> list[Path]:
@@ -44,16 +44,24 @@ def find_jpegs(folder: Path) -> list[Path]:
     return sorted(files)
 
 
-def link_into_classes(files: list[Path], root: Path) -> Path:
+def own_copy(file: Path | str, target: Path) -> Path:
+    """With a comment that makes its content its own too, so that no loader has met it before its first epoch."""
+    data, comment = Path(file).read_bytes(), target.name.encode()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # After the first part of the header, since JFIF's or EXIF's must lead.
+    at, part = 4 + int.from_bytes(data[4:6], "big"), b"\xff\xfe" + (2 + len(comment)).to_bytes(2, "big") + comment
+    target.write_bytes(data[:at] + part + data[at:] if data.startswith(b"\xff\xd8") else data)
+    return target
+
+
+def copy_into_classes(files: list[Path], root: Path) -> Path:
     for position, file in enumerate(files):
-        link = root / str(position % CLASSES) / f"{position}.jpg"
-        link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(file)
+        own_copy(file, root / str(position % CLASSES) / f"{position}.jpg")
     return root
 
 
 def labelled_paths(root: Path) -> list[tuple[str, int]]:
-    """List a folder made by `link_into_classes`, for loaders that have no source of their own."""
+    """List a folder made by `copy_into_classes`, for loaders that have no source of their own."""
     return [(str(path), int(path.parent.name)) for path in sorted(root.glob("*/*.jpg"))]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from photos import Photos
+from photos import Photos, own_copy
 from setups import Mapped, grain_loader, pytorch_loader, runflat_loader, shared_tensor
 from workloads import RUNFLAT_MODULES, Batches, Loader, Workload
 from workloads.imagenet import MEAN, STD
@@ -24,7 +24,7 @@ Sample = tuple[Any, Any, Any]  # a CHW image, boxes and labels
 
 def prepare(photos: Photos) -> Workload:
     files = photos.epoch[: photos.per_epoch // 4]  # each image is four times the work of a classifier's
-    records = records_of(files, photos.data)
+    records = records_of(files, photos.data, photos.scratch / "detection")
     annotations = as_coco(records, photos.scratch / "detection.json")
     loaders = {"runflat": Loader(with_runflat, annotations, RUNFLAT_MODULES)}
     for name, recipe, module in (("v2", V2, "torchvision.transforms.v2"), ("albumentations", Albu, "albumentations")):
@@ -156,7 +156,8 @@ def _pad(
 pad_into_shared_memory = partial(_pad, zeros=shared_tensor)
 
 
-def records_of(files: list[Path], data: Path | None) -> list[Record]:
+def records_of(files: list[Path], data: Path | None, folder: Path) -> list[Record]:
+    """Of copies in the folder."""
     known = defaultdict(list)
     for path in data.rglob("instances_*.json") if data else ():
         coco = json.loads(path.read_bytes())
@@ -171,16 +172,14 @@ def records_of(files: list[Path], data: Path | None) -> list[Record]:
         with Image.open(file) as image:
             return np.hstack([starts, starts + rng.uniform(0.05, 0.4, (7, 2))]) * np.array(image.size * 2)
 
-    return [(str(file), np.float32(known[file.name] if known else made_up(file)).reshape(-1, 4)) for file in files]
+    boxes = [np.float32(known[file.name] if known else made_up(file)).reshape(-1, 4) for file in files]
+    return [(str(own_copy(file, folder / f"{number}.jpg")), boxes[number]) for number, file in enumerate(files)]
 
 
 def as_coco(records: list[Record], path: Path) -> Path:
-    """Each record gets a name of its own, since those of one file would be merged."""
     images, annotations = [], []
-    (links := path.with_suffix("")).mkdir()
     for number, (file, boxes) in enumerate(records):
-        (link := links / f"{number}.jpg").symlink_to(file)
-        images.append({"id": number, "file_name": str(link)})
+        images.append({"id": number, "file_name": file})
         for x1, y1, x2, y2 in boxes.tolist():
             box = [x1, y1, x2 - x1, y2 - y1]
             annotations.append({"id": len(annotations), "image_id": number, "category_id": 1, "bbox": box})

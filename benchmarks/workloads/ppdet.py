@@ -36,7 +36,7 @@ TrainReader:
 
 def prepare(photos: Photos) -> Workload:
     files = photos.epoch[: photos.per_epoch // 4]  # each image is several times the work of a classifier's
-    records = records_of(files, photos.data)
+    records = records_of(files, photos.data, photos.scratch / "ppdet")
     config = photos.scratch / "ppdet.yml"
     config.write_text(CONFIG.replace("ANNOTATIONS", str(as_coco(records, photos.scratch / "ppdet.json"))))
     loaders = {

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from photos import Photos
+from photos import Photos, own_copy
 from recipe import MEAN, STD
 from setups import Mapped, grain_loader, pytorch_loader, runflat_loader
 from workloads import RUNFLAT_MODULES, Batches, Loader, Workload
@@ -23,7 +23,7 @@ Sample = tuple[NDArray[Any], NDArray[Any]]
 def prepare(photos: Photos) -> Workload:
     root = photos.scratch / "segmentation"
     files = photos.epoch[: photos.per_epoch // 4]  # each image is four times the work of a classifier's
-    records = _linked(files, photos.data, root)
+    records = _laid_out(files, photos.data, root)
     loaders = {
         "runflat": Loader(with_runflat, root, RUNFLAT_MODULES),
         "pytorch-albumentations": Loader(with_pytorch, records, ("torch", "albumentations")),
@@ -104,8 +104,8 @@ def _stacked(samples: Sequence[Sample]) -> Sample:
     return np.stack(images, out=np.empty((len(images), 3, SIZE, SIZE), np.float32)), np.stack(masks)
 
 
-def _linked(files: list[Path], data: Path | None, root: Path) -> list[Record]:
-    """Links in root/images and root/masks. An image with no mask gets a generated one."""
+def _laid_out(files: list[Path], data: Path | None, root: Path) -> list[Record]:
+    """Files in root/images and root/masks. An image with no mask gets a generated one."""
     for folder in ("images", "masks", "generated"):
         (root / folder).mkdir(parents=True)
     known = {path.stem: path for path in data.resolve().rglob("*.png")} if data else {}
@@ -115,7 +115,7 @@ def _linked(files: list[Path], data: Path | None, root: Path) -> list[Record]:
         for number, file in enumerate(dict.fromkeys(files))
     }
     for number, file in enumerate(files):
-        (image := root / "images" / f"{number}.jpg").symlink_to(file)
+        image = own_copy(file, root / "images" / f"{number}.jpg")
         (mask := root / "masks" / f"{number}.png").symlink_to(masks[file])
         records.append((str(image), str(mask)))
     return records

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from photos import Photos, link_into_classes
+from photos import Photos, copy_into_classes
 from workloads import Workload, imagenet
 
 ONE_IN = 100
@@ -17,7 +17,7 @@ def prepare(photos: Photos) -> Workload:
         damaged = photos.scratch / f"damaged-{position}.jpg"
         damaged.write_bytes(damages[count % len(damages)](files[position].read_bytes()))
         files[position] = damaged
-    folder = link_into_classes(files, photos.scratch / "unreadable")
+    folder = copy_into_classes(files, photos.scratch / "unreadable")
 
     workload = imagenet.prepare(photos)
     clean = workload.loaders["runflat"]
