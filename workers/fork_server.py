@@ -117,11 +117,13 @@ class _ForkServer:
     def _preload(self, snapshot_fd: int) -> None:
         before = system.children(os.getpid())
         header, _ = Header.enter(snapshot_fd)
+        gc.disable()  # imports make many objects, and no garbage
         for module in header.modules:
             with contextlib.suppress(BaseException):  # a worker will meet the same error, and report it
                 importlib.import_module(module)
         with contextlib.suppress(BaseException):
             pickle.loads(header.preparation)()
+        gc.enable()
         self._own_children |= system.children(os.getpid()) - before
 
     def _start(self, serial: int, number: int, *fds: int) -> None:

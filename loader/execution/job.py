@@ -7,6 +7,7 @@ from typing import Any
 from runflat.execution.fetchers import Fetcher
 from runflat.execution.pipeline import Pipeline
 from runflat.execution.task_runner import TaskRunner
+from runflat.transforms import kernels
 from runflat.workers.job import Handler
 
 
@@ -16,7 +17,7 @@ class Job(Pipeline):
 
     def start(self, worker: int | None) -> Handler:
         if worker is not None:
-            self.preparation()()
+            kernels.load_all(self.kernel_names())
             self._prepare_worker(worker)
         fetcher = self.fetcher(self.dataset)
         return TaskRunner(replace(self, dataset=fetcher.dataset), fetcher, in_caller=worker is None)

@@ -62,8 +62,8 @@ class Pipeline:
         """Where the crops, resizes and flips that were put off are booked."""
         return self.collate_position + 1
 
-    def preparation(self) -> Callable[[], object]:
-        """Loads the kernels. That comes before any sample's clock runs, since they may have to be compiled."""
+    def kernel_names(self) -> list[str]:
+        """Workers load these before any sample's clock runs, since they may have to be compiled."""
         names = {name for step in self.steps + self.batch_steps for part in step.parts for name in part.kernels}
         if self.runs_user_code:  # which may call any step that the program has made
             names |= kernels.expected
@@ -71,7 +71,10 @@ class Pipeline:
             names.add("seek")
         if self.cache and self.cache.max_side:
             names.add("resize")
-        return partial(kernels.load_all, sorted(names))
+        return sorted(names)
+
+    def preparation(self) -> Callable[[], object]:
+        return partial(kernels.load_all_in_own_process if self.is_built_in else kernels.load_all, self.kernel_names())
 
     @property
     def splices(self) -> bool:

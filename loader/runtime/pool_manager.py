@@ -12,6 +12,7 @@ from runflat.execution.job import Job
 from runflat.runtime.controls import Controls
 from runflat.runtime.scheduler import Scheduler
 from runflat.sampling.items import Items
+from runflat.transforms import kernels
 from runflat.workers import AnyPool, Fingerprint, InlinePool, Pool, Snapshot, uninterrupted
 from runflat.workers.slabs import Slab
 
@@ -64,7 +65,7 @@ class PoolManager:
                 self._replace(make_pool(*settings))
         elif not (fits and fingerprint and self._fingerprint and fingerprint.matches(self._fingerprint)):
             self._replace(None)  # first, for its slabs
-            job.preparation()()  # here, or the workers of every pass would do it again
+            kernels.load_all(job.kernel_names())  # here, or the workers of every pass would do it again
             self._snapshot, self._pool = Snapshot(job), (pool := Pool(*settings, slabs=self._slabs))
             self._slabs.clear()
             pool.start(self._snapshot)  # before the loader starts a thread

@@ -6,16 +6,29 @@ import functools
 import importlib
 import os
 import stat
+import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 expected: set[str] = set()  # those of the steps that this process has made
 
 
-def load_all(names: Iterable[str]) -> None:
+def load_all(names: Sequence[str]) -> None:
     for name in names:
         load(name)
+
+
+def load_all_in_own_process(names: Sequence[str]) -> None:
+    """For a process that runs nothing else yet. Numba's start-up looks for SciPy's BLAS, which can double its time."""
+    hides = bool(names) and "scipy" not in sys.modules
+    if hides:
+        sys.modules["scipy"] = None  # type: ignore[assignment]
+    try:
+        load_all(names)
+    finally:
+        if hides:
+            del sys.modules["scipy"]
 
 
 @functools.cache

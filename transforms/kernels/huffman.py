@@ -16,14 +16,13 @@ from numba import int64, uint64
 
 from runflat.transforms.kernels.jit import Array, allocating, helper, inline
 from runflat.transforms.kernels.seek_format import AC_TABLE, BLOCKS, COMPONENTS, DC_CATEGORIES, DC_SYMBOLS, DC_TABLE
-from runflat.transforms.kernels.words import load_word, store_word
+from runflat.transforms.kernels.words import RUN, copy_run, load_word
 
 SLACK = 4096  # an MCU has at most 10 blocks of 64 codes, each of at most 31 bits
 LOST = 1 << 40  # the position after a code that no table has
 _LOOKUP = 11  # bits that one look into a table takes in
 _MAX_STEP = 20  # bits, so that three steps need only one load
 _NO_STEP = 64 << 16
-_ONES, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 
 
 class Tables(NamedTuple):
@@ -49,26 +48,13 @@ def top(word: Any, bits: int) -> Any:
 
 
 @inline
-def _bytes_before_ff(word: Any) -> int:
-    """Of the eight in a word."""
-    if not (~word - _ONES) & word & _HIGH_BITS:
-        return 8
-    count = 0
-    while top(word << uint64(8 * count), 8) != 0xFF:
-        count += 1
-    return count
-
-
-@inline
 def copy_to_ff(source: Array, at: int, end: int, out: Array, filled: int) -> tuple[int, int]:
-    """Copy bytes up to the next 0xFF, or up to `end`. `out` needs eight bytes to spare."""
-    while at + 8 <= end:
-        word = load_word(source, at)
-        store_word(out, filled, word)
-        count = _bytes_before_ff(word)
-        if count < 8:
+    """Copy bytes up to the next 0xFF, or up to `end`. `out` needs RUN bytes to spare."""
+    while at + RUN <= len(source):
+        count = min(copy_run(source, at, out, filled), end - at)
+        if count < RUN:
             return at + count, filled + count
-        at, filled = at + 8, filled + 8
+        at, filled = at + RUN, filled + RUN
     while at < end and source[at] != 0xFF:
         out[filled] = source[at]
         at, filled = at + 1, filled + 1

@@ -12,8 +12,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _compiled(*signatures: object, **options: object) -> Callable[[Function], Function]:
-    decorator: Callable[[Function], Function] = numba.njit(*signatures, error_model="numpy", **options)
+    decorator: Callable[[Function], Function] = numba.njit(
+        *signatures, error_model="numpy", no_cfunc_wrapper=True, **options
+    )
     return decorator
+
+
+def _internal(**options: object) -> Callable[[Function], Function]:
+    """What Python never calls needs no wrapper for that, which would take as long to compile as the function."""
+    return _compiled(no_cpython_wrapper=True, **options)
 
 
 def kernel(signatures: object, **options: object) -> Callable[[Function], Function]:
@@ -22,21 +29,21 @@ def kernel(signatures: object, **options: object) -> Callable[[Function], Functi
 
 
 def allocating(function: Function) -> Function:
-    return _compiled()(function)
+    return _internal()(function)
 
 
 def helper(function: Function) -> Function:
     """For a function that allocates nothing. Counting references to its arrays would take longer than its work."""
-    return _compiled(_nrt=False)(function)
+    return _internal(_nrt=False)(function)
 
 
 def inline(function: Function) -> Function:
-    return _compiled(_nrt=False, forceinline=True)(function)
+    return _internal(_nrt=False, forceinline=True)(function)
 
 
 def fast_inline(function: Function) -> Function:
     """For arithmetic that meets no NaN, and whose last bit does not matter."""
-    return _compiled(_nrt=False, forceinline=True, fastmath=True)(function)
+    return _internal(_nrt=False, forceinline=True, fastmath=True)(function)
 
 
 def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -14,7 +14,8 @@ from runflat.transforms.kernels.jit import intrinsic
 
 LANES, TILE = 64, 16
 _INDEX, _FLOATS = ir.IntType(64), ir.VectorType(ir.FloatType(), LANES)
-_INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+_INT32, _BYTES = ir.IntType(32), ir.IntType(8).as_pointer()
+_INTEGERS = ir.VectorType(_INT32, LANES)
 
 
 class _Floats(types.Type):  # type: ignore[misc]
@@ -37,7 +38,7 @@ def _address(context: Any, builder: Any, kind: Any, value: Any, row: Any, at: An
         rows, columns = cgutils.unpack_tuple(builder, array.shape)
         for index, limit in ((row, rows), (at, columns), (builder.add(at, _INDEX(count - 1)), columns)):
             cgutils.do_boundscheck(context, builder, index, limit)
-    start = builder.bitcast(array.data, ir.IntType(8).as_pointer())
+    start = builder.bitcast(array.data, _BYTES)
     start = builder.gep(start, [builder.mul(row, builder.extract_value(array.strides, 0))])
     element = context.get_data_type(kind.dtype)
     start = builder.gep(builder.bitcast(start, element.as_pointer()), [at])
@@ -45,7 +46,12 @@ def _address(context: Any, builder: Any, kind: Any, value: Any, row: Any, at: An
 
 
 def _shuffled(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(order))(order))
+    return builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(order))(order))
+
+
+def _repeated(builder: Any, value: Any, count: int) -> Any:
+    one = builder.insert_element(ir.VectorType(value.type, count)(ir.Undefined), value, _INDEX(0))
+    return _shuffled(builder, one, one, [0] * count)
 
 
 @intrinsic
@@ -61,8 +67,7 @@ def add_weighted(_: Any, total: Any, array: Any, row: Any, at: Any, weight: Any)
         loaded = builder.load(_address(context, builder, array, values[1], values[2], values[3], LANES), align=1)
         if array.dtype != types.float32:
             loaded = builder.sitofp(builder.zext(loaded, _INTEGERS), _FLOATS)
-        one = builder.insert_element(_FLOATS(ir.Undefined), values[4], _INDEX(0))
-        product = builder.fmul(loaded, _shuffled(builder, one, one, [0] * LANES), flags=["contract"])
+        product = builder.fmul(loaded, _repeated(builder, values[4], LANES), flags=["contract"])
         return builder.fadd(values[0], product, flags=["contract"])
 
     return floats(floats, array, types.int64, types.int64, types.float32), emit
@@ -103,3 +108,43 @@ def transpose_tile(_: Any, source: Any, top: Any, left: Any, out: Any, out_top: 
         return context.get_dummy_value()
 
     return types.void(source, types.int64, types.int64, out, types.int64, types.int64), emit
+
+
+@intrinsic
+def store_channel(
+    _: Any, rgb: Any, row: Any, x: Any, channel: Any, scale: Any, offset: Any, plane: Any, streams: Any
+) -> Any:
+    """plane[row, x : x + TILE] = one channel of those pixels of `rgb` * scale + offset
+
+    If it `streams`, they must fill a cache line, which is then written to memory without being read first.
+    """
+    if not isinstance(channel, types.IntegerLiteral):
+        return None
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pixels = _address(context, builder, rgb, values[0], values[1], builder.mul(values[2], _INDEX(3)), 3 * TILE)
+        loaded = builder.load(pixels, align=1)
+        picked = _shuffled(builder, loaded, loaded, list(range(channel.literal_value, 3 * TILE, 3)))
+        result = builder.uitofp(picked, ir.VectorType(ir.FloatType(), TILE))
+        result = builder.fmul(result, _repeated(builder, values[4], TILE), flags=["contract"])
+        result = builder.fadd(result, _repeated(builder, values[5], TILE), flags=["contract"])
+        address = _address(context, builder, plane, values[6], values[1], values[2], TILE)
+        with builder.if_else(values[7]) as (streaming, cached):
+            with streaming:
+                builder.store(result, address, 64).set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
+            with cached:
+                builder.store(result, address, 4)
+        return context.get_dummy_value()
+
+    return types.void(rgb, types.int64, types.int64, channel, types.float32, types.float32, plane, types.boolean), emit
+
+
+@intrinsic
+def finish_streaming(_: Any) -> Any:
+    """Only after this does another processor see what was stored past the cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.fence("seq_cst")
+        return context.get_dummy_value()
+
+    return types.void(), emit

@@ -36,6 +36,7 @@ class Fields(Transform):
             if name in USUAL_ROLES.known and name not in ("mask", "label") and (name, role) != ("image", "image"):
                 raise ValueError(f"The field {name} has a meaning of its own. Rename it to give it another.")
         self.roles = roles
+        self.kernels = ("resize_floats",) if "map" in roles.values() else ()
 
     def run(self, sample: Any, context: Context) -> Any:
         """A misspelt name would leave the real field without its role."""

@@ -1,3 +1,4 @@
+import io
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
@@ -61,6 +62,7 @@ class Decode(Transform):
         self.value_range, self.background = value_range, background
         self._conversion = Conversion(self.mode, bool(keep_depth), _bounds(value_range), _colour(background))
         self._rules = repr((self._convert.__qualname__, *self._conversion[2:]))  # for a cache's keys
+        self.kernels = ("resize_floats",) if keep_depth else ()
         self.needs = {"stage": "encoded"}
         self.gives = PLAIN_IMAGE if keep_depth else {**PLAIN_IMAGE, "depth": "uint8"}
 
@@ -251,7 +253,7 @@ def bytes_of(image: object, path: object = None) -> tuple[bytes, str]:
     if isinstance(image, dict):
         image, path = _of_hugging_face(image, path)
     if isinstance(image, (str, os.PathLike)):
-        with open(image, "rb", buffering=0) as file:
+        with io.FileIO(image) as file:
             return file.readall(), os.fsdecode(image)
     if isinstance(image, (bytes, bytearray, memoryview)) or (
         isinstance(image, np.ndarray) and image.ndim == 1 and image.dtype == np.uint8

@@ -22,6 +22,7 @@ class Normalize(Transform):
     """
 
     needs = {**ANY_IMAGE, "range": "plain"}  # noqa: RUF012
+    kernels = ("planes",)
     gives = {"depth": "float32", "range": "normalized"}  # noqa: RUF012
 
     def __init__(self, mean: float | Sequence[float], std: float | Sequence[float]) -> None:

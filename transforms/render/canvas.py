@@ -8,9 +8,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from runflat.transforms import kernels
 from runflat.transforms.codecs.pixels import Array, cast, is_planar, paint, row_of, strips, suits_opencv
 from runflat.transforms.render.channels import Channels, Levels
 
+_MIN_COLUMNS = 16  # that the kernel writes at once
 _TINY = 3 * 96 * 96  # values
 
 
@@ -35,6 +37,8 @@ def write(picture: Array, out: Array, corner: tuple[int, int], fill: Channels | 
         return None
     if not levels and picture.flags.c_contiguous:  # nothing is read twice, so strips would only add calls
         return _write_planes(picture, out, None)
+    if levels and _suits_kernel(picture, out):
+        return _write_rgb_planes(picture, out, levels)
     for strip in strips(picture):
         if planar and by_opencv:
             _write_planes(picture[strip], out[strip], levels)
@@ -79,6 +83,20 @@ def write_tiny(
 def rescaled(colour: Channels, dtype: np.dtype[Any], levels: Levels) -> Channels:
     stored = np.array(colour).astype(dtype).tolist()
     return tuple(value * scale + offset for value, scale, offset in zip(stored, *levels, strict=True))
+
+
+def _suits_kernel(picture: Array, out: Array) -> bool:
+    is_rgb = picture.dtype.char == "B" and picture.strides[1:] == (3, 1) and picture.shape[2] == 3
+    return is_rgb and out.dtype.char == "f" and out.strides[1] == out.itemsize and picture.shape[1] >= _MIN_COLUMNS
+
+
+def _write_rgb_planes(picture: Array, out: Array, levels: Levels) -> None:
+    kernels.load("planes").write_planes(picture.reshape(len(picture), -1), _as_array(levels), out.transpose(2, 0, 1))
+
+
+@lru_cache(maxsize=64)
+def _as_array(levels: Levels) -> NDArray[np.float32]:
+    return np.array(levels, np.float32)
 
 
 def _write_planes(picture: Array, out: Array, levels: Levels | None) -> None:

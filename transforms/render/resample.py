@@ -18,7 +18,6 @@ SUPPORT = {"nearest": 1, "bilinear": 1, "bicubic": 2, "lanczos": 3}
 OpenCVFilter = Literal["opencv-nearest", "opencv-linear", "opencv-cubic", "opencv-area", "opencv-lanczos"]
 OPENCV_FILTERS: tuple[OpenCVFilter, ...] = get_args(OpenCVFilter)
 AnyFilter = Filter | OpenCVFilter
-_KERNEL_DTYPES = frozenset(map(np.dtype, ("uint8", "uint16", "float32")))
 
 
 def resample(
@@ -34,17 +33,22 @@ def resample(
         (left, top, right, bottom), code = map(round, box), OPENCV_FILTERS.index(interpolation)
         part = image[top:bottom, left:right]
         return flip(through_opencv(part, lambda planes, _: cv2.resize(planes, size[::-1], interpolation=code)), *flips)
-    if image.dtype not in _KERNEL_DTYPES:
-        return cast(_antialiased(image.astype(np.float32), box, size, SUPPORT[interpolation], flips), image.dtype)
-    return _antialiased(image, box, size, SUPPORT[interpolation], flips)
+    if image.dtype == np.uint8:
+        return _antialiased("resize", image, box, size, SUPPORT[interpolation], flips)
+    floats = _antialiased(
+        "resize_floats", image.astype(np.float32, copy=False), box, size, SUPPORT[interpolation], flips
+    )
+    return floats if image.dtype == np.float32 else cast(floats, image.dtype)
 
 
-def _antialiased(image: Array, box: Box, size: tuple[int, int], support: int, flips: tuple[bool, bool]) -> Array:
+def _antialiased(
+    kernel: str, image: Array, box: Box, size: tuple[int, int], support: int, flips: tuple[bool, bool]
+) -> Array:
     height, _, channels = image.shape
     rows, out = image.reshape(height, -1), np.empty((*size, channels), image.dtype)
     if rows.strides[1] != rows.itemsize or not rows.flags.aligned:
         rows = rows.copy()
-    kernels.load("resize").resize(rows, channels, *box, support, *flips, out.reshape(size[0], -1))
+    kernels.load(kernel).resize(rows, channels, *box, support, *flips, out.reshape(size[0], -1))
     return out
 
 
