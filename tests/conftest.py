@@ -8,19 +8,25 @@ import psutil
 import pytest
 
 from runflat import DataLoader
+from runflat.workers import system
 
 os.environ["RES_OPTIONS"] = "attempts:0"  # torch.distributed would ask a name server about 127.0.0.1
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 pytest.register_assert_rewrite("epochs", "trainers")
 
 
+def descendants():
+    """Most tests have none, and that is far quicker to see than to search all processes."""
+    return set(psutil.Process().children(recursive=True)) if system.children(os.getpid()) else set()
+
+
 @pytest.fixture(autouse=True)
 def no_leftover_processes():
-    before = set(psutil.Process().children(recursive=True))
+    before = descendants()
     yield
-    if set(psutil.Process().children(recursive=True)) - before:
+    if descendants() - before:
         gc.collect()  # a loader that was never closed stops its workers when it is collected
-    assert not set(psutil.Process().children(recursive=True)) - before
+    assert not descendants() - before
 
 
 @pytest.fixture

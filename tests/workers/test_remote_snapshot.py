@@ -16,6 +16,9 @@ class Holding:
     def __init__(self, held):
         self.held = held
 
+    def preparation(self):
+        return object
+
     def parts(self):
         return {"dataset": self}
 

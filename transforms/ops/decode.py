@@ -1,4 +1,3 @@
-import io
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
@@ -253,7 +252,7 @@ def bytes_of(image: object, path: object = None) -> tuple[bytes, str]:
     if isinstance(image, dict):
         image, path = _of_hugging_face(image, path)
     if isinstance(image, (str, os.PathLike)):
-        with io.FileIO(image) as file:
+        with open(image, "rb", buffering=0) as file:
             return file.readall(), os.fsdecode(image)
     if isinstance(image, (bytes, bytearray, memoryview)) or (
         isinstance(image, np.ndarray) and image.ndim == 1 and image.dtype == np.uint8
