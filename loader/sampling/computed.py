@@ -46,11 +46,7 @@ class _ComputedPlan(IndexedPlan):
         self.check()
 
     def check(self) -> None:
-        if self._computed.dataset_length != len(self.dataset):
-            raise ValueError(
-                f"{type(self._computed).__name__} was made for {self._computed.dataset_length} samples, but the "
-                f"dataset has {len(self.dataset)}. Make it from the loader's own dataset, after any split."
-            )
+        self._computed.check(self.dataset)
 
     def feed(self, seed: int, epoch: int, first_step: int, workers: int) -> Feed[PlannedBatch]:
         return Feed(self._from_dataset(epoch_seed(seed, self._computed.seed), first_step))

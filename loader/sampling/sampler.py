@@ -31,6 +31,14 @@ class ComputedSampler(ABC):
         """Make `epoch` the number of the next pass. Until this is called, each pass is the next epoch."""
         self.epoch = checks.integer("epoch", epoch, 0)
 
+    def check(self, dataset: Sized) -> None:
+        """Refuse a loader's `dataset` that this sampler was not made for."""
+        if self.dataset_length != len(dataset):
+            raise ValueError(
+                f"{type(self).__name__} was made for {self.dataset_length} samples, but the dataset has "
+                f"{len(dataset)}. Make it from the loader's own dataset, after any split."
+            )
+
     def _next_seed(self) -> int:
         """For a pass outside runflat's loaders."""
         self._passes += 1

@@ -132,6 +132,15 @@ class Mixture(_Groups):
         refuse_any("weights", shares, (shares > 0) & (sizes == 0), "That dataset is empty, so give it the weight 0.")
         super().__init__(int(sizes.sum()), sizes, shares, None, num_samples, seed)
 
+    def check(self, dataset: Sized) -> None:
+        super().check(dataset)
+        ours, theirs = self._sizes.tolist(), [len(part) for part in getattr(dataset, "datasets", ())]
+        if ours != theirs and sorted(ours) == sorted(theirs):
+            raise ValueError(
+                f"Mixture was given parts of the lengths {ours}, but the dataset has them in the order {theirs}. "
+                "Give it the loader's own dataset, and the weights in that order."
+            )
+
     def _settings(self) -> str:
         return f"lengths={checksum(self._sizes)}, weights={checksum(self._ends)}, num_samples={self.num_samples}"
 

@@ -279,6 +279,7 @@ def test_alone_each_pass_is_the_next_epoch(kind):
         (lambda: Buckets([1, 0], 2, sizes=[(8, 8)]), "width divided by"),
         (lambda: Buckets([1], 2, sizes=(512, 768)), "same aspect ratio"),
         (lambda: load(range(3), sampler=Weighted([1, 1])), "made for 2 samples, but the dataset has 3"),
+        (lambda: load(sources.Concat([[1], [2, 3]]), sampler=Mixture([2, 1], [1, 0])), "in the order"),
         (lambda: load(range(2), sampler=Buckets([1, 1], 2)), "as batch_sampler="),
         (lambda: load(range(2), batch_sampler=Repeated(2)), "as sampler="),
         (lambda: load(range(2), sampler=Repeated(2), shard=(0, 2), seed=None), "the same seed"),
