@@ -8,10 +8,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import boolean, float32, float64, int64, types
 
+from numba import boolean, float32, float64, int64, types
 from runflat.transforms.kernels.jit import Array, allocating, helper, inline
 from runflat.transforms.kernels.vectors import LANES, TILE, add_weighted, store, transpose_tile, zeros
+
+_NO_WEIGHT = 1e-9  # what rounding leaves of a zero
 
 
 class _Taps(NamedTuple):
@@ -47,6 +49,11 @@ def _taps(start: float, end: float, length: int, pixels: int, support: int, flip
         centre, at = start + (pixel + 0.5) * scale, pixels - 1 - pixel if flipped else pixel
         first = min(max(int(centre - reach + 0.5), 0), length - 1)
         count, total = max(min(int(centre + reach + 0.5), length) - first, 1), 0.0
+        # A pixel of no weight is left out, since infinity or NaN times zero would spoil the sum.
+        while count > 1 and abs(_filter((first + 0.5 - centre) / stretch, support)) < _NO_WEIGHT:
+            first, count = first + 1, count - 1
+        while count > 1 and abs(_filter((first + count - 0.5 - centre) / stretch, support)) < _NO_WEIGHT:
+            count -= 1
         for tap in range(count):
             taps.weights[at, tap] = _filter((first + tap + 0.5 - centre) / stretch, support)
             total += taps.weights[at, tap]
