@@ -1,22 +1,37 @@
 """Loops that Numba compiles. Importing Numba takes time and memory, so only `load` imports a module with kernels."""
 
 import contextlib
-import fcntl
 import functools
 import importlib
-import os
-import stat
+import logging
 import sys
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from runflat.transforms.kernels import kept
+
 expected: set[str] = set()  # those of the steps that this process has made
+# A worker stops its sample's clock with this, for a kernel that nobody could foresee.
+around_loading: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+_loaded: dict[str, Any] = {}
+
+
+def load(name: str) -> Any:
+    """The module."""
+    if name not in _loaded:
+        load_all([name])
+    return _loaded[name]
 
 
 def load_all(names: Sequence[str]) -> None:
-    for name in names:
-        load(name)
+    """Where several processes ask at once, one compiles them and the others wait for the result."""
+    if not (names := [name for name in names if name not in _loaded]):
+        return
+    with around_loading():
+        folders = {name: kept.folder(name) for name in names}
+        with contextlib.nullcontext() if all(map(kept.is_sound, folders.values())) else kept.locked():
+            for name, folder in folders.items():
+                _loaded[name] = _import(name, folder)
 
 
 def load_all_in_own_process(names: Sequence[str]) -> None:
@@ -31,30 +46,23 @@ def load_all_in_own_process(names: Sequence[str]) -> None:
             del sys.modules["scipy"]
 
 
-@functools.cache
-def load(name: str) -> Any:
-    """The module. Where several processes ask at once, one compiles it and the others wait for the result."""
+def _import(name: str, folder: kept.Folder) -> Any:
     import numba
 
-    with open(os.path.join(os.path.dirname(__file__), f"{name}.py"), "rb") as source:
-        with contextlib.suppress(OSError):  # some network file systems have no locks
-            fcntl.flock(source, fcntl.LOCK_EX)
-        try:
-            return importlib.import_module(f"{__name__}.{name}")
-        except RuntimeError as error:
-            if "cannot cache" not in str(error):  # neither this package nor the home folder can be written
-                raise
-        before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _private_folder()
-        try:
-            return importlib.import_module(f"{__name__}.{name}")
-        finally:
-            numba.config.CACHE_DIR = before
+    if compiles := not kept.is_sound(folder):
+        _announce()
+        kept.clear(folder)
+    before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
+    try:
+        module = importlib.import_module(f"{__name__}.{name}")
+    finally:
+        numba.config.CACHE_DIR = before
+    if compiles:
+        kept.write_checksum(folder)
+    return module
 
 
-def _private_folder() -> str:
-    """Compiled code is loaded from it, so no other user may be able to write there."""
-    folder = os.path.join(tempfile.gettempdir(), f"runflat-kernels-{os.getuid()}")
-    os.makedirs(folder, 0o700, exist_ok=True)
-    status = os.lstat(folder)
-    is_ours = stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not status.st_mode & 0o022
-    return folder if is_ours else tempfile.mkdtemp(prefix="runflat-kernels-")
+@functools.cache
+def _announce() -> None:
+    then = f"Later runs load them from {kept.root()}." if kept.root() else "Set NUMBA_CACHE_DIR to keep them."
+    logging.getLogger("runflat.kernels").warning("runflat: compiling image kernels, which can take a minute. %s", then)

@@ -1,20 +1,20 @@
 """The ways in which functions here are compiled. None checks for a division by zero, which would stop vectorising."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import numba
 import numba.extending
 from numpy.typing import NDArray
+
+import numba
 
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def _compiled(*signatures: object, **options: object) -> Callable[[Function], Function]:
-    decorator: Callable[[Function], Function] = numba.njit(
-        *signatures, error_model="numpy", no_cfunc_wrapper=True, **options
-    )
+def _compiled(**options: object) -> Callable[[Function], Function]:
+    decorator: Callable[[Function], Function] = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)
     return decorator
 
 
@@ -23,9 +23,21 @@ def _internal(**options: object) -> Callable[[Function], Function]:
     return _compiled(no_cpython_wrapper=True, **options)
 
 
-def kernel(signatures: object, **options: object) -> Callable[[Function], Function]:
+def kernel(signature: object, **options: object) -> Callable[[Function], Function]:
     """For a function that Python calls. It is compiled on import, and kept on disk with all that it calls."""
-    return _compiled(signatures, cache=True, nogil=True, **options)
+
+    def compile_now(function: Any) -> Any:
+        dispatcher = _compiled(nogil=True, **options)(function)
+        with contextlib.suppress(RuntimeError):  # no folder can be written
+            dispatcher.enable_caching()
+        try:
+            dispatcher.compile(signature)
+        except OSError:  # it was compiled, but the disk has no room for it
+            dispatcher.get_overload(signature)
+        dispatcher.disable_compile()
+        return dispatcher
+
+    return compile_now
 
 
 def allocating(function: Function) -> Function:
