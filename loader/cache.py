@@ -8,8 +8,8 @@ import weakref
 from dataclasses import dataclass, replace
 
 from runflat import checks
-from runflat.dataset import Dataset, some_names
-from runflat.sampling.sharding import local_ranks
+from runflat.dataset import Dataset, key_of
+from runflat.sampling.sharding import launched_as
 from runflat.transforms import Decode, Transform
 from runflat.transforms.kernels import seek_format
 from runflat.transforms.store import FORMAT_VERSION, Store
@@ -19,6 +19,7 @@ _FOLDER_SLOTS = 1 << 22  # part of the format; the table is sparse, and takes sp
 _STREAM_SAMPLES = 1 << 17  # that the tables are made for, where the length is unknown
 _PIXEL_SLOTS, _INDEX_SLOTS = 8, 4  # for each sample: in a fuller table, some files find no slot near their own
 _PIXEL_SHARE, _INDEX_SHARE = 1 / 2, 1 / 8  # of the free memory or disk
+_JOB_VARIABLES = ("MASTER_PORT", "PADDLE_MASTER", "SLURM_JOB_ID")  # launchers give all ranks of a job the same
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Cache:
 
     Args:
         folder: Where to keep them, for other loaders and later runs too. By default they are kept in memory.
-        budget: The most bytes to use, by default half of what is free. Other images are decoded each time.
+        budget: The most bytes to use, for a machine's ranks together. By default it is half of what is free.
         max_side: Keep larger images scaled down to this many pixels.
     """
 
@@ -70,7 +71,7 @@ class Storage:
     def in_memory(cls, name: str | None, slots: int, budget: int | None, share: float) -> "Storage":
         """With a `name`, it is shared by the machine's ranks. Without a `budget`, it takes a share of what is free."""
         free, slots = available_memory(), min(slots + 64, _FOLDER_SLOTS)
-        segment = machine_segment(f"{name}-{slots}-{budget}") if name else Segment()
+        segment = machine_segment(name) if name else Segment()
         return cls(segment, slots, budget or int(free * share), free // (20 if budget else 4))
 
     @classmethod
@@ -111,8 +112,7 @@ class DecodingMemory:
         if not _decodes(steps) or (self.indexes and cache == self._cache):
             return
         samples = _STREAM_SAMPLES if dataset is None else len(dataset)
-        # Any name would do, since all that is stored is keyed by its file. This one keeps datasets' budgets apart.
-        name = _digest(dataset and some_names(dataset), samples) if max(ranks, local_ranks()) > 1 else None
+        name = _shared_name(cache, dataset) if max(ranks, launched_as().world_size) > 1 else None
         self.pixels = _pixel_storage(cache, name, samples) if cache else None
         self.indexes, self._cache = None, cache
         if cache and cache.folder and crops(steps):
@@ -136,7 +136,12 @@ def _pixel_storage(cache: Cache, name: str | None, samples: int) -> Storage:
     return replace(storage, max_side=cache.max_side)
 
 
-def _digest(*facts: object) -> str:
+def _shared_name(cache: Cache | None, dataset: Dataset | None) -> str:
+    """The same on a job's ranks. It only keeps budgets and tables apart: all that is stored is keyed by its file."""
+    size = 0 if dataset is None else len(dataset)
+    indices = (0, size // 2, size - 1) if size else ()
+    keys = [key_of(dataset, index, dataset[index] if type(dataset) is list else None) for index in indices]
+    facts = [os.environ.get(name) for name in _JOB_VARIABLES], type(dataset).__name__, size, keys, cache
     return hashlib.blake2b(ascii(facts).encode(), digest_size=8).hexdigest()
 
 

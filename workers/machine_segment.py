@@ -1,8 +1,8 @@
 """A segment that all of one user's processes on a machine share, whoever started them.
 
-A file in /dev/shm would outlive a killed job, and containers keep that folder small. So the memory stays nameless. The
-first process holds a socket with an abstract name, which ends with it. The others learn its id from that socket, and
-open its descriptor through /proc. Nothing is ever sent.
+A file in /dev/shm would outlive a killed job, and containers keep that folder small. So the memory stays nameless. Each
+process that has it holds a numbered socket with an abstract name, which ends with it. A newcomer learns the id of one
+of them from its socket, and opens its descriptor through /proc. Nothing is ever sent.
 """
 
 import contextlib
@@ -17,44 +17,69 @@ from runflat.workers.interrupts import uninterrupted
 from runflat.workers.segment import Segment
 
 _CREDENTIALS = struct.Struct("3i")  # the process, its user and its group
-_TRIES = 100
+_SOCKETS = 64  # further processes share the segment without one
+_TRIES = 500  # about a second, since a busy machine may keep the first process off its core
+_holders: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 
 @uninterrupted()
 def machine_segment(name: str) -> Segment:
     """Where it cannot be shared, as on macOS or between containers, it is this process's own."""
     name = f"runflat-{os.getuid()}-{name}"
-    for _ in range(_TRIES if system.LINUX else 0):
-        try:
-            return _offer(name) or _join(name)
-        except ConnectionRefusedError:  # its holder is about to listen, or has just ended
+    with contextlib.suppress(OSError):
+        for _ in range(_TRIES if system.LINUX else 0):
+            if segment := next(filter(None, (_borrow(name, number) for number in range(_SOCKETS))), None):
+                any(_announce(segment, name, number) for number in range(_SOCKETS))
+                return segment
+            # Of those that found nobody, only one gets the first number.
+            if _announce(segment := Segment(fd=system.anonymous_file(name)), name, 0):
+                return segment
+            del segment
             time.sleep(0.001)
-        except OSError:
-            break
     return Segment()
 
 
-def _offer(name: str) -> Segment | None:
-    """None if another process was first."""
-    with contextlib.ExitStack() as on_failure:
-        holder = on_failure.enter_context(socket.socket(socket.AF_UNIX))
-        try:
-            holder.bind(f"\0{name}")
-        except OSError:
-            return None
-        segment = Segment(fd=system.anonymous_file(name))
+def _announce(segment: Segment, name: str, number: int) -> bool:
+    """False if another process has that number."""
+    holder = socket.socket(socket.AF_UNIX)
+    try:
+        holder.bind(f"\0{name}-{number}")
         holder.listen(socket.SOMAXCONN)
-        weakref.finalize(segment, on_failure.pop_all().close)
-        return segment
+    except OSError:
+        holder.close()
+        return False
+    _holders.add(holder)
+    weakref.finalize(segment, holder.close)
+    return True
 
 
-def _join(name: str) -> Segment:
+def _borrow(name: str, number: int) -> Segment | None:
+    """From the process that has this number. None if there is none. Raises PermissionError if it is out of reach."""
     with socket.socket(socket.AF_UNIX) as asker:
         asker.setblocking(False)
-        asker.connect(f"\0{name}")
+        if asker.connect_ex(f"\0{name}-{number}"):
+            return None
         pid, user, _ = _CREDENTIALS.unpack(asker.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
-    for entry in os.listdir(f"/proc/{pid}/fd") if user == os.getuid() else ():
-        with contextlib.suppress(FileNotFoundError):
-            if os.readlink(link := f"/proc/{pid}/fd/{entry}") == f"/memfd:{name} (deleted)":
-                return Segment(fd=os.open(link, os.O_RDWR))
-    raise FileNotFoundError(name)
+    if not pid or user != os.getuid():  # the id is 0 for a process in another container
+        raise PermissionError(name)
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+        for entry in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(FileNotFoundError):
+                if _is_named(link := f"/proc/{pid}/fd/{entry}", name):
+                    segment = Segment(fd=os.open(link, os.O_RDWR))
+                    if _is_named(f"/proc/self/fd/{segment.fd}", name):  # by now, that entry may be another file
+                        return segment
+    return None
+
+
+def _is_named(link: str, name: str) -> bool:
+    return os.readlink(link) == f"/memfd:{name} (deleted)"
+
+
+def _drop_sockets() -> None:
+    """In a fork they would go on naming the parent, after it has let go of the segment."""
+    for holder in list(_holders):
+        holder.close()
+
+
+os.register_at_fork(after_in_child=_drop_sockets)
