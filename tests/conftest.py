@@ -1,6 +1,7 @@
 """Fixtures for all tests. Each test is also checked for processes that it left behind."""
 
 import gc
+import logging
 import os
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from runflat.workers import system
 
 os.environ["RES_OPTIONS"] = "attempts:0"  # torch.distributed would ask a name server about 127.0.0.1
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+logging.getLogger("runflat.kernels").setLevel(logging.ERROR)  # any test may be the first to need a kernel
 pytest.register_assert_rewrite("epochs", "trainers")
 
 
