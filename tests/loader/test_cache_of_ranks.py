@@ -141,11 +141,10 @@ def test_a_rank_that_comes_after_the_first_has_closed_still_shares(rank_of):
 
 
 def test_batches_do_not_depend_on_what_another_rank_decoded(rank_of):
-    alone = as_bytes(loader := rank_of(0))
-    loader.close()
-    hits([other := rank_of(1, seed=5)], 0)
-    assert as_bytes(loader := rank_of(0)) == alone
-    assert loader.stats().cache_hits > other.stats().cache_hits
+    other, loader = rank_of(1, seed=5), rank_of(0)
+    list(other)
+    assert as_bytes(loader) == as_bytes(rank_of(0, cache=None))
+    assert 0 < loader.stats().cache_hits < COUNT // 2
 
 
 def test_the_budget_is_for_all_ranks_together(rank_of):
