@@ -56,6 +56,14 @@ def _past_marker(position: int, dcs: Array) -> int:
     return (position + 7 & ~7) + 16
 
 
+@inline
+def _ends_at(file: Array, start: int) -> bool:
+    """Whether the end marker's second byte comes next. Some cameras put fill bytes first, as the standard allows."""
+    while start + 1 < len(file) and file[start] == 0xFF:
+        start += 1
+    return bool(file[start] == _END)
+
+
 @helper
 def _unstuff_all(file: Array, start: int, data: Array, stuffed: Array, markers: Array) -> int:
     """Note where zeros were removed, and where the markers are, which stay. Returns how many markers there are.
@@ -73,7 +81,7 @@ def _unstuff_all(file: Array, start: int, data: Array, stuffed: Array, markers: 
             start, filled, removed = start + 2, filled + 1, removed + 1
             continue
         markers[count] = filled
-        if file[start + 1] == _END:
+        if _ends_at(file, start + 1):
             stuffed[removed] = len(file)
             return count + 1
         if file[start + 1] != _FIRST_RESTART + count % 8:

@@ -105,6 +105,13 @@ def test_real_photos_equal_their_whole_decodes(real_data, splices, monkeypatch):
     assert len(splices) > 500
 
 
+@pytest.mark.parametrize("fill", [1, 40])
+def test_fill_bytes_before_the_end_marker_do_not_stop_a_splice(fill, splices, monkeypatch):
+    files = [data[:-2] + b"\xff" * fill + data[-2:] for data in FILES.values()] * 4
+    assert_same_as_whole(files, [T.RandomCrop(150)], 0, monkeypatch)
+    assert len(splices) == len(files)
+
+
 def epoch_zero(loader):
     loader.set_epoch(0)
     return images_of(loader)
