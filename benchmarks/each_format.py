@@ -5,6 +5,7 @@ Every library has one thread, gets the file's bytes, and must return an RGB arra
 
 import argparse
 import io
+import time
 import timeit
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -46,7 +47,7 @@ def decoders(data: bytes) -> Iterator[tuple[str, Callable[[], object]]]:
 
 def microseconds(call: Callable[[], object]) -> float:
     count = max(1, int(0.02 / timeit.timeit(call, number=1)))
-    return 1e6 * min(timeit.repeat(call, number=count, repeat=4)) / count
+    return 1e6 * min(timeit.repeat(call, timer=time.process_time, number=count, repeat=4)) / count
 
 
 def main() -> None:

@@ -17,6 +17,7 @@ from runflat.transforms.kernels import seek_format
 decoder._MIN_SPLICED_BYTES = 0
 FILES = [jpeg(photo(70, 90), sampling, restarts=restarts) for sampling in SUBSAMPLINGS for restarts in (0, 3)]
 FILES += [encoded(picture, "JPEG", optimize=True, quality=98) for picture in (noise(50, 60, 3), noise(64, 64))]
+FILES += [data[:-2] + b"\xff" * fill + data[-2:] for data, fill in zip(FILES, (1, 2, 40), strict=False)]
 
 
 class EachTime:
@@ -93,11 +94,20 @@ def try_resize(draw, tally):
     tally["resized"] += 1
 
 
+def try_png_rows(draw, tally):
+    pixel_bytes, height, width = draw.choice([1, 1, 2, 3, 4, 6, 8]), draw.randint(1, 9), draw.choice([1, 2, 31, 70])
+    rows = np.random.randint(draw.choice([2, 256]), size=(height, 1 + width * pixel_bytes), dtype=np.uint8)
+    rows[:, 0] = np.random.randint(draw.choice([5, 6, 256]), size=height)
+    out = np.zeros((height + 1, width * pixel_bytes), np.uint8)
+    assert kernels.load("png_rows").unfilter(rows, pixel_bytes, out) == (rows[:, 0].max() < 5)
+    tally["unfiltered"] += 1
+
+
 if __name__ == "__main__":
     tally = Counter()
     for seed in range(int(sys.argv[1])):
         np.random.seed(seed)
-        for case in (try_damaged_file, try_damaged_file, try_wrong_index, try_resize):
+        for case in (try_damaged_file, try_damaged_file, try_wrong_index, try_resize, try_png_rows):
             case(random.Random(f"{seed} {tally.total()}"), tally)
     assert min(tally[name] for name in ("refused", "decoded", "spliced", "not spliced", "resized")) > 50, tally
     print(dict(tally))

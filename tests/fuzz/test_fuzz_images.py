@@ -17,6 +17,7 @@ from rare_jpegs import jpeg_410
 
 from runflat import transforms as T
 from runflat.transforms.codecs import plain_files
+from runflat.transforms.codecs import png as png_reader
 
 SMALL = noise(5, 7, 3)
 PALETTE = Image.fromarray(SMALL).quantize(20)
@@ -50,6 +51,12 @@ CHUNKS = [
 ]
 BMP = encoded(SMALL, "BMP")
 BMP_FIELDS = {2: "<i", 10: "<i", 14: "<i", 18: "<i", 22: "<i", 26: "<h", 28: "<h", 30: "<i", 34: "<i", 46: "<i"}
+WEBPS = [encoded(SMALL, "WEBP"), *(encoded(each, "WEBP", lossless=True) for each in (SMALL, noise(5, 7, 4)))]
+TIFFS = [
+    encoded(picture, "TIFF", compression=compression, strip_size=42)
+    for picture in (SMALL, SMALL[..., 0])
+    for compression in ("raw", "tiff_lzw", "tiff_adobe_deflate", "packbits")
+]
 PHOTO = photo(72, 80)
 JPEGS = [
     *(jpeg(PHOTO, name) for name in SUBSAMPLINGS),
@@ -118,13 +125,26 @@ def edited_bmps(draw):
 
 
 @fuzz(500)
-@given(data=edited_pngs() | edited_bmps() | st.sampled_from([*PNGS, BMP]).flatmap(edited_bytes))
+@given(data=edited_pngs() | edited_bmps() | st.sampled_from([*PNGS, BMP, *WEBPS]).flatmap(edited_bytes))
 def test_the_fast_decoders_give_and_refuse_what_pillow_does(data):
-    assert np.array_equal(decoded(data), by_pillow_alone(data))
+    expected = by_pillow_alone(data)
+    assert np.array_equal(decoded(data), expected)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(png_reader, "_MIN_INFLATED", 0)  # the route of a larger file
+        assert np.array_equal(decoded(data), expected)
+
+
+@fuzz(100)
+@given(data=st.data(), tiff=st.sampled_from(TIFFS))
+def test_the_fast_tiff_decoder_gives_pillows_pixels_or_the_right_ones(data, tiff):
+    """Pillow can be misled by a flawed tag that does not concern the pixels."""
+    edited = data.draw(edited_bytes(tiff))
+    image = decoded(edited)
+    assert np.array_equal(image, by_pillow_alone(edited)) or np.array_equal(image, decoded(tiff))
 
 
 def test_the_fast_decoders_take_the_files_before_they_are_edited():
-    assert all(plain_files.read(data, 100) is not None for data in (*PNGS, BMP))
+    assert all(plain_files.read(data, 100) is not None for data in (*PNGS, BMP, *WEBPS, *TIFFS))
 
 
 @fuzz(100)

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
-from runflat.transforms.codecs import orientation, plain_files
-from runflat.transforms.codecs.pixels import Array
+from runflat.transforms.codecs import orientation, png
+from runflat.transforms.codecs.pixels import Array, coloured, palette_of
 from runflat.transforms.codecs.raster import Raster
 from runflat.transforms.errors import DecodeError
 
@@ -60,6 +60,8 @@ def from_pillow(image: Image.Image, follows_xmp: bool = True) -> Raster:
             alpha = (values != image.info["transparency"]) * np.uint16(raster.white)
             return Raster.of(np.dstack([values, alpha]), raster.white, turned)
         return raster
+    if image.mode == "P" and not image.has_transparency_data:  # several times as fast as Pillow's conversion
+        return Raster.of(coloured(np.asarray(image), palette_in(image)), orientation=turned)
     mode = ("L" if image.mode in ("1", "L", "LA", "La") else "RGB") + "A" * image.has_transparency_data
     if image.mode == "1" and mode == "LA":
         image = image.convert("RGBA")
@@ -68,6 +70,10 @@ def from_pillow(image: Image.Image, follows_xmp: bool = True) -> Raster:
     if mode == "RGBA" and image.format in ("BMP", "DIB", "TGA") and not values[:, :, 3].any():
         values = np.ascontiguousarray(values[:, :, :3])
     return Raster.of(values, orientation=turned)
+
+
+def palette_in(image: Image.Image) -> Array:
+    return palette_of(bytes(image.getpalette() or ()))
 
 
 def deep_jpeg(data: bytes, name: str) -> Array:
@@ -113,7 +119,7 @@ def load(image: Image.Image, data: bytes, name: str, max_pixels: int) -> None:
     image.load()
     if image.format == "PNG":  # Pillow leaves rows that are missing black
         last_rows = np.asarray(image.crop((0, max(image.height - 2, 0), image.width, image.height)))
-        if not all(map(np.any, last_rows)) and plain_files.lacks_rows(data):
+        if not all(map(np.any, last_rows)) and png.lacks_rows(data):
             raise DecodeError(f"{name} is cut short: it has fewer rows than its header says.")
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 from PIL import Image
 
-from runflat.transforms.codecs import formats, maps, plain_files
+from runflat.transforms.codecs import formats, npy, png
 from runflat.transforms.codecs.mask_ids import Meaning, Stored, class_ids
 from runflat.transforms.codecs.pixels import Array, upright
 from runflat.transforms.errors import AnnotationError, DecodeError
 
-_PLAIN_PNG = (b"\x08\0", b"\x08\x02")  # 8 bits of grey or RGB
+_PLAIN_PNG = (b"\x08\0", b"\x08\x02", b"\x08\x03")  # 8 bits of grey, RGB or a palette
 _LARGEST = {"L;2": 3, "L;4": 15}  # by Pillow's raw mode
 _BITS = 258
 
@@ -29,14 +29,13 @@ def opened_mask(image: Image.Image, name: str, max_pixels: int) -> Array:
 
 def read_stored(data: bytes, name: str, max_pixels: int) -> Stored:
     """Upright, according to its EXIF orientation."""
-    if data.startswith(maps.NPY):
-        if (ids := maps.read_npy(data, name)).ndim != 2 or ids.dtype.kind not in "buif":
+    if data.startswith(npy.START):
+        if (ids := npy.read(data, name)).ndim != 2 or ids.dtype.kind not in "buif":
             raise AnnotationError(f"The mask {name} is {ids.dtype} {ids.shape}, but it must be H x W class ids.")
         return Stored(ids.view(np.uint8) if ids.dtype == bool else ids)
-    is_plain = data.startswith(b"\x89PNG") and data[24:26] in _PLAIN_PNG
-    if is_plain and (plain := plain_files.read(data, max_pixels)) is not None:
-        return Stored(plain)
-    data = plain_files.without_hints(data)
+    if data[24:26] in _PLAIN_PNG and (plain := png.read_plain(data, max_pixels)):
+        return Stored(*plain)
+    data = png.without_hints(data)
     with formats.decoding(name):
         if (image := formats.open_image(data)) is None:
             raise DecodeError(f"{name} {formats.describe_non_image(data)}.")
@@ -87,8 +86,7 @@ def _stored(image: Image.Image, name: str, largest: int | None, exact: Array | N
     elif largest:
         pixels = np.rint(pixels * (largest / top)).astype(pixels.dtype)
     if image.mode == "P":
-        colours = bytes(image.getpalette() or ()).ljust(768, b"\0")
-        palette = np.frombuffer(colours, np.uint8).reshape(-1, 3)
+        palette = formats.palette_in(image)
         if image.format == "GIF" and (palette == palette[:, :1]).all():  # writers renumber the greys that occur
             pixels, palette = palette[pixels, 0], None
     elif largest and largest < 255 and not is_colour:

@@ -85,6 +85,15 @@ def upright(image: Array, orientation: int) -> Array:
     return flip(image, across, down)
 
 
+def palette_of(colours: bytes) -> Array:
+    """256 x 3, from RGB bytes. An index beyond them is black."""
+    return np.frombuffer(colours.ljust(768, b"\0"), np.uint8).reshape(-1, 3)
+
+
+def coloured(indices: Array, palette: Array) -> Array:
+    return cv2.applyColorMap(indices, palette[:, None])
+
+
 def strips(image: Array) -> list[slice]:
     """Rows that are few enough to stay in the processor's cache from one pass to the next."""
     count = min(image.size // _STRIP, len(image) // 2) or 1

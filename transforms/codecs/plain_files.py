@@ -1,152 +1,56 @@
-"""The commonest kinds of PNG and BMP, through decoders that are faster than Pillow's.
+"""The commonest kinds of PNG, BMP, WebP and TIFF, through decoders that are faster than Pillow's.
 
 Whatever is unusual or damaged is left to `formats`, which can say what is wrong with it.
 """
 
-import contextlib
-import re
 import struct
-import zlib
 
 import cv2
 import numpy as np
 
-from runflat.transforms.codecs import orientation
-from runflat.transforms.codecs.pixels import Array
+from runflat.transforms.codecs import plain_tiff, png
+from runflat.transforms.codecs.pixels import Array, coloured
 
-_PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
-_PLAIN_ORDER = re.compile(rb"IHDR(PLTE)?(IDAT)+IEND")
-# Colour hints change no pixel here, and libpng would warn of the many that are slightly wrong.
-_IGNORED_CHUNKS = (b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"sBIT", b"bKGD", b"pHYs", b"tIME")
-_TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
-_ORIENTATION_KEYWORDS = [f"{each}\0".encode() for each in ("exif", orientation.XMP_KEYWORD, *orientation.RAW_PROFILES)]
-_MAX_TEXT_BYTES = 1 << 20
-_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
-_PASSES = [(0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2)]  # Adam7
 _BMP_HEADERS = (40, 52, 56, 108, 124)
 _RLE4 = 4, 2  # bits and compression
-_BMP = struct.Struct("<2s8xIIiiHHI")  # its name, offset, header size, width, height, planes, bits and compression
+_BMP = struct.Struct("<10xIIiiHHI")  # its offset, header size, width, height, planes, bits and compression
+_WEBP = struct.Struct("<4xI8sI10s")  # its size, its name with that of the first chunk, and that chunk's size and start
 
 
 def read(data: bytes, max_pixels: int) -> Array | None:
     """The pixels, with alpha if there is any. None if the file is not a plain one."""
+    reader = _READERS.get(data[:2])
     try:
-        return _png(data, max_pixels) if data.startswith(_PNG) else _bmp(data, max_pixels)
-    except (struct.error, RuntimeError, TypeError, ValueError):
+        return reader(data, max_pixels) if reader else None
+    except (struct.error, RuntimeError, IndexError, TypeError, ValueError):
         return None
-
-
-def without_hints(data: bytes) -> bytes:
-    """A PNG without the chunks that change no pixel, so that a flaw in them does no effect."""
-    chunks = _chunks(data) if data.startswith(_PNG) else None
-    return data if chunks is None else _joined(chunks)
-
-
-def may_be_turned(data: bytes) -> bool:
-    """Whether it is a PNG with a chunk that may give an orientation. Such a chunk can come after the pixels."""
-    chunks = _chunks(data) if data.startswith(_PNG) else None
-    return any(_kind(chunk) in (b"eXIf", *_TEXT_CHUNKS) for chunk in chunks or ())
-
-
-def is_plain_and_opaque(data: bytes) -> bool:
-    """Whether it is a PNG of 8 bits with no transparency and no orientation."""
-    return data.startswith(_PNG) and data[24:26] in (b"\x08\0", b"\x08\2", b"\x08\3") and bool(_plain_chunks(data))
-
-
-def whole_png(data: bytes) -> Array:
-    """Any sound PNG without a palette, at its own depth, and with a transparent value as alpha."""
-    chunks = _chunks(data) or []
-    # libpng warns of interlaced files under imagecodecs. OpenCV gives grey with alpha as four channels.
-    bare = _joined([chunk for chunk in chunks if _kind(chunk) in (b"IHDR", b"IDAT", b"IEND")]) if chunks else data
-    image = cv2.imdecode(np.frombuffer(bare, np.uint8), cv2.IMREAD_UNCHANGED)
-    if image is None:
-        raise ValueError("OpenCV cannot read it")
-    bits, colour_type = data[24:26]
-    order = {0: [0], 2: [2, 1, 0], 4: [0, 3], 6: [2, 1, 0, 3]}[colour_type]
-    values = np.ascontiguousarray(np.atleast_3d(image)[:, :, order])
-    white = 65535 if bits == 16 else 255
-    for chunk in chunks:
-        if _kind(chunk) == b"tRNS":
-            clear = np.frombuffer(chunk[8:-4], ">u2").astype(int) * (white // (2**bits - 1))
-            return np.dstack([values, (values != clear).any(axis=2) * values.dtype.type(white)])
-    return values
-
-
-def lacks_rows(png: bytes) -> bool:
-    """Whether its pixel data, though sound, ends before the size in its header is reached."""
-    width, height, bits, colour_type, interlaced = struct.unpack_from(">IIBB2xB", png, len(_PNG))
-    needed = 0
-    for left, top, across, down in _PASSES if interlaced else [(0, 0, 1, 1)]:
-        if columns := len(range(left, width, across)):
-            needed += len(range(top, height, down)) * (1 + (columns * bits * _CHANNELS[colour_type] + 7) // 8)
-    pixel_data = [chunk[8:-4] for chunk in _chunks(png) or () if _kind(chunk) == b"IDAT"]
-    return bool(pixel_data) and len(zlib.decompressobj().decompress(b"".join(pixel_data), needed)) < needed
-
-
-def _chunks(data: bytes) -> list[memoryview] | None:
-    """Those that matter to the pixels. None if any chunk is damaged."""
-    view, start, kind = memoryview(data), 8, b""
-    kept: list[memoryview] = []
-    texts = []
-    while kind != b"IEND":
-        length, kind = int.from_bytes(view[start : start + 4], "big"), data[start + 4 : start + 8]
-        end = start + 8 + length
-        if zlib.crc32(view[start + 4 : end]).to_bytes(4, "big") != data[end : end + 4] or not kind.isalpha():
-            return None
-        chunk, start = view[start : end + 4], end + 4
-        if kind in _TEXT_CHUNKS:
-            if any(chunk[8 : 8 + len(keyword)] == keyword for keyword in _ORIENTATION_KEYWORDS):
-                texts.append(chunk)
-        elif kind not in _IGNORED_CHUNKS and (kind != b"tRNS" or _is_sound_transparency(length, data[25], kept)):
-            kept.append(chunk)
-    return kept[:1] + texts + kept[1:] if any(map(_turns, texts)) else kept
-
-
-def _is_sound_transparency(length: int, colour_type: int, earlier: list[memoryview]) -> bool:
-    fits = 0 < length <= 256 if colour_type == 3 else colour_type in (0, 2) and length == 2 * _CHANNELS[colour_type]
-    return fits and not any(_kind(chunk) in (b"IDAT", b"tRNS") for chunk in earlier)
-
-
-def _turns(chunk: memoryview) -> bool:
-    """Whether a text chunk gives an orientation other than upright."""
-    keyword, _, text = bytes(chunk[8:-4]).partition(b"\0")
-    is_packed = _kind(chunk) == b"zTXt"
-    if is_packed:
-        text = text[1:]
-    elif _kind(chunk) == b"iTXt":  # a flag, a method, a language and a translated keyword come first
-        is_packed, text = text.startswith(b"\1"), text[2:].split(b"\0", 2)[-1]
-    with contextlib.suppress(zlib.error):
-        text = zlib.decompressobj().decompress(text, _MAX_TEXT_BYTES) if is_packed else text
-        return orientation.in_info({keyword.decode(): text if keyword == b"exif" else text.decode("latin-1")}) != 1
-    return False
-
-
-def _kind(chunk: memoryview) -> bytes:
-    return bytes(chunk[4:8])
-
-
-def _joined(chunks: list[memoryview]) -> bytes:
-    return b"".join([_PNG[:8], *chunks])
-
-
-def _plain_chunks(data: bytes) -> list[memoryview] | None:
-    chunks = _chunks(data)
-    return chunks if chunks and _PLAIN_ORDER.fullmatch(b"".join(chunk[4:8] for chunk in chunks)) else None
 
 
 def _png(data: bytes, max_pixels: int) -> Array | None:
+    values, palette = png.read_plain(data, max_pixels) or (None, None)
+    return values if values is None or palette is None else coloured(values, palette)
+
+
+def _webp(data: bytes, max_pixels: int) -> Array | None:
+    """A file of one chunk, which leaves no room for an orientation or more frames."""
     import imagecodecs
 
-    width, height, bits, interlaced = struct.unpack_from(">IIB3xB", data, len(_PNG))
-    if bits < 8 or interlaced or width * height > max_pixels or not (chunks := _plain_chunks(data)):
+    size, name, chunk_size, start = _WEBP.unpack_from(data)
+    if not data.startswith(b"RIFF") or not len(data) == 8 + size == 20 + chunk_size + chunk_size % 2:
         return None
-    image: Array = imagecodecs.png_decode(_joined(chunks))
-    return image
+    if name == b"WEBPVP8 ":
+        width, height = (side & 0x3FFF for side in struct.unpack_from("<HH", start, 6))
+    elif name == b"WEBPVP8L":
+        sides = int.from_bytes(start[1:5], "little")
+        width, height = (sides & 0x3FFF) + 1, (sides >> 14 & 0x3FFF) + 1
+    else:
+        return None
+    return imagecodecs.webp_decode(data) if width * height <= max_pixels else None
 
 
 def _bmp(data: bytes, max_pixels: int) -> Array | None:
-    name, offset, header, width, height, _, bits, compression = _BMP.unpack_from(data)
-    if name != b"BM" or header not in _BMP_HEADERS or offset < 14 + header:
+    offset, header, width, height, _, bits, compression = _BMP.unpack_from(data)
+    if header not in _BMP_HEADERS or offset < 14 + header:
         return None
     if width <= 0 or not 0 < width * abs(height) <= max_pixels:
         return None
@@ -158,3 +62,6 @@ def _bmp(data: bytes, max_pixels: int) -> Array | None:
     rows = np.ndarray((abs(height), width, 3), np.uint8, data, offset, (-(-3 * width // 4) * 4, 3, 1))
     image = cv2.cvtColor(rows, cv2.COLOR_BGR2RGB)
     return cv2.flip(image, 0, image) if height > 0 else image  # the usual file starts with the bottom row
+
+
+_READERS = {b"\x89P": _png, b"BM": _bmp, b"RI": _webp, b"II": plain_tiff.read, b"MM": plain_tiff.read}

@@ -28,7 +28,9 @@ class Raster(NamedTuple):
         cls, values: Array, white: int | None = None, orientation: int = 1, has_alpha: bool | None = None
     ) -> "Raster":
         """By default the values fill their dtype, and the last of two or four channels is alpha."""
-        values = np.atleast_3d(values.astype(values.dtype.newbyteorder("="), copy=False))
+        if not values.dtype.isnative:
+            values = values.astype(values.dtype.newbyteorder("="))
+        values = values if values.ndim == 3 else np.atleast_3d(values)
         if values.dtype.kind not in "uif":
             raise ValueError(f"its values are {values.dtype}, and not real numbers")
         full = {"B": 255, "H": 65535}.get(values.dtype.char)
@@ -101,10 +103,12 @@ class Conversion(NamedTuple):
 
 def with_channels(image: Array, channels: int) -> Array:
     """Grey or RGB, from either."""
-    image = np.atleast_3d(image)
-    if image.shape[2] != channels:
-        image = cv2.cvtColor(image, cv2.COLOR_GRAY2RGB if channels == 3 else cv2.COLOR_RGB2GRAY)
-    return np.atleast_3d(image)
+    image = image if image.ndim == 3 else image[:, :, None]
+    if image.shape[2] == channels:
+        return image
+    if channels == 3:
+        return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB)
+    return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[:, :, None]
 
 
 def _colours(raster: Raster) -> Array:

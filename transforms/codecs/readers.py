@@ -1,6 +1,6 @@
 """Which reader takes which file, for every format but JPEG."""
 
-from runflat.transforms.codecs import deep_files, formats, jpeg_xl, plain_files, tiff
+from runflat.transforms.codecs import deep_files, formats, jpeg_xl, npy, plain_files, png, tiff
 from runflat.transforms.codecs.pixels import ORIENTATIONS
 from runflat.transforms.codecs.raster import Raster
 from runflat.transforms.errors import DecodeError
@@ -13,6 +13,7 @@ _READERS = (
     deep_files.pam,
     deep_files.float_colour,
     jpeg_xl.read,
+    npy.read_image,
 )
 
 
@@ -28,19 +29,19 @@ def read(data: bytes, name: str, max_pixels: int, all_pages: bool = False, follo
                 return raster
         if data[8:12] == b"WEBP" and len(data) < 8 + int.from_bytes(data[4:8], "little"):
             raise DecodeError(f"{name} is cut short: it is smaller than its header says.")
-        data = plain_files.without_hints(data)
+        data = png.without_hints(data)
         if (image := formats.open_image(data)) is None:
             raise DecodeError(f"{name} {formats.describe_non_image(data)}.")
         formats.load(image, data, name, max_pixels)
         # Pillow has only 8 bits for colour, and misses the transparent value of grey that is not 8 bits deep.
         if image.format == "PNG" and (data[24] == 16 or (data[24] in (2, 4) and image.mode == "L")):
-            return Raster.of(plain_files.whole_png(data), orientation=formats.orientation_of(image, follows_xmp))
+            return Raster.of(png.read_whole(data), orientation=formats.orientation_of(image, follows_xmp))
         return formats.from_pillow(image, follows_xmp)
 
 
 def is_ordinary(data: bytes, name: str) -> bool:
     """Whether it is a PNG, BMP, WebP or PNM of 8 bits, with no transparency and no orientation."""
-    if plain_files.is_plain_and_opaque(data):
+    if png.is_plain_and_opaque(data):
         return True
     with formats.decoding(name):
         image = formats.open_image(data)
@@ -55,7 +56,7 @@ def upright_size(data: bytes, name: str) -> tuple[int, int]:
         if data.startswith(tiff.STARTS):
             file = tiff.Tiff(data, name, all_pages=False)
             size, orientation = file.size, file.orientation
-        elif (image := formats.open_image(data)) is not None and not plain_files.may_be_turned(data):
+        elif (image := formats.open_image(data)) is not None and not png.may_be_turned(data):
             size, orientation = (image.height, image.width), formats.orientation_of(image)
         else:
             raster = read(data, name, formats.MAX_PIXELS)

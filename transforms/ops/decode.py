@@ -29,6 +29,7 @@ class Decode(Transform):
 
     The content decides the format, not the name. A `mask` that is a path or bytes is read too, as class ids, and so
     are the fields that `Fields` names. A list of files is a clip. Hugging Face's {"bytes", "path"} counts as a file.
+    A .npy file of H x W or H x W x C is an image too, with no alpha.
     It raises OSError for a file that cannot be read, and DecodeError for one that is not a whole image.
 
     Args:
