@@ -2,6 +2,7 @@
 
 import io
 import re
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,6 +23,8 @@ _SENSOR_COLOURS = (32803, 34892)
 _MULTIPLIED_ALPHA, _ALPHA = 1, 2
 _REDUCED = 1
 _COMPRESSION, _JPEG, _WEBP = 259, (6, 7), 50001
+_OFFSETS, _STRIP_ROWS, _COUNTS, _DEFLATE = 273, 278, 279, (8, 32946)
+_MAX_SPARE_BYTES = 1 << 26
 _SAVE_AGAIN = "Save it again, for example with gdal_translate -co COMPRESS=DEFLATE"
 # How tifffile and ImageJ say that the pages are parts of one image.
 _SHAPE = re.compile(r'\{"shape": \[(\d+), (\d+), (\d+)\]')
@@ -46,9 +49,9 @@ class Tiff:
 
         description = str(tags.get(_DESCRIPTION, ""))
         shape = [int(side) for side in found.groups()] if (found := _SHAPE.match(description)) else []
-        self._pages = [0]
+        self._pages = {0: tags}
         if self._samples == 1 and self._colours == _GREY and (all_pages or shape or _CHANNELS.match(description)):
-            self._pages += [number for number, page in enumerate(pages, 1) if _form(page) == _form(tags)]
+            self._pages |= {number: page for number, page in enumerate(pages, 1) if _form(page) == _form(tags)}
         # Unless told otherwise, tifffile writes an H x W x C array as a page for each row.
         self._pages_are_rows = len(self._pages) > 1 and bool(shape) and shape[2] < min(shape[:2])
         self.size: tuple[int, int] = tags[_HEIGHT], tags[_WIDTH]
@@ -97,14 +100,17 @@ class Tiff:
             raise DecodeError(
                 f"{name} has {self._bands} bands of {self._bits} bits, compressed as JPEG. {_SAVE_AGAIN}."
             )
+        data, pages = self._data, list(self._pages)
+        for page in self._pages.values():
+            data = _without_spare_rows(data, page)
         try:
-            values = imagecodecs.tiff_decode(self._data, index=self._pages if self._pages[1:] else 0)
+            values = imagecodecs.tiff_decode(data, index=pages if pages[1:] else 0)
         except imagecodecs.TiffError as error:
             if not re.search("not implemented|not configured|0: Invalid (tile|strip) byte count", str(error)):
                 raise
             problem = f"is a TIFF that is damaged or sparse, or has a rare compression ({error})"
             raise DecodeError(f"{name} {problem}. {_SAVE_AGAIN}.") from error
-        if values.ndim == 3 and not self._pages_are_rows and (self._pages[1:] or tags.get(_PLANAR) == 2):
+        if values.ndim == 3 and not self._pages_are_rows and (pages[1:] or tags.get(_PLANAR) == 2):
             values = np.ascontiguousarray(values.transpose(1, 2, 0))
         values = values.astype(np.uint8) if values.dtype == bool else values
         raster = Raster.of(values, 2**self._bits - 1, self.orientation, has_alpha=bool(self._alpha))
@@ -133,6 +139,26 @@ def _pages(data: bytes, name: str) -> Iterator[Tags]:
         tags.load(file)
         yield tags
         offset = tags.next
+
+
+def _without_spare_rows(data: bytes, tags: Tags) -> bytes:
+    """Some programs pad the last strip with rows. If it is deflated, libtiff then leaves some pixels unwritten."""
+    import imagecodecs
+
+    height, rows = tags[_HEIGHT], tags.get(_STRIP_ROWS, tags[_HEIGHT])
+    if tags.get(_COMPRESSION) not in _DEFLATE or _OFFSETS not in tags or not height % rows:
+        return data
+    samples = 1 if tags.get(_PLANAR) == 2 else tags.get(_SAMPLES, 1)
+    size, per_plane = height % rows * -(-tags[_WIDTH] * samples * max(_each(tags, _BITS, 1)) // 8), -(-height // rows)
+    strips = list(zip(_each(tags, _OFFSETS, 0), _each(tags, _COUNTS, 0), strict=False))
+    for offset, count in strips[per_plane - 1 :: per_plane][: tags.get(_SAMPLES, 1)]:
+        stored, inflater = data[offset : offset + count], zlib.decompressobj()
+        if len(strip := inflater.decompress(stored, size + _MAX_SPARE_BYTES)) > size:
+            packed = imagecodecs.deflate_encode(strip[:size], level=12)
+            if not inflater.eof or len(packed) > len(stored):
+                raise ValueError("its last strip has more rows than the image")
+            data = data[:offset] + packed + data[offset + len(packed) :]
+    return data
 
 
 def _form(tags: Tags) -> list[object]:

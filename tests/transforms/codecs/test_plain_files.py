@@ -81,10 +81,16 @@ def test_a_tiff_in_strips_gives_its_pixels(compression, predictor, order):
         np.testing.assert_array_equal(T.Decode("all")(data), np.atleast_3d(picture))
 
 
-def test_a_tiff_whose_last_strip_has_spare_rows_gives_its_pixels():
-    picture, height_tag = np.full((24, 240, 3), 99, np.uint8), struct.pack("<HHI", 257, 3, 1)
-    data = encoded(picture, "TIFF", compression="tiff_adobe_deflate", strip_size=6 * 720)
-    np.testing.assert_array_equal(T.Decode()(data.replace(height_tag + b"\x18", height_tag + b"\x14")), picture[:20])
+@pytest.mark.parametrize("planes", ["contig", "separate"])
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_a_tiff_whose_last_strip_has_spare_rows_gives_its_pixels(dtype, planes):
+    height_tag = struct.pack("<HHI", 257, 3, 1)
+    for picture in (np.full((24, 240, 3), 99, dtype), photo(24, 240).astype(dtype)):
+        stored = picture if planes == "contig" else picture.transpose(2, 0, 1).copy()
+        data = imagecodecs.tiff_encode(
+            stored, photometric="rgb", planarconfig=planes, compression="deflate", rowsperstrip=6
+        ).replace(height_tag + b"\x18", height_tag + b"\x14")
+        np.testing.assert_array_equal(T.Decode(keep_depth=True)(data), picture[:20])
 
 
 @pytest.mark.parametrize(("format", "options"), [("WEBP", {}), ("WEBP", {"lossless": True}), ("TIFF", {}), ("PNG", {})])
