@@ -52,6 +52,7 @@ CHUNKS = [
 BMP = encoded(SMALL, "BMP")
 BMP_FIELDS = {2: "<i", 10: "<i", 14: "<i", 18: "<i", 22: "<i", 26: "<h", 28: "<h", 30: "<i", 34: "<i", 46: "<i"}
 WEBPS = [encoded(SMALL, "WEBP"), *(encoded(each, "WEBP", lossless=True) for each in (SMALL, noise(5, 7, 4)))]
+WEBPS += [encoded(each, "WEBP", icc_profile=b"a profile") for each in (SMALL, noise(5, 7, 4))]
 TIFFS = [
     encoded(picture, "TIFF", compression=compression, strip_size=42)
     for picture in (SMALL, SMALL[..., 0])

@@ -3,6 +3,7 @@
 Whatever is unusual or damaged is left to `formats`, which can say what is wrong with it.
 """
 
+import re
 import struct
 
 import cv2
@@ -14,7 +15,9 @@ from runflat.transforms.codecs.pixels import Array, coloured
 _BMP_HEADERS = (40, 52, 56, 108, 124)
 _RLE4 = 4, 2  # bits and compression
 _BMP = struct.Struct("<10xIIiiHHI")  # its offset, header size, width, height, planes, bits and compression
-_WEBP = struct.Struct("<4xI8sI10s")  # its size, its name with that of the first chunk, and that chunk's size and start
+_WEBP_ORDER = re.compile(rb"RIFFWEBP((VP8X(ICCP)?)?VP8[ L]|VP8X(ICCP)?ALPHVP8 )")
+_MAX_WEBP_NAMES = 24  # bytes
+_ICC, _ALPHA = 0x20, 0x10  # flags of a WebP
 
 
 def read(data: bytes, max_pixels: int) -> Array | None:
@@ -32,19 +35,22 @@ def _png(data: bytes, max_pixels: int) -> Array | None:
 
 
 def _webp(data: bytes, max_pixels: int) -> Array | None:
-    """A file of one chunk, which leaves no room for an orientation or more frames."""
+    """A file with no chunk for an orientation or for more frames."""
     import imagecodecs
 
-    size, name, chunk_size, start = _WEBP.unpack_from(data)
-    if not data.startswith(b"RIFF") or not len(data) == 8 + size == 20 + chunk_size + chunk_size % 2:
+    names, at, start = data[:4] + data[8:12], 12, b""
+    while at < len(data) and len(names) < _MAX_WEBP_NAMES:
+        name, size, start = struct.unpack_from("<4sI10s", data, at)
+        names, at = names + name, at + 8 + size + size % 2
+    if not _WEBP_ORDER.fullmatch(names) or not at == len(data) == 8 + int.from_bytes(data[4:8], "little"):
         return None
-    if name == b"WEBPVP8 ":
-        width, height = (side & 0x3FFF for side in struct.unpack_from("<HH", start, 6))
-    elif name == b"WEBPVP8L":
+    if names.startswith(b"RIFFWEBPVP8X") and data[20] != _ICC * (b"ICCP" in names) + _ALPHA * (b"ALPH" in names):
+        return None
+    if names.endswith(b"VP8L"):
         sides = int.from_bytes(start[1:5], "little")
         width, height = (sides & 0x3FFF) + 1, (sides >> 14 & 0x3FFF) + 1
     else:
-        return None
+        width, height = (side & 0x3FFF for side in struct.unpack_from("<HH", start, 6))
     return imagecodecs.webp_decode(data) if width * height <= max_pixels else None
 
 
