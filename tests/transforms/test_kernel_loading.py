@@ -100,3 +100,21 @@ def test_ctrl_c_ends_the_compile_and_leaves_nothing_in_the_way(installed):
         process.send_signal(signal.SIGINT)
         assert "KeyboardInterrupt" in process.communicate()[1]
     assert installed.run()[0] in ("compiled", "loaded")
+
+
+def test_a_program_that_goes_on_after_ctrl_c_in_numbas_import_still_gets_its_kernels(installed):
+    interrupt = """
+import os, signal, sys
+from runflat.transforms import kernels
+class Interrupter:
+    def find_spec(self, name, *_):
+        if name == "numba.core.decorators":
+            sys.meta_path.remove(self)
+            os.kill(os.getpid(), signal.SIGINT)
+sys.meta_path.insert(0, Interrupter())
+try:
+    kernels.load("hue")
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    assert installed.run(interrupt) == ("interrupted\ncompiled", 1)

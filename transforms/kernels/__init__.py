@@ -4,7 +4,9 @@ import contextlib
 import functools
 import importlib
 import logging
+import os
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,6 +30,7 @@ def load_all(names: Sequence[str]) -> None:
     if not (names := [name for name in names if name not in _loaded]):
         return
     with around_loading():
+        _numba_started(os.getpid()).wait()
         folders = {name: kept.folder(name) for name in names}
         with contextlib.nullcontext() if all(map(kept.is_sound, folders.values())) else kept.locked():
             for name, folder in folders.items():
@@ -44,6 +47,21 @@ def load_all_in_own_process(names: Sequence[str]) -> None:
     finally:
         if hides:
             del sys.modules["scipy"]
+
+
+@functools.cache
+def _numba_started(pid: int) -> threading.Event:
+    """In a thread, which Ctrl-C does not reach. Half an import would leave Numba broken for this process."""
+
+    def start() -> None:
+        try:
+            importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
+        finally:
+            done.set()
+
+    done = threading.Event()
+    threading.Thread(target=start, name="runflat-numba").start()
+    return done
 
 
 def _import(name: str, folder: kept.Folder) -> Any:

@@ -10,9 +10,11 @@ import pytest
 from epochs import all_but, as_bytes, blamed, indices, is_intact, run_epoch
 from faulty import LARGE, SHORT_TIMEOUT, At, Numbered, Once, Raises, Visits, hold_the_gil, segfault
 from heaps import own_heap  # noqa: F401
+from pictures import jpeg, photo
 from ray_guard import loopback_only
 from trainers import run_trainer
 
+from runflat import transforms as T
 from runflat.workers import Segment, WorkerError
 
 pytestmark = pytest.mark.slow
@@ -252,6 +254,14 @@ def test_shard_and_resume(on_ray, make_loader):
     resumed = on_ray(Numbered(40), 4, num_workers=1, **options)
     resumed.load_state_dict(state)
     assert before + [info.indices for _, info in resumed] == expected
+
+
+def test_a_rank_with_a_cache_in_memory(on_ray, make_loader):
+    samples = [{"image": jpeg(photo(seed=seed))} for seed in range(8)]
+    options = {"transform": T.Decode(), "cache": "memory", "shard": (1, 2)}
+    loader = on_ray(samples, 2, **options)
+    assert as_bytes(loader) == as_bytes(loader) == as_bytes(make_loader(samples, 2, **options))
+    assert loader.stats().cache_hits == 4
 
 
 def test_a_process_connects_by_address(cluster):
