@@ -27,7 +27,9 @@ print("compiled" if kernels.load("hue").shift_hue.stats.cache_misses else "loade
 class Installed:
     def __init__(self, root):
         self.root, self.kernels = root, root / "runflat" / "transforms" / "kernels"
-        shutil.copytree(Path(runflat.__file__).parent, root / "runflat", ignore=shutil.ignore_patterns("compiled"))
+        shutil.copytree(
+            Path(runflat.__file__).parent, root / "runflat", ignore=shutil.ignore_patterns("compiled", "*.nb?")
+        )
         (root / "tmp").mkdir()
 
     def start(self, code=USE):
@@ -84,8 +86,8 @@ def test_a_temporary_folder_that_others_can_write_is_not_used(installed):
     installed.block(installed.kernels / "__pycache__", installed.root / "home")
     (folder := installed.root / "tmp" / f"runflat-kernels-{os.getuid()}").mkdir()
     folder.chmod(0o777)
-    assert installed.run() == ("compiled", 1)
-    assert not list(installed.root.glob("tmp/**/*.nbc"))
+    assert installed.run(f"import os\nos.chdir({str(installed.root)!r})") == ("compiled", 1)
+    assert not list(installed.root.glob("**/*.nbc"))
 
 
 def test_a_disk_that_fills_up_costs_only_a_compile(installed):

@@ -5,8 +5,8 @@ two, which spares every division.
 """
 
 import numpy as np
-
 from numba import float32, types, uint8, void
+
 from runflat.transforms.kernels.jit import Array, fast_inline, kernel
 
 _ZERO, _HALF, _TWO, _FOUR, _SIX = (np.float32(each) for each in (0, 0.5, 2, 4, 6))

@@ -12,8 +12,8 @@ Positions here are in bits, in data that is unstuffed. It is untrusted, and whoe
 from typing import Any, NamedTuple
 
 import numpy as np
-
 from numba import int64, uint64
+
 from runflat.transforms.kernels.jit import Array, allocating, helper, inline
 from runflat.transforms.kernels.seek_format import AC_TABLE, BLOCKS, COMPONENTS, DC_CATEGORIES, DC_SYMBOLS, DC_TABLE
 from runflat.transforms.kernels.words import RUN, copy_run, load_word

@@ -4,10 +4,9 @@ import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numba
 import numba.extending
 from numpy.typing import NDArray
-
-import numba
 
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,8 +27,9 @@ def kernel(signature: object, **options: object) -> Callable[[Function], Functio
 
     def compile_now(function: Any) -> Any:
         dispatcher = _compiled(nogil=True, **options)(function)
-        with contextlib.suppress(RuntimeError):  # no folder can be written
-            dispatcher.enable_caching()
+        if numba.config.CACHE_DIR:  # which `load` has checked. Numba's own choice of a folder would not be
+            with contextlib.suppress(RuntimeError):  # it can no longer be written
+                dispatcher.enable_caching()
         try:
             dispatcher.compile(signature)
         except OSError:  # it was compiled, but the disk has no room for it

@@ -36,9 +36,8 @@ def root() -> Folder:
 
 def folder(name: str) -> Folder:
     """Machines that share a disk may differ in all of these."""
-    from llvmlite import binding
-
     import numba
+    from llvmlite import binding
 
     processor = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), numba.config.CPU_NAME
     facts = _SOURCES, sys.version, numba.__version__, numba.config.BOUNDSCHECK, processor

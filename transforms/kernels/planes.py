@@ -1,6 +1,7 @@
 """From RGB bytes to three planes of normalised floats, in one pass."""
 
 from numba import float32, int64, types
+
 from runflat.transforms.kernels.jit import Array, inline, kernel
 from runflat.transforms.kernels.vectors import TILE, finish_streaming, store_channel
 

@@ -5,6 +5,7 @@ the same byte of three pixels: to the left, above, and in the corner between tho
 """
 
 from numba import int64, types, uint8, uint64
+
 from runflat.transforms.kernels.jit import Array, inline, kernel
 
 _NONE, _SUB, _UP, _AVERAGE, _PAETH = range(5)

@@ -8,8 +8,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-
 from numba import boolean, float32, float64, int64, types
+
 from runflat.transforms.kernels.jit import Array, allocating, helper, inline
 from runflat.transforms.kernels.vectors import LANES, TILE, add_weighted, store, transpose_tile, zeros
 

@@ -7,8 +7,8 @@ up at anything irregular, and leave the verdict on such a file to libjpeg.
 from typing import Any
 
 import numpy as np
-
 from numba import int64, types, uint64
+
 from runflat.transforms.kernels import seek_format as at
 from runflat.transforms.kernels.huffman import (
     LOST,

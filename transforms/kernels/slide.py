@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
-
 from numba import float64, int64, types, uint8, void
+
 from runflat.transforms.kernels.jit import Array, fast_inline, inline, kernel
 
 _A = -0.75  # OpenCV's bicubic filter, which the other warps have

@@ -6,10 +6,10 @@ Numba vectorises only innermost loops, and would keep neither a sum nor a tile i
 from typing import Any
 
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from numba import types
 from runflat.transforms.kernels.jit import intrinsic
 
 LANES, TILE = 64, 16

@@ -6,9 +6,9 @@ With NUMBA_BOUNDSCHECK=1 they check their bounds, as indexing does.
 from typing import Any
 
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 
-from numba import types
 from runflat.transforms.kernels.jit import intrinsic
 
 RUN = 32
