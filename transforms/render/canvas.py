@@ -37,7 +37,7 @@ def write(picture: Array, out: Array, corner: tuple[int, int], fill: Channels | 
         return None
     if not levels and picture.flags.c_contiguous:  # nothing is read twice, so strips would only add calls
         return _write_planes(picture, out, None)
-    if levels and _suits_kernel(picture, out):
+    if levels and _suits_kernel(picture, out, levels):
         return _write_rgb_planes(picture, out, levels)
     for strip in strips(picture):
         if planar and by_opencv:
@@ -85,7 +85,9 @@ def rescaled(colour: Channels, dtype: np.dtype[Any], levels: Levels) -> Channels
     return tuple(value * scale + offset for value, scale, offset in zip(stored, *levels, strict=True))
 
 
-def _suits_kernel(picture: Array, out: Array) -> bool:
+def _suits_kernel(picture: Array, out: Array, levels: Levels) -> bool:
+    if levels[0] == (1, 1, 1):  # as plain functions ask for. With no step to list the kernel, each worker would load it
+        return False
     is_rgb = picture.dtype.char == "B" and picture.strides[1:] == (3, 1) and picture.shape[2] == 3
     return is_rgb and out.dtype.char == "f" and out.strides[1] == out.itemsize and picture.shape[1] >= _MIN_COLUMNS
 
