@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+import runflat.transforms.images as images
 from runflat.transforms.base import Transform
 from runflat.transforms.check import Review, check_chain
 from runflat.transforms.context import Context, Partners
@@ -114,10 +115,14 @@ class OnField(Transform):
 
     def run(self, sample: Any, context: Context) -> Any:
         value = sample[self.key]
-        if self.key == "image" and self._moves() and not context.roles.spatial.isdisjoint(sample):
+        if self.key == "image" and not context.roles.spatial.isdisjoint(sample) and _moves(self):
             raise ChainError(f"{self.name} {_MOVES_ALONE}")
+        has_unknown = self.key == "image" and not context.roles.known.issuperset(sample)
         context.labels_checked = False  # the field may be a sample in itself
         for step in as_steps(self.fn):
+            if has_unknown and _moves(step):
+                for image in images.pending_in(value, context):
+                    images.refuse_without_role({**sample, "image": image}, context, self.name)
             value = step.run(value, context)
         value = as_item(value, sample)
         context.labels_checked = False
@@ -131,7 +136,7 @@ class OnField(Transform):
 
     def review(self, review: Review) -> None:
         if self.key == "image":
-            if self._moves() and review.labels - {"label"}:
+            if _moves(self) and review.labels - {"label"}:
                 review.report(self, _MOVES_ALONE)
             labels, review.labels = review.labels, set()
             rest = {name: review.known.pop(name) for name in _NOT_OF_THE_IMAGE if name in review.known}
@@ -144,9 +149,6 @@ class OnField(Transform):
         elif not isinstance(self.key, str):  # an item of a tuple, which may be the image
             review.forget()
 
-    def _moves(self) -> bool:
-        return any(isinstance(part, Geometric) for part in self.parts)
-
     @property
     def parts(self) -> list[Transform]:
         return [self, *(part for step in as_steps(self.fn) for part in step.parts)]
@@ -157,6 +159,10 @@ class OnField(Transform):
 
     def __repr__(self) -> str:
         return f"OnField({self.key!r}, {', '.join(map(repr, as_steps(self.fn)))})"
+
+
+def _moves(step: Transform) -> bool:
+    return any(isinstance(part, Geometric) for part in step.parts)
 
 
 class UserStep(Transform):

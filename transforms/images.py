@@ -11,7 +11,7 @@ import PIL.Image
 from runflat.transforms.context import Context
 from runflat.transforms.errors import AnnotationError, ChainError
 from runflat.transforms.fields import Fields
-from runflat.transforms.render.clip import LAZY, Clip, Image
+from runflat.transforms.render.clip import LAZY, Clip, Image, PerView
 from runflat.transforms.render.pending import Pending
 
 LayoutName = Literal["HWC", "CHW", "THWC", "TCHW"]
@@ -42,6 +42,13 @@ def pending(value: Any, name: str, context: Context) -> Image:
         if len(shape) == 3 + is_clip and shape[-1 if layout == "HWC" else -3] == channels:
             return in_layout(value, "T" * is_clip + layout)  # type: ignore[arg-type]
     return Pending.of(value)
+
+
+def pending_in(value: Any, context: Context) -> Iterator[Image]:
+    """The image, or each of its views. A file has none yet."""
+    for each in value if type(value) is PerView else [value]:
+        if _shape_of(each):
+            yield each if type(each) in LAZY else pending(each, "image", context)
 
 
 def change(fields: Fields, context: Context, function: Callable[[Pending], Pending]) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from pictures import photo
+from pictures import jpeg, photo
 
 from runflat import transforms as T
 
@@ -15,6 +15,15 @@ def test_an_array_that_belongs_to_the_image_needs_a_role(extra):
     with pytest.raises(T.ChainError, match=r"T\.Fields\(extra="):
         FLIP(sample)
     np.testing.assert_equal(T.Compose([T.Fields(extra="fixed"), FLIP])(sample)["extra"], extra)
+
+
+@pytest.mark.parametrize("before", [None, T.Decode()], ids=["array", "file"])
+def test_moving_the_image_alone_needs_that_role_too(before):
+    sample = {"image": jpeg(photo(48, 64)) if before else photo(48, 64), "depth": np.zeros((48, 64))}
+    step = T.OnField("image", [before, FLIP])
+    with pytest.raises(T.ChainError, match=r"T\.Fields\(depth="):
+        step(sample)
+    assert T.Compose([T.Fields(depth="fixed"), step])(sample)["depth"] is sample["depth"]
 
 
 def test_a_cameras_matrix_needs_no_role():

@@ -8,6 +8,8 @@ from runflat.transforms.arguments import probability
 from runflat.transforms.check import Review, check_chain
 from runflat.transforms.compose import Group, Step, Steps, as_steps
 from runflat.transforms.context import Context
+from runflat.transforms.errors import ChainError
+from runflat.transforms.ops.views import Views
 
 
 class RandomApply(Group):
@@ -21,6 +23,8 @@ class RandomApply(Group):
     def __init__(self, transforms: Steps, p: float = 0.5) -> None:
         super().__init__(transforms)
         self.p = probability(p)
+        if 0 < self.p < 1:
+            _check_views(self.name, [self.transforms, []])
 
     def chosen(self, context: Context) -> Steps:
         return self.transforms if context.random() < self.p else []
@@ -46,6 +50,7 @@ class RandomChoice(Group):
         weights = [1.0] * len(self.transforms) if p is None else list(p)
         if len(weights) != len(self.transforms) or not sum(weights) > 0 or min(weights) < 0:
             raise ValueError(f"There must be some steps, and p must have a weight of at least 0 for each, not {p!r}.")
+        _check_views(self.name, self.transforms)
 
     def chosen(self, context: Context) -> Steps:
         totals = list(itertools.accumulate([1.0] * len(self.transforms) if self.p is None else self.p))
@@ -84,3 +89,16 @@ class InEpochs(Group):
 
     def _in(self, epoch: int) -> Steps:
         return self.transforms if self.start <= epoch and (self.stop is None or epoch < self.stop) else []
+
+
+def _check_views(name: str, branches: Sequence[Steps]) -> None:
+    if len(set(map(_view_count, branches))) > 1:
+        raise ChainError(
+            f"{name} would leave samples with different numbers of views, which cannot share a batch. "
+            f"Take Views out of it, and put {name} inside each view."
+        )
+
+
+def _view_count(steps: Steps) -> int:
+    parts = (part for step in as_steps(steps) for part in step.parts)
+    return next((len(part.views) for part in parts if isinstance(part, Views)), 0)

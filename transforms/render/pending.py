@@ -17,7 +17,10 @@ from runflat.transforms.render.unloaded import Downscaled
 
 Change = tuple[Callable[[Array, Any], Array], Any]  # a function of pixels, and its amount
 _FLOAT32 = np.dtype(np.float32)
-_CLIP = 'For the frames of a clip, put T.Layout("THWC") or T.Layout("TCHW") before this step.'
+_SEVERAL = (
+    "If these are views that your own function returned, move it after this step, or into each view of T.Views. "
+    'For the frames of a clip, put T.Layout("THWC") or T.Layout("TCHW") before this step.'
+)
 _UNFLIPPED = False, False
 _NEAREST = ("nearest", "opencv-nearest")
 _AVERAGING = ("bilinear", "opencv-linear", "opencv-area")
@@ -88,12 +91,12 @@ class Pending:
             if isinstance(image, Image.Image) and image.mode in ("P", "PA", "1", "CMYK", "YCbCr"):
                 image = image.convert("RGB")
             if not hasattr(image, "__array__") and not hasattr(image, "__array_interface__"):
-                more = f" {_CLIP}" if isinstance(image, list) else ""
+                more = f" {_SEVERAL}" if isinstance(image, list) else ""
                 raise TypeError(f"The image must be an array or a Pillow image, not {type(image).__name__}.{more}")
             layout = "HWC" if isinstance(image, Image.Image) else layout
             image = np.asarray(image)
         if image.ndim not in (2, 3) or not image.size or image.dtype.kind not in "buif":
-            more = f" {_CLIP}" if image.ndim == 4 else ""
+            more = f" {_SEVERAL}" if image.ndim == 4 else ""
             raise ValueError(f"The image must be numbers in H x W or H x W x C, not {image.dtype} {image.shape}.{more}")
         if image.ndim == 2:
             return cls(image[:, :, None], flat=True)

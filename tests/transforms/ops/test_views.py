@@ -59,3 +59,16 @@ def test_a_damaged_file_costs_its_sample(make_loader):
 def test_steps_that_cannot_follow_views_are_refused(make_loader, options, words):
     with pytest.raises(T.ChainError, match=words):
         list(make_loader(PHOTOS, 4, **options))
+
+
+def test_every_random_branch_must_make_as_many_views():
+    two, three = T.Views([SMALL] * 2), T.Views([SMALL] * 3)
+    for build in (lambda: T.RandomApply(two), lambda: T.RandomChoice([two, three])):
+        with pytest.raises(T.ChainError, match="different numbers of views"):
+            build()
+    assert len(T.RandomChoice([two, T.Views([LARGE] * 2)])({"image": photo()})["image"]) == 2
+
+
+def test_a_step_after_a_function_of_the_views_says_where_the_function_belongs():
+    with pytest.raises(TypeError, match=r"move it after this step, or into each view of T\.Views"):
+        T.Compose([T.Views([SMALL] * 2), lambda sample: sample, T.ToCHW()])({"image": photo()})
