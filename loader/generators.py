@@ -20,7 +20,7 @@ States = Mapping[str, Any]  # by path, as plain data that JSON can hold
 class _Generator(NamedTuple):
     seed: Callable[[int], object]
     state: Callable[[], Any]
-    restore: Callable[[Any], object]
+    restore: Callable[[Any], object]  # from what `state` gave, as it was or as plain data
     mask: int = (1 << 64) - 1  # of the seeds that it takes
 
 
@@ -52,7 +52,7 @@ class Generators:
             each.gauss_next = None
 
     def states(self) -> States:
-        return {path: generator.state() for path, generator in self._found.items()}
+        return {path: _plain(state) for path, state in self._native_states().items()}
 
     def restore(self, states: States) -> None:
         for path in states.keys() & self._found.keys():
@@ -61,7 +61,7 @@ class Generators:
     @contextlib.contextmanager
     def preserved(self) -> Iterator[None]:
         """Leaves them as they were."""
-        states = self.states()
+        states = self._native_states()
         try:
             yield
         finally:
@@ -70,6 +70,9 @@ class Generators:
             except KeyboardInterrupt:  # in the middle of it
                 self.restore(states)
                 raise
+
+    def _native_states(self) -> States:
+        return {path: generator.state() for path, generator in self._found.items()}
 
     def _find(self) -> None:
         kinds = random.Random, np.random.RandomState, np.random.Generator, *_torch_kinds()
@@ -93,7 +96,7 @@ def _generator(value: Any) -> _Generator | None:
     if isinstance(value, random.Random):
         return _Generator(
             super(random.Random, value).seed if type(value) is random.Random else value.seed,  # which skips some Python
-            lambda: _plain(value.getstate()),
+            value.getstate,
             lambda state: value.setstate((state[0], tuple(state[1]), state[2])),
         )
     if isinstance(value, np.random.RandomState):
@@ -102,17 +105,17 @@ def _generator(value: Any) -> _Generator | None:
         bits = value.bit_generator
         return _Generator(
             lambda seed: setattr(bits, "state", type(bits)(seed).state),
-            lambda: _plain(bits.state),
+            lambda: bits.state,
             lambda state: setattr(bits, "state", state),
         )
     if value.device.type != "cpu":
         return None
+    return _Generator(value.manual_seed, value.get_state, lambda state: value.set_state(_as_tensor(state)))
+
+
+def _as_tensor(state: Any) -> Any:
     torch = sys.modules["torch"]
-    return _Generator(
-        value.manual_seed,
-        lambda: base64.b64encode(value.get_state().numpy()).decode(),
-        lambda state: value.set_state(torch.frombuffer(bytearray(base64.b64decode(state)), dtype=torch.uint8)),
-    )
+    return torch.frombuffer(bytearray(base64.b64decode(state)), dtype=torch.uint8) if type(state) is str else state
 
 
 def _plain(state: Any) -> Any:
@@ -120,4 +123,6 @@ def _plain(state: Any) -> Any:
         return {name: _plain(part) for name, part in state.items()}
     if isinstance(state, tuple):
         return [list(part) if isinstance(part, tuple) else part for part in state]
+    if hasattr(state, "numpy"):  # a tensor
+        return base64.b64encode(state.numpy()).decode()
     return state.tolist() if isinstance(state, np.ndarray) else state

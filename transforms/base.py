@@ -23,6 +23,7 @@ ANY_IMAGE: Facts = {"stage": "decoded"}
 HWC_IMAGE: Facts = {"stage": "decoded", "layout": "HWC"}
 PLAIN_IMAGE: Facts = {**HWC_IMAGE, "range": "plain"}
 NOTHING: Facts = {}
+_ONE_IMAGE = (Pending, np.ndarray, str, bytes)
 
 
 class Transform:
@@ -84,7 +85,7 @@ class Transform:
 
     def run(self, sample: Any, context: Context) -> Any:
         """Return the transformed `sample`, whose image may still be pending. `context` is as for `apply`."""
-        if type(sample) is dict and type(sample.get("image")) is Pending:  # as between the steps of a chain
+        if type(sample) is dict and type(sample.get("image")) in _ONE_IMAGE:  # the usual case, with no form to restore
             fields = sample.copy()
             self.take(fields, context)
             self.apply(fields, context)
@@ -138,7 +139,8 @@ class Transform:
 
     def take(self, fields: Fields, context: Context) -> None:
         """Before `apply`, make the images in `fields` pending ones, and check them against `needs` and `refuses`."""
-        for name in context.roles.images:
+        roles = context.roles
+        for name in roles.images:
             if type(image := fields.get(name)) is not Pending:
                 if image is None and name != "image":
                     continue
@@ -148,14 +150,19 @@ class Transform:
                     where = "" if name == "image" else f" in {name}"
                     fix = ' If it came that way, put T.Layout("CHW") before this step.' if found == "CHW" else ""
                     raise TypeError(f"{self.name} needs {in_words(needed)}, but got {in_words(found)}{where}.{fix}")
+        for name in self.refuses:
+            if any(fields.get(each) is not None for each in roles.like(name)):
+                raise ChainError(f"{self.name} {self.refuses[name]}")
+        if not (roles.known.issuperset(fields) and roles.spatial.isdisjoint(fields)):
+            self.take_others(fields, context)
+
+    def take_others(self, fields: Fields, context: Context) -> None:
+        """The rest of `take`, for `fields` of which some move with the image or have no role. `context` is the same."""
         if not (self.takes_pending_masks or fields.keys().isdisjoint(context.roles.masks)):
             objects.render_masks(fields, context)
-        for name in self.refuses:
-            if any(fields.get(each) is not None for each in context.roles.like(name)):
-                raise ChainError(f"{self.name} {self.refuses[name]}")
 
     def _pending(self, fields: Fields, name: str, context: Context) -> Image:
-        value = self.image_of(fields) if name == "image" else fields[name]
+        value = fields[name] if name in fields else self.image_of(fields)
         if type(value) is PerView:
             raise ChainError(f"{self.name} cannot work on several views. Put it before Views.")
         return value if type(value) in LAZY else images.pending(value, name, context)

@@ -35,8 +35,8 @@ class Geometric(Transform):
     gives = {"place": "moved"}  # noqa: RUF012
     keeps_image_size = False  # whether PadBatch's field of that name is still right afterwards
 
-    def take(self, fields: Fields, context: Context) -> None:
-        super().take(fields, context)
+    def take_others(self, fields: Fields, context: Context) -> None:
+        super().take_others(fields, context)
         if not context.roles.known.issuperset(fields):
             images.refuse_without_role(fields, context, self.name)
         if not context.roles.spatial.isdisjoint(fields):

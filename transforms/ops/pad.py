@@ -33,8 +33,8 @@ class Padding(geometry.Geometric):
         self.mask_fill = mask_fill
         self.padding_mode: PaddingMode = one_of("padding_mode", padding_mode, get_args(PaddingMode))
 
-    def take(self, fields: Fields, context: Context) -> None:
-        super().take(fields, context)
+    def take_others(self, fields: Fields, context: Context) -> None:
+        super().take_others(fields, context)
         if self.mask_fill:  # padded or not, so that all samples have masks of one dtype
             objects.widen_masks(fields, context, self.mask_fill)
 

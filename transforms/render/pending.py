@@ -320,10 +320,11 @@ class Pending:
     def write_all(images: Sequence["Pending"], out: Array) -> None:
         """Render images of one shape and dtype into the rows of an array."""
         first = images[0]
-        forms = {(each.levels, each.source.dtype, each.layout) for each in images}
+        form = first.levels, first.source.dtype, "CHW"
+        alike = canvas.are_tiny(out) and all((each.levels, each.source.dtype, each.layout) == form for each in images)
         fills = {(each.fill, each.fills_late) for each in images if each.fill}
         fill, late = fills.pop() if fills else (None, False)
-        if canvas.are_tiny(out) and len(forms) == 1 and first.layout == "CHW" and not fills and not late:
+        if alike and not fills and not late:
             pictures = [(each.picture(), each.corner) for each in images]
             canvas.write_tiny(pictures, out, fill, first.levels)
             for row, image in enumerate(images):

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 from pictures import difference, encoded, jpeg, photo
+from trainers import run_trainer
 
 from runflat import DataLoader, WorkerError
 from runflat.interop import paddle
@@ -154,3 +155,15 @@ def test_training_crops_reach_every_place_and_flip():
     assert len(crops) == 2 * 3 * 2
     with pytest.raises(ValueError, match="Resize it first"):
         paddle.center_crop(image, 4)
+
+
+@pytest.mark.slow
+def test_the_image_helpers_do_not_make_each_worker_import_numba():
+    run_trainer("""
+        import sys
+        import numpy
+        from runflat.interop import paddle
+
+        paddle.simple_transform(numpy.zeros((40, 48, 3), "uint8"), 36, 32, True, mean=(1, 2, 3))
+        assert "numba" not in sys.modules
+    """)
