@@ -1,7 +1,9 @@
 """What a worker is doing, kept where the pool can read it after the worker has died or stuck."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from time import monotonic
 
@@ -46,6 +48,17 @@ class Progress:
         cell[_ITEM] = item
         cell[_STEP] = step
         return now
+
+    @contextlib.contextmanager
+    def starting(self) -> Iterator[None]:
+        """For set-up that falls within an item, and is not its fault. The item's clock then starts again."""
+        before = self.status()
+        self.enter(STARTING)
+        try:
+            yield
+        finally:
+            self.begin(before.item, before.step)
+            self._cell[_TICKET] = before.ticket
 
     def step(self, step: int) -> None:
         self._cell[_STEP] = step

@@ -20,7 +20,7 @@ from runflat.execution.sample_runner import NOT_THE_SAMPLES_FAULT, Row, SampleRu
 from runflat.execution.task import Result, Task
 from runflat.failures import diagnose
 from runflat.failures.failure import Failure
-from runflat.transforms import ChainError
+from runflat.transforms import ChainError, kernels
 from runflat.transforms.fields import render
 from runflat.workers import Outbox, Progress, WorkerError
 from runflat.workers.segment import MemoryShortage
@@ -38,6 +38,8 @@ class TaskRunner:
         self._preserves = self._samples.generators if in_caller or fetcher.draws_between_tasks else None
 
     def __call__(self, task: Task, outbox: Outbox, progress: Progress) -> None:
+        if not self._in_caller:
+            kernels.around_loading = progress.starting
         self._samples.context.epoch = task.epoch
         with self._samples.context.running():  # for built-in steps that the user's code calls
             self._run(task, outbox, progress)

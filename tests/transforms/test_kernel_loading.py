@@ -120,3 +120,22 @@ except KeyboardInterrupt:
     print("interrupted")
 """
     assert installed.run(interrupt) == ("interrupted\ncompiled", 1)
+
+
+UNFORESEEN = """
+import numpy as np
+from runflat import DataLoader, transforms as T
+def inside(sample):
+    return T.Resize(8)(sample)
+dtype, step = {case}
+samples = [np.full((20, 20, 3), 7, dtype)] * 8
+with DataLoader(samples, 2, transform=step, num_workers=2, sample_timeout=1, start_method={method!r}) as loader:
+    print(sum(map(len, loader)), loader.stats().restarts)
+"""
+
+
+@pytest.mark.parametrize("case", ["np.uint8, inside", "np.uint16, T.Resize(8)"])
+def test_no_sample_is_timed_while_a_kernel_is_compiled(installed, start_method, case):
+    with installed.start(UNFORESEEN.format(case=case, method=start_method)) as process:
+        out, errors = finish(process)
+    assert (out, errors.count(NOTICE)) == ("8 0\n", 1)
