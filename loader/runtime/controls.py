@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from time import monotonic, sleep
 
+from runflat.dataset import key_of
 from runflat.errors import Outage
 from runflat.execution.pipeline import Pipeline
 from runflat.execution.task import Control, Result, Task
@@ -23,7 +24,7 @@ class Controls:
         self.are_wanted = False  # by tasks, which get none until a failure has called for them
         self.outages = 0
         self.outage_seconds = 0.0
-        self._key_of = pipeline.key_of
+        self._dataset = pipeline.dataset  # not the pipeline, which would keep its cache after close()
         self._step_count = len(pipeline.steps)
         self._timeout = timeout
         self._batches = 0
@@ -96,4 +97,4 @@ class Controls:
         return death.cause if death.timed_out or death.cause == "SIGBUS" or is_proven else None
 
     def _key(self, control: Control) -> str | None:
-        return None if control.item else self._key_of(control.reference)
+        return None if control.item else key_of(self._dataset, control.reference, None)

@@ -198,7 +198,7 @@ class Engine:
         config = self.config
         self._check_steps()
         steps = as_steps(config.transform)
-        self._memory.provide(config.cache, steps, config.dataset if config.indexed else None, plan.shard.world_size)
+        self._memory.provide(config.cache, steps, config.dataset if config.indexed else None, plan.place.world_size)
         return Job(
             config.dataset if config.indexed or config.read_in_workers else None,
             steps,

@@ -1,6 +1,7 @@
 """Memory that the ranks of a machine share."""
 
 import contextlib
+import gc
 import os
 import sys
 from pathlib import Path
@@ -72,7 +73,7 @@ def start(tmp_path):
         def start(how, numbers, size):
             ranks = []
             for rank in numbers:
-                launcher = {} if how == "shard" else {"RANK": str(rank), "WORLD_SIZE": str(size)}
+                launcher = {"RANK": str(rank), "WORLD_SIZE": str(size)} if how == "torchrun" else {}
                 ranks.append(stack.enter_context(python("-c", RANK, how, rank, size, tmp_path, **launcher)))
             assert [rank.stdout.readline() or rank.stderr.read() for rank in ranks] == ["ready\n"] * len(ranks)
             return ranks
@@ -189,3 +190,27 @@ def test_ranks_share_seek_indexes_without_a_cache(rank_of, monkeypatch):
     for epoch in range(3):
         hits(ranks, epoch)
     assert len(made) == 16
+
+
+def test_close_leaves_no_descriptor_or_socket(rank_of):
+    gc.collect()
+    before, descriptors = shared_by("self"), psutil.Process().num_fds()
+    hits(ranks := [rank_of(0), rank_of(1)], 0)
+    names = shared_by("self") - before
+    assert have_sockets(names)
+    for loader in ranks:
+        loader.close()
+    assert not have_sockets(names)
+    assert shared_by("self") <= before
+    assert psutil.Process().num_fds() <= descriptors
+
+
+def test_the_forks_of_another_loader_do_not_keep_a_closed_rank_announced(rank_of, make_loader):
+    before = shared_by("self")
+    hits([first := rank_of(0)], 0)
+    names = shared_by("self") - before
+    next(batches := iter(make_loader(range(99), num_workers=1, start_method="fork")))
+    first.close()
+    assert names
+    assert not have_sockets(names)
+    del batches
