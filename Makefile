@@ -33,5 +33,6 @@ $(BIN)/python:
 
 $(INSTALLED): setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS)]' --config-settings editable_mode=strict
+	$(BIN)/python -m runflat.transforms.kernels
 	rm -f $(VENV)/installed-*
 	touch $@
