@@ -46,6 +46,8 @@ class NormalizeImage(Operator):
     is_scale: bool = True
     is_channel_first: bool = True
 
+    kernels = ("planes",)
+
     def prepare(self) -> None:
         require(self, "mean", len(self.mean) == 3, "three numbers")
         require(self, "std", len(self.std) == 3 and all(self.std), "three numbers, none of them 0")
