@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from runflat.transforms.storage.reads import Part
+
 _MAX_PATH = 2000
 _MAX_WRAPPERS = 16  # a wrapper may refer to itself
 _PLAIN_DATA = (list, tuple, range, np.ndarray, np.memmap)
@@ -31,6 +33,9 @@ class Source(Dataset, Protocol):
 
     def key(self, index: int) -> str:
         """The file or record behind a sample, for its failures to name."""
+
+    def reads(self, index: int) -> Sequence[Any]:
+        """The paths or `Url`s that `Decode` will read for a sample, so that a slow storage can be read ahead."""
 
 
 Stream = Iterable[Any] | Callable[[], Iterable[Any]]
@@ -65,6 +70,12 @@ def facts_of(dataset: object) -> dict[str, str]:
 
 def shuffle_block_of(dataset: object) -> int | None:
     return getattr(dataset, "shuffle_block", None)
+
+
+def reads_of(dataset: Any, index: object) -> list[Part]:
+    with contextlib.suppress(Exception):  # if something is wrong with the sample, that shows in its own time
+        return [each if isinstance(each, Part) else Part(os.fspath(each)) for each in dataset.reads(index)]
+    return []
 
 
 def some_names(dataset: Dataset) -> list[str] | None:

@@ -1,17 +1,22 @@
 """Fixtures for all tests. Each test is also checked for processes that it left behind."""
 
+import contextlib
 import gc
 import logging
 import os
+import tempfile
 from pathlib import Path
 
 import psutil
 import pytest
+import storage_servers
 
 from runflat import DataLoader
+from runflat.transforms.storage import client
 from runflat.workers import system
 
 os.environ["RES_OPTIONS"] = "attempts:0"  # torch.distributed would ask a name server about 127.0.0.1
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 logging.getLogger("runflat.kernels").setLevel(logging.ERROR)  # any test may be the first to need a kernel
 pytest.register_assert_rewrite("epochs", "trainers")
@@ -26,6 +31,7 @@ def descendants():
 def no_leftover_processes():
     before = descendants()
     yield
+    client.stop()  # reading a URL outside a loader starts it, for as long as the program runs
     if descendants() - before:
         gc.collect()  # a loader that was never closed stops its workers when it is collected
     assert not descendants() - before
@@ -61,6 +67,33 @@ def real_data():
     if not os.environ.get("RUNFLAT_DATA"):
         pytest.skip("RUNFLAT_DATA is not set")
     return Path(os.environ["RUNFLAT_DATA"])
+
+
+@pytest.fixture(scope="session")
+def s3():
+    """A real S3 server. Tests that use it are slow ones."""
+    pytest.importorskip("obstore")
+    if not storage_servers.are_installed():
+        pytest.skip("it needs SeaweedFS, and nginx with its echo module")
+    # Not in pytest's own folder, whose path may be too long for a socket.
+    with tempfile.TemporaryDirectory() as folder, storage_servers.S3(folder) as server:
+        yield server
+
+
+@pytest.fixture
+def make_proxy(s3, no_leftover_processes, tmp_path_factory):
+    """nginx before the S3 server, or before a folder."""
+    with contextlib.ExitStack() as stack:
+        yield lambda behind=s3, **options: stack.enter_context(
+            storage_servers.Proxy(tmp_path_factory.mktemp("nginx"), behind, **options)
+        )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "s3" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(wrapper=True)

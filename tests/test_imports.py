@@ -15,7 +15,8 @@ ROOT = Path(__file__).parent.parent
 FRAMEWORKS = {"torch", "torchvision", "paddle", "jax", "ray", "albumentations"}
 # Each may import only from the lines above its own.
 ORDER = [
-    "workers transforms checks dataset errors log nesting seeds",
+    "workers transforms checks errors log nesting seeds",
+    "dataset",
     "collation generators sources",
     "failures",
     "sampling",
@@ -28,7 +29,7 @@ ORDER = [
     "cli",
     "__init__ __main__",
 ]
-TRANSFORMS_ORDER = ["errors", "kernels", "codecs", "render", "shared", "ops", "__init__"]
+TRANSFORMS_ORDER = ["errors", "storage", "kernels", "codecs", "render", "shared", "ops", "__init__"]
 CORE = ("sampling", "runtime", "execution", "collation", "failures")
 # Those of named tuples, and those of other libraries for which there is no public way.
 BORROWED = {

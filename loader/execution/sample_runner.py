@@ -28,6 +28,7 @@ from runflat.transforms.context import Context
 from runflat.transforms.fields import map_pending
 from runflat.transforms.render.pending import Pending
 from runflat.transforms.roles import Roles
+from runflat.transforms.storage import reads
 from runflat.workers import Progress, WorkerError, WorkerUnfit
 
 MAX_DRAWS = 64  # for one stand-in or partner
@@ -57,6 +58,7 @@ class SampleRunner:
     def __init__(self, pipeline: Pipeline, *, in_caller: bool) -> None:
         self.pipeline = pipeline
         self.generators = Generators(pipeline.parts()) if pipeline.runs_user_code else None
+        self.most_partners = 0  # that one sample has drawn
         self._has_run = False
         indexes = SeekIndexes(pipeline.indexes.open(), pipeline.splices) if pipeline.indexes else None
         self.cache = PixelCache(pipeline.cache.open(), pipeline.cache.max_side) if pipeline.cache else None
@@ -166,7 +168,8 @@ class SampleRunner:
         self._control_context.epoch = control.epoch
         self.progress.begin(CONTROL, 0)
         _drop_from_page_cache(self.pipeline.key_of(control.reference))
-        return self._attempt(control.reference, control.seed, self._unmixed, is_control=True)
+        with reads.through(None):
+            return self._attempt(control.reference, control.seed, self._unmixed, is_control=True)
 
     def seed(self, seed: int) -> None:
         if self.generators:
@@ -259,8 +262,7 @@ class SampleRunner:
         # In a group of steps, a partner that is catching up may draw one of its own.
         drawer, got = self._catching_up.get(row.seed) or (row, history[position])
         for draw in itertools.islice(draws, MAX_DRAWS):
-            seed = derive(derive(row.seed, seeds.PARTNERS), draw)
-            reference = task.spares[seed % len(task.spares)]
+            reference, seed = partner_draw(task, row.seed, draw)
             outcome = None if identity(reference) in task.barred else self.run(reference, seed, position - 1)
             if isinstance(outcome, Row):
                 self._catching_up[row.seed] = outcome, outcome.sample
@@ -269,6 +271,7 @@ class SampleRunner:
                         self.leave_note(outcome, position, outcome.sample)
                     self.progress.step(position)
                     partner = prepare(outcome.sample)
+                    self.most_partners = max(self.most_partners, draw + 1)
                     break
                 except Skip:
                     continue
@@ -305,6 +308,12 @@ class SampleRunner:
             chain.append((position, step.run))
             pending = not isinstance(step, UserStep)
         return chain + pixel_work if pending else chain
+
+
+def partner_draw(task: Task, drawers_seed: int, draw: int) -> tuple[Any, int]:
+    """A reference, and its seed."""
+    seed = derive(derive(drawers_seed, seeds.PARTNERS), draw)
+    return task.spares[seed % len(task.spares)], seed
 
 
 def _drop_from_page_cache(path: str | None) -> None:

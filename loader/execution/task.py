@@ -42,6 +42,7 @@ class Task:
     is_in_fresh_worker: bool = False
     controls: Sequence[Control] = ()
     spares_on_request: bool = False
+    ahead: Sequence[tuple[int, list[Any]]] = ()  # the seed and references of the worker's coming tasks
     originals: dict[Any, Any] | None = None  # what the dataset is given for a reference, if not that itself
     turn: Turn | None = None  # if a worker is to read the samples from its own iterator
     unread: int = 0  # that iterator had no item for so many references
@@ -69,6 +70,7 @@ class Result:
     dropped: int = 0
     dropped_boxes: int = 0
     cache_hits: int = 0
+    reads_ahead: bool = False  # whether the worker has found reads slow
     are_dark: Sequence[bool] = ()  # for each 16-bit or float image
     seconds: list[float] = field(default_factory=list)  # by step position
     error: Exception | None = None  # for the loader to raise

@@ -13,6 +13,7 @@ from runflat.errors import BatchError
 from runflat.execution.batch_runner import BatchRunner
 from runflat.execution.fetchers import Fetcher
 from runflat.execution.isolate import Isolator
+from runflat.execution.lookahead import Lookahead
 from runflat.execution.oversize import oversized
 from runflat.execution.pipeline import Pipeline
 from runflat.execution.replacement import RowCollector
@@ -34,6 +35,7 @@ class TaskRunner:
         self._fetcher = fetcher
         self._samples = SampleRunner(pipeline, in_caller=in_caller)
         self._batches = BatchRunner(self._samples)
+        self._lookahead = Lookahead(self._samples)
         self._in_caller = in_caller
         self._preserves = self._samples.generators if in_caller or fetcher.draws_between_tasks else None
 
@@ -41,7 +43,8 @@ class TaskRunner:
         if not self._in_caller:
             kernels.around_loading = progress.starting
         self._samples.context.epoch = task.epoch
-        with self._samples.context.running():  # for built-in steps that the user's code calls
+        # The context is for built-in steps that the user's code calls.
+        with self._samples.context.running(), self._lookahead.reading(task):
             self._run(task, outbox, progress)
 
     def _run(self, task: Task, outbox: Outbox, progress: Progress) -> None:
@@ -78,7 +81,7 @@ class TaskRunner:
         may_try_again = bool(task.controls)
         while True:
             try:
-                result.batch = self._batch(rows, outbox)
+                result.batch, result.reads_ahead = self._batch(rows, outbox), self._lookahead.is_on
                 return outbox.pack(result)
             except BaseException as error:
                 if _ends_the_pass(error):

@@ -42,6 +42,7 @@ from runflat.transforms.check import check_chain
 from runflat.transforms.compose import as_steps
 from runflat.transforms.errors import ChainError
 from runflat.transforms.ops.resize import NO_BUCKET, ResizeToBucket
+from runflat.transforms.storage import client
 from runflat.workers import CLEAN_START_METHOD, USERS_START_METHOD, AnyPool, Pool
 
 
@@ -170,6 +171,7 @@ class Engine:
 
     def close(self) -> None:
         self._pools.close()
+        client.stop()
         self._memory = DecodingMemory()
 
     def plan(self) -> Plan:

@@ -26,6 +26,7 @@ from runflat.workers import available_memory, uninterrupted
 _MAX_PREFETCH_BYTES = 4 << 30
 _AMPLE_PREFETCH_BYTES = 16 << 20
 _LARGE_BATCH_BYTES = 64 << 20
+_SAMPLES_AHEAD, _MAX_BATCHES_AHEAD = 192, 32  # for each worker, where reads are slow
 _counts = operator.attrgetter(*COUNTS)
 
 
@@ -71,6 +72,7 @@ class EpochIterator(Iterator[Any]):
         self._prefers_workers = scheduler.pool.size and (
             config.prefers_workers or (config.persistent_workers and config.ordered)
         )
+        self._reads_ahead = False  # once a worker does
         self._dropped = 0
         self._lock = threading.Lock()
         self._open: dict[int, PlannedBatch] = {}  # by step: those with the workers, and those to be dropped
@@ -110,6 +112,7 @@ class EpochIterator(Iterator[Any]):
         plan, stats = self._plan, self.stats
         while self._scheduler or self._fill(wait=True):
             task, result = self._scheduler.take(ordered=self._ordered)
+            self._reads_ahead |= result.reads_ahead
             plan.finished(planned := self._open.pop(task.step), result.unread)
             self._prefetch()
             if result.are_dark:
@@ -191,8 +194,17 @@ class EpochIterator(Iterator[Any]):
             bars = {number: self._bars[name] for number, name in named.items() if name in self._barred}
             self._bars.update(bars.items())
             task.barred = frozenset(bars)
-        preferred = planned.step % self._scheduler.pool.size if self._prefers_workers else None
+        workers = self._scheduler.pool.size
+        if self._reads_ahead:
+            task.ahead = self._coming(planned, max(workers, 1))
+        preferred = planned.step % workers if workers and (self._prefers_workers or self._reads_ahead) else None
         self._scheduler.add(task, find_spares, preferred)
+
+    def _coming(self, planned: PlannedBatch, workers: int) -> list[tuple[int, list[Any]]]:
+        """The next batches of the worker that gets this one."""
+        count = min(-(-_SAMPLES_AHEAD // max(len(planned.references), 1)), _MAX_BATCHES_AHEAD)
+        coming = (each for each in self._feed.peek(count * workers) if (each.step - planned.step) % workers == 0)
+        return [(self._seed + each.slot, each.references) for each in coming if not each.dropped]
 
     def _depth(self) -> int:
         """Two batches for each worker; more if they are small, and fewer if they are large or memory is short."""

@@ -3,7 +3,9 @@
 import contextlib
 import queue
 import threading
+from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -15,14 +17,19 @@ class Feed(Generic[Item]):
     def __init__(self, source: Iterator[Item]) -> None:
         self.error: BaseException | None = None
         self._source = source
+        self._peeked: deque[Item] = deque()
 
     def take(self, *, wait: bool) -> Item | None:
         """None at the end; and without `wait`, also if nothing has been read yet."""
+        return self._peeked.popleft() if self.peek(1) else None
+
+    def peek(self, count: int) -> list[Item]:
+        """The next ones, which stay to be taken."""
         try:
-            return next(self._source, None)
+            self._peeked.extend(islice(self._source, max(count - len(self._peeked), 0)))
         except Exception as error:
             self.error = error
-            return None
+        return list(islice(self._peeked, count))
 
     def stop(self) -> None:
         """Nothing is read unless it is taken."""
@@ -45,6 +52,9 @@ class ReadAhead(Feed[Item]):
             self._room.put(True)
             return item
         return None
+
+    def peek(self, count: int) -> list[Item]:
+        return []
 
     def stop(self) -> None:
         """A thread that is blocked in the source ends when the source returns."""

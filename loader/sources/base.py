@@ -103,6 +103,10 @@ class FileSource:
         """The image's path, or the file and line of a sample that names none."""
         return os.path.join(self.root, self._images[index])
 
+    def reads(self, index: int) -> list[Any]:
+        """The files of the sample at this `index`, for the loader to read ahead."""
+        return [os.path.join(self.root, names[index]) for names in (self._masks, self._images) if names]
+
     def files(self) -> Iterator[str]:
         """The path of every image, mask and annotation file that the source stands on."""
         for names in filter(None, (self._images, self._masks, self._files)):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from runflat.dataset import Dataset, key_of
+from runflat.dataset import Dataset, key_of, reads_of
 from runflat.log import logger
 
 _FLAGS = ("iscrowd", "difficult")  # false where a source does not have them
@@ -47,6 +47,10 @@ class Subset:
         """What a failure calls the sample at this `index`."""
         return _key(self.dataset, self.indices.item(index))
 
+    def reads(self, index: int) -> list[Any]:
+        """The files of the sample at this `index`, for the loader to read ahead."""
+        return reads_of(self.dataset, self.indices.item(index))
+
     def __repr__(self) -> str:
         return f"Subset({self.dataset!r}): {len(self)} samples"
 
@@ -71,6 +75,11 @@ class Chain:
         """What a failure calls the sample at this `index`."""
         part, index = self.locate(index)
         return _key(self.datasets[part], index)
+
+    def reads(self, index: int) -> list[Any]:
+        """The files of the sample at this `index`, for the loader to read ahead."""
+        part, index = self.locate(index)
+        return reads_of(self.datasets[part], index)
 
     def locate(self, index: int) -> tuple[int, int]:
         """Which dataset has the sample at this `index`, and where."""

@@ -123,6 +123,10 @@ class TarShards(FileSource):
         """The shard and the sample's key, or the shard and the offset of a part that is lost."""
         return self._key(range(len(self))[index], self._images[index])
 
+    def reads(self, index: int) -> list[Any]:
+        """The bytes of the sample at this `index`, for the loader to read ahead."""
+        return []
+
     def files(self) -> Iterator[str]:
         """The paths of the shards."""
         return (self._shards[shard] for shard in range(len(self._shards)))

@@ -19,6 +19,7 @@ from runflat.transforms.errors import AnnotationError, DecodeError
 from runflat.transforms.fields import Fields
 from runflat.transforms.render.clip import Clip
 from runflat.transforms.render.pending import Pending
+from runflat.transforms.storage.reads import read_file
 
 _JPEG_CHANNELS = {"RGB": 3, "L": 1, "all": 0}
 _ENCODED = (str, bytes, os.PathLike)
@@ -253,8 +254,7 @@ def bytes_of(image: object, path: object = None) -> tuple[bytes, str]:
     if isinstance(image, dict):
         image, path = _of_hugging_face(image, path)
     if isinstance(image, (str, os.PathLike)):
-        with open(image, "rb", buffering=0) as file:
-            return file.readall(), os.fsdecode(image)
+        return read_file(image), os.fsdecode(image)
     if isinstance(image, (bytes, bytearray, memoryview)) or (
         isinstance(image, np.ndarray) and image.ndim == 1 and image.dtype == np.uint8
     ):

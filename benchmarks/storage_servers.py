@@ -1,0 +1,1 @@
+../tests/support/storage_servers.py

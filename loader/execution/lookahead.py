@@ -1,0 +1,54 @@
+"""The fetch phase: which files a worker's coming batches will read."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from runflat.dataset import reads_of
+from runflat.execution.sample_runner import SampleRunner, partner_draw
+from runflat.execution.task import Task
+from runflat.failures.failure import identity
+from runflat.transforms.storage import reads
+from runflat.transforms.storage.reads import Part, ReadAhead
+
+
+class Lookahead:
+    """A read that fails or is stuck shows only when its sample asks for it, so the usual blame applies."""
+
+    def __init__(self, samples: SampleRunner) -> None:
+        self._samples = samples
+        self._ahead = ReadAhead() if hasattr(samples.pipeline.dataset, "reads") else None
+        self._epoch = 0
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self._ahead and self._ahead.is_on)
+
+    @contextlib.contextmanager
+    def reading(self, task: Task) -> Iterator[None]:
+        if not self._ahead or task.is_trial or task.replay:
+            with reads.through(None):
+                yield
+            return
+        if task.epoch != self._epoch:
+            self._epoch = task.epoch
+            self._ahead.turn_off()
+        batches = (task.seed, task.references), *task.ahead
+        self._ahead.expect({seed: partial(self._parts, task, seed, references) for seed, references in batches})
+        try:
+            with reads.through(self._ahead):
+                yield
+        finally:
+            self._ahead.finish(task.seed)
+
+    def _parts(self, task: Task, first_seed: int, references: Sequence[Any]) -> list[Part]:
+        """A sample's partners follow from its seed, if the coming batches have this one's spares."""
+        partners = range(self._samples.most_partners if task.spares else 0)
+        wanted = [
+            each
+            for seed, reference in enumerate(references, first_seed)
+            for each in (reference, *(partner_draw(task, seed, draw)[0] for draw in partners))
+        ]
+        dataset = self._samples.pipeline.dataset
+        return [part for each in wanted if identity(each) not in task.barred for part in reads_of(dataset, each)]

@@ -1,0 +1,143 @@
+"""This process's side of `server.py`. The server starts with the first call, and a fork starts its own."""
+
+import contextlib
+import errno
+import itertools
+import os
+import pickle
+import socket
+import subprocess
+import sys
+import threading
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from runflat.transforms.storage import server
+from runflat.transforms.storage.urls import Url
+
+_SOCKET_BYTES = 4 << 20
+_MAX_STARTS = 3  # for one call
+_numbers = itertools.count()
+
+
+class Call:
+    """One of the server's operations on a file. Its reply is thrown away if nobody keeps the call."""
+
+    __slots__ = ("__weakref__", "connection", "file", "reply", "request")
+
+    def __init__(self, operation: str, file: str, *arguments: object) -> None:
+        self.file = file
+        self.request = next(_numbers), operation, (place_of(file), *arguments)
+        self.connection: _Connection | None = None
+        self.reply: tuple[Any, Any, bytes] | None = None
+
+    def result(self) -> tuple[Any, bytes]:
+        """Raises OSError for trouble with the file or the storage, and ValueError for options that cannot work."""
+        for _ in range(_MAX_STARTS):
+            with contextlib.suppress(ConnectionError):  # the server was killed
+                if not self.reply and not (self.connection and self.connection.is_open):
+                    start([self])
+                while not self.reply and self.connection:
+                    self.connection.receive(self)
+        if not self.reply:
+            raise OSError(errno.EIO, "The process that reads files dies each time, perhaps for memory", str(self.file))
+        error, value, data = self.reply
+        if error:
+            raise OSError(*error, str(self.file)) if error[0] else ValueError(f"Cannot read {self.file}: {error[1]}.")
+        return value, data
+
+
+class _Connection:
+    def __init__(self) -> None:
+        self._calls: weakref.WeakValueDictionary[int, Call] = weakref.WeakValueDictionary()
+        self._sending, self._receiving = threading.Lock(), threading.Lock()
+        self.socket, theirs = socket.socketpair()
+        with theirs:
+            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
+            command = [sys.executable, server.__file__, str(theirs.fileno()), *sys.path]
+            environment = {"TOKIO_WORKER_THREADS": "1", "PYTHONSAFEPATH": "1"} | dict(os.environ)
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], env=environment
+            )
+        self.socket.settimeout(None)  # whatever default the program has set
+        self.is_open = True
+
+    def send(self, calls: Sequence[Call]) -> None:
+        for call in calls:
+            call.connection, self._calls[call.request[0]] = self, call
+        with self._sending:
+            try:
+                self.socket.sendall(pickle.dumps([call.request for call in calls]))
+            except BaseException:  # half a message may have gone
+                self.close()
+                raise
+
+    def receive(self, awaited: Call) -> None:
+        """One reply, to any call."""
+        with self._receiving:
+            if awaited.reply:  # another thread has received it
+                return
+            try:
+                message_size, data_size = server.HEADER.unpack(self._exactly(server.HEADER.size))
+                number, error, value = pickle.loads(self._exactly(message_size))
+                reply = error, value, self._exactly(data_size)
+                if call := self._calls.pop(number, None):
+                    call.reply = reply
+            except BaseException:
+                self.close()
+                raise
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            self.process.kill()
+            with contextlib.suppress(OSError):
+                self.socket.shutdown(socket.SHUT_RDWR)
+            self.socket.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):  # a thread may be stuck in a stalled disk
+                self.process.wait(1)
+
+    def _exactly(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not self.is_open or not (part := self.socket.recv(size - len(data), socket.MSG_WAITALL)):
+                raise ConnectionError
+            data += part
+        return data
+
+
+_connection: _Connection | None = None
+_lock = threading.RLock()
+
+
+def place_of(file: str) -> server.Place:
+    return (*file.access, file.path) if isinstance(file, Url) else os.path.abspath(file)
+
+
+def start(calls: Iterable[Call]) -> None:
+    """Have the server begin on these, in their order. A call that was not started starts with its `result`."""
+    global _connection
+    with _lock:
+        if not (_connection and _connection.is_open):
+            _connection = _Connection()
+        connection = _connection
+    with contextlib.suppress(ConnectionError):  # `result` starts them again
+        connection.send(list(calls))
+
+
+def stop() -> None:
+    """End the server. Calls that still wait for it start another."""
+    if _connection:
+        _connection.close()
+
+
+def _leave_to_the_parent() -> None:
+    global _connection, _lock
+    if _connection:
+        _connection.is_open, _connection.process.returncode = False, 0
+        _connection.socket.close()
+    _connection, _lock = None, threading.RLock()
+
+
+os.register_at_fork(after_in_child=_leave_to_the_parent)
