@@ -23,6 +23,10 @@ class Dataset(Protocol):
     def __getitem__(self, index: Any, /) -> Any: ...
 
 
+class Runs(int):
+    """A `shuffle_block` whose neighbours stay together in a batch, and are not mixed within a window."""
+
+
 class Source(Dataset, Protocol):
     """All that a dataset can tell the loader. Any of these parts may be left out."""
 

@@ -50,6 +50,7 @@ class Engine:
     """Runs passes with the `config` that it has at the time. An adapter overrides how a plan, job or pool is made."""
 
     _indexed_plan = IndexedPlan
+    _resumed_order = ""
 
     def __init__(self, config: Config, quarantine_dir: str | os.PathLike[str] | None = None, seed: int | None = None):
         self.config = config
@@ -61,7 +62,7 @@ class Engine:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy in another process gets workers and memory of its own."""
-        shared = {name: getattr(self, name) for name in ("config", "quarantine", "drawn_seed")}
+        shared = {name: getattr(self, name) for name in ("config", "quarantine", "drawn_seed", "_resumed_order")}
         return shared | {"_position": copy.copy(self._position)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -137,7 +138,9 @@ class Engine:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         plan = self.plan()
+        plan.resumed_order = str(state.get("order")) if isinstance(state, Mapping) else ""
         loaded, self.drawn_seed, bars = checkpoint.loaded(state, plan, self.config.seed)
+        self._resumed_order = plan.resumed_order
         self._position.restore(loaded, plan)
         self._iterated = None
         plan.load_dataset_state(loaded.dataset_state)
@@ -183,9 +186,11 @@ class Engine:
         if config.indexed:
             samplers = config.sampler, config.batch_sampler
             own = BucketPlan if isinstance(config.batch_sampler, Buckets) else SamplerPlan
-            return (own if config.computed_sampler is not None else self._indexed_plan)(
+            plan = (own if config.computed_sampler is not None else self._indexed_plan)(
                 config.batch_size, config.drop_last, shard, config.dataset, config.shuffle, *samplers, launch
             )
+            plan.resumed_order = self._resumed_order
+            return plan
         return StreamPlan(
             config.batch_size,
             config.drop_last,

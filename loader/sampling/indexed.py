@@ -1,5 +1,6 @@
 """The plan for a dataset with indices: in turn, shuffled, or as a sampler says."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -7,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from runflat.dataset import Dataset, shuffle_block_of, some_names
+from runflat.dataset import Dataset, Runs, shuffle_block_of, some_names
 from runflat.sampling.plan import Plan, PlannedBatch, Spares, step_count
 from runflat.sampling.read_ahead import Feed
 from runflat.sampling.sampler_reader import SamplerDraws, SamplerReader
 from runflat.sampling.sharding import Shard
-from runflat.sampling.shuffle import CHUNK, Slots, shuffled, shuffled_in_blocks
+from runflat.sampling.shuffle import CHUNK, Slots, shuffled, shuffled_in_blocks, shuffled_in_runs
 
 # What the samplers of torch, Paddle and Megatron call their rank, and the number of ranks.
 _RANK_NAMES = (("rank", "num_replicas"), ("local_rank", "nranks"), ("data_parallel_rank", "data_parallel_size"))
@@ -76,8 +77,9 @@ class IndexedPlan(Plan):
         return int(size or 0) * self.place.world_size
 
     def order(self) -> tuple[str, int, list[str] | None]:
-        block = shuffle_block_of(self.dataset)
-        own = "in turn" if not self.shuffle else f"shuffled in blocks of {block}" if block else "shuffled"
+        block = self._block()
+        kind = "runs" if isinstance(block, Runs) else "blocks"
+        own = "in turn" if not self.shuffle else f"shuffled in {kind} of {block}" if block else "shuffled"
         words = type(self.samplers()[-1]).__name__ if self.samplers() else own
         return words, len(self.dataset), some_names(self.dataset)
 
@@ -129,8 +131,18 @@ class IndexedPlan(Plan):
     def _in_order(self, slots: Slots, seed: int) -> Slots:
         if not self.shuffle:
             return slots
-        size, block = len(self.dataset), shuffle_block_of(self.dataset)
+        size, block = len(self.dataset), self._block()
+        if isinstance(block, Runs):
+            return shuffled_in_runs(slots, size, seed, block, self.global_batch_size)
         return shuffled_in_blocks(slots, size, seed, block) if block else shuffled(slots, size, seed)
+
+    def _block(self) -> int | None:
+        """Release 0.1.0 shuffled tar shards in blocks, and a run that began so goes on so."""
+        block, earlier = (
+            shuffle_block_of(self.dataset),
+            re.fullmatch(r"shuffled in blocks of (\d+)", self.resumed_order),
+        )
+        return int(earlier[1]) if earlier and isinstance(block, Runs) else block
 
     def _from_samplers(self) -> Iterator[PlannedBatch]:
         step = slot = 0

@@ -53,6 +53,7 @@ class Plan(ABC):
     resumes_midway = True
     advances_epoch = True  # whether a finished pass moves the samplers on to the next epoch
     sampler_draws = cast(SamplerDraws | None, None)  # once it is open
+    resumed_order = ""  # the words for it in the state that was loaded
     ranks_read_alike = False  # whether a step is known by the same samples on every rank
 
     @abstractmethod

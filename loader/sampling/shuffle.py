@@ -13,6 +13,7 @@ CHUNK = 4096  # how many places of an order are worth working out at once
 _ROUNDS = 4  # each changes both halves
 _MIN_SIDE = 8  # smaller halves have too few values to reach every order evenly
 _BLOCKS_IN_WINDOW = 32
+_MIN_RUNS_IN_STEP = 8
 
 
 def shuffled(slots: Slots, size: int, seed: int) -> Slots:
@@ -38,6 +39,11 @@ def shuffled_in_groups(slots: Slots, sizes: Slots, groups: Slots, seed: int) -> 
     return values
 
 
+def shuffled_in_runs(slots: Slots, size: int, seed: int, run: int, step_size: int) -> Slots:
+    """A full shuffle of runs of neighbours, so that a batch can read each run at once."""
+    return _moved_in_blocks(slots, size, seed, max(1, min(run, step_size // _MIN_RUNS_IN_STEP)))
+
+
 def shuffled_in_blocks(slots: Slots, size: int, seed: int, block: int) -> Slots:
     """A permutation under which reads stay near each other: blocks are shuffled, and then mixed within a window."""
     window = block * _BLOCKS_IN_WINDOW
@@ -45,6 +51,10 @@ def shuffled_in_blocks(slots: Slots, size: int, seed: int, block: int) -> Slots:
     for number in np.unique(windows).tolist():
         within, length = windows == number, min(window, size - number * window)
         places[within] = number * window + shuffled(places[within], length, derive(seed, number + 2))
+    return _moved_in_blocks(places, size, seed, block)
+
+
+def _moved_in_blocks(places: Slots, size: int, seed: int, block: int) -> Slots:
     blocks, offsets = np.divmod(places, block)
     whole = blocks < size // block
     blocks[whole] = shuffled(blocks[whole], size // block, derive(seed, 0))

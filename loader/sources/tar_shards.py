@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from runflat.dataset import Runs
 from runflat.nesting import parse_json
 from runflat.sources.base import FileSource, facts_of
 from runflat.sources.classes import checked_classes
@@ -41,7 +42,7 @@ class TarShards(FileSource):
         index_dir: Where each shard's index is kept, so that it is scanned once. By default, in the user's cache folder.
     """
 
-    shuffle_block = 256  # the loader shuffles runs of this many samples, so that reads stay close together
+    shuffle_block: int | None = Runs(8)  # neighbours in a batch share a request
 
     def __init__(
         self,

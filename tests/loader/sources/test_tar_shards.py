@@ -1,3 +1,4 @@
+import copy
 import gzip
 import io
 import os
@@ -220,10 +221,41 @@ def test_refusals_name_the_way_out(shard, tmp_path):
             TarShards(shards, **options)
 
 
-def test_parts_and_joins_of_shards_shuffle_in_blocks(shard):
-    source = TarShards(shard)
-    assert Concat([source, Subset(source, [0, 1])]).shuffle_block == source.shuffle_block == 256
-    assert not hasattr(Concat([source, list(source)]), "shuffle_block")
+def order_of(loader):
+    return [label for batch in loader for label in batch["label"].tolist()]
+
+
+@pytest.fixture(scope="module")
+def many(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("many")
+    return TarShards(write(folder / "a.tar", numbered(range(515))), index_dir=folder)
+
+
+@pytest.mark.parametrize(("batch_size", "run"), [(128, 8), (32, 4), (8, 1)])
+def test_a_shuffled_batch_is_runs_of_neighbours_from_at_least_8_places(many, make_loader, batch_size, run):
+    loader = make_loader(many, batch_size, shuffle=True)
+    first, second = order_of(loader), order_of(loader)
+    assert sorted(first) == sorted(second) == list(range(515)) != first != second
+    runs = np.reshape(first[:512], (-1, run))
+    assert (np.diff(runs) % 515 == 1).all()
+    assert (np.diff(runs[:, 0]) == run).mean() < 0.1
+
+
+def test_parts_and_joins_of_shards_shuffle_alike(many, make_loader):
+    joined = Concat([Subset(many, range(100)), Subset(many, range(100, 515))])
+    assert order_of(make_loader(joined, 64, shuffle=True)) == order_of(make_loader(many, 64, shuffle=True))
+    assert not hasattr(Concat([many, [many[0]]]), "shuffle_block")
+
+
+def test_a_state_from_a_shuffle_in_blocks_resumes_in_that_order(many, make_loader):
+    released = copy.copy(many)
+    released.shuffle_block = 256
+    loader, resumed = (make_loader(source, 64, shuffle=True) for source in (released, many))
+    next(batches := iter(loader))
+    assert loader.state_dict()["order"] == "shuffled in blocks of 256"
+    resumed.load_state_dict(loader.state_dict())
+    assert (order_of(resumed), order_of(resumed)) == (order_of(batches), order_of(loader))
+    assert resumed.state_dict() == loader.state_dict()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
