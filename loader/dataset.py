@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from runflat.transforms.storage.reads import Part
+from runflat.transforms.storage.urls import redacted
 
 _MAX_PATH = 2000
 _MAX_WRAPPERS = 16  # a wrapper may refer to itself
@@ -87,7 +88,7 @@ def some_names(dataset: Dataset) -> list[str] | None:
     size, key = len(dataset), getattr(dataset, "key", None)
     if not size or not callable(key):
         return None
-    return [os.path.basename(str(key(index))) for index in (0, size // 2, size - 1)]
+    return [os.path.basename(redacted(str(key(index)))) for index in (0, size // 2, size - 1)]
 
 
 def key_of(dataset: Any, index: object, sample: object) -> str | None:

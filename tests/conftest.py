@@ -61,6 +61,16 @@ def start_method(request):
     return request.param
 
 
+@pytest.fixture
+def on_outage():
+    """Takes a function to call when an outage is logged, so that no test waits by the clock."""
+    handler = logging.Handler()
+    handler.emit = lambda record: "an outage" in record.getMessage() and handler.action()
+    logging.getLogger("runflat").addHandler(handler)
+    yield lambda action: setattr(handler, "action", action)
+    logging.getLogger("runflat").removeHandler(handler)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of public images and annotations that RUNFLAT_DATA names."""

@@ -17,6 +17,7 @@ from runflat.dataset import class_names
 from runflat.failures.failure import Failure, Kind, Step
 from runflat.transforms import AnnotationError, DecodeError
 from runflat.transforms.render.clip import LAZY
+from runflat.transforms.storage.urls import redacted
 
 History = dict[int, Any]  # what each step got, by its position
 NONE_HINT = "cv2.imread gives None for a file that it cannot read; Decode says why."
@@ -120,14 +121,14 @@ def is_cuda_after_fork(error: BaseException) -> bool:
 
 def message_of(error: BaseException) -> str:
     try:
-        return str(error).strip()[:_MAX_MESSAGE]
+        return redacted(str(error)).strip()[:_MAX_MESSAGE]
     except BaseException:
         return "(its message cannot be shown)"
 
 
 def traceback_of(error: BaseException) -> str:
     try:
-        return "".join(traceback.format_exception(error))[-_MAX_TRACEBACK:]
+        return redacted("".join(traceback.format_exception(error)))[-_MAX_TRACEBACK:]
     except BaseException:
         return "".join(traceback.format_tb(error.__traceback__))[-_MAX_TRACEBACK:]
 

@@ -5,6 +5,8 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from runflat.transforms.storage.urls import redacted
+
 Kind = Literal["read", "decode", "annotation", "error", "none", "mismatch", "crash", "timeout"]
 FATAL_KINDS = ("crash", "timeout")  # those that cost a worker
 
@@ -45,6 +47,11 @@ class Failure:
     hint: str | None = None
     count: int = 1
     boxes: list[list[Any]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for name in ("key", "message", "traceback"):  # a URL may have a login or a signature
+            if isinstance(text := getattr(self, name), str):
+                object.__setattr__(self, name, redacted(text))
 
     @property
     def cause(self) -> tuple[str, int, str | None]:

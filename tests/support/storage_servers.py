@@ -117,10 +117,10 @@ class S3(Server):
 class Proxy(Server):
     """nginx, before an S3 server or a folder. `rules` are further lines for its server block.
 
-    With `keeps`, it answers a repeated request from its own cache, and so takes less of the machine's CPU.
+    With a `mirror`, a folder of the buckets, it sends objects from there, and so takes less of the machine's CPU.
     """
 
-    def __init__(self, folder, behind, latency=0.0, rules="", keeps=False):
+    def __init__(self, folder, behind, latency=0.0, rules="", mirror=None):
         self.folder, self.port = Path(folder), free_ports(1)[0]
         self.folder.mkdir(exist_ok=True)
         is_server = isinstance(behind, Server)
@@ -130,23 +130,21 @@ class Proxy(Server):
             if is_server
             else f"root {behind};"
         )
-        if keeps:
-            serve += """proxy_cache kept; proxy_cache_key $request_method$request_uri$http_range;
-            proxy_cache_convert_head off;
-            proxy_cache_valid 200 206 1d; proxy_set_header Range $http_range; proxy_ignore_headers Vary;"""
+        first = f"root {mirror}; try_files $uri @server;" if mirror else serve
         paths = "".join(f"{kind}_temp_path .;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         (self.folder / "nginx.conf").write_text(f"""
             load_module {ECHO_MODULE}; daemon off; master_process off; pid pid; error_log errors;
             worker_rlimit_nofile 8192; events {{ worker_connections 4096; }}
             http {{
-                {paths} sendfile on; keepalive_requests 1000000; proxy_cache_path kept keys_zone=kept:16m;
+                {paths} sendfile on; keepalive_requests 1000000;
                 log_format brief '$request_method $status $body_bytes_sent $request_uri'; access_log requests brief;
                 upstream s3 {{ server 127.0.0.1:{behind.port if is_server else 1}; keepalive 256; }}
                 server {{
                     listen 127.0.0.1:{self.port} backlog=4096;
                     {rules}
-                    location / {{ {f"echo_sleep {latency}; echo_exec @behind;" if latency else serve} }}
-                    location @behind {{ {serve} }}
+                    location / {{ {f"echo_sleep {latency}; echo_exec @behind;" if latency else first} }}
+                    location @behind {{ {first} }}
+                    location @server {{ {serve} }}
                 }}
             }}""")
 

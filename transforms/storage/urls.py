@@ -11,6 +11,8 @@ StorageOptions = Mapping[str, Any]
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://([^/?]*)(.*)", re.DOTALL)
 _LOGIN = re.compile(r"(?:(?<=http://)|(?<=https://)|(?<=://)(?=[^/\s@]*:))[^/\s]*@", re.IGNORECASE)
 _QUERY = re.compile(r"(https?://[^?\n\"<>]*)\?[^\s\"<>]*[^\s\"<>'),.:]", re.IGNORECASE)
+# Some libraries' errors give only the path and the query.
+_SIGNED_QUERY = re.compile(r"\?(?:[^\s?&]*&)*?[\w-]*(?:signature|sig|token)=[^\s\"'<>)]*", re.IGNORECASE)
 
 
 class Access(NamedTuple):
@@ -80,4 +82,5 @@ def is_url(text: object) -> bool:
 
 def redacted(text: str) -> str:
     """Without the logins and queries of the URLs in it."""
-    return _LOGIN.sub("", _QUERY.sub(r"\1", text)) if "://" in text else str(text)
+    text = _LOGIN.sub("", _QUERY.sub(r"\1", text)) if "://" in text else str(text)
+    return _SIGNED_QUERY.sub("", text) if "?" in text else text

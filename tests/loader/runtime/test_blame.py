@@ -3,7 +3,6 @@
 import errno
 import functools
 import json
-import logging
 import os
 import resource
 import shutil
@@ -50,16 +49,6 @@ def wrapped(sample):
 
 
 FAULTS = {"error": unreadable, "wrapped": wrapped, "imread": lambda _: None.shape, "stall": "stall", "crash": segfault}
-
-
-@pytest.fixture
-def on_outage():
-    """Takes a function to call when an outage is logged, so that no test waits by the clock."""
-    handler = logging.Handler()
-    handler.emit = lambda record: "an outage" in record.getMessage() and handler.action()
-    logging.getLogger("runflat").addHandler(handler)
-    yield lambda action: setattr(handler, "action", action)
-    logging.getLogger("runflat").removeHandler(handler)
 
 
 def through_an_outage(loader, storage):
