@@ -1,16 +1,15 @@
-"""Finding files, and showing progress while there are many."""
+"""Finding files."""
 
 import errno
 import os
-import sys
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Iterator
 
-from runflat.log import logger, progress_bar
+from runflat.log import logger
 from runflat.nesting import MAX_NESTING
-
-PathLike = str | os.PathLike[str]
-Item = TypeVar("Item")
+from runflat.sources import paths
+from runflat.sources.paths import PathLike as PathLike
+from runflat.sources.paths import absolute as absolute
+from runflat.sources.progress import progress as progress
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".bmp", ".gif"),
@@ -20,7 +19,6 @@ IMAGE_SUFFIXES = (
     *(".exr", ".hdr", ".psd", ".dcm", ".svg", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"),
 )
 _IGNORED_NAMES = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
-_BAR_DELAY = 1.0  # seconds before a progress bar appears
 
 
 def list_folder(
@@ -31,6 +29,10 @@ def list_folder(
     Left out are hidden names, what tools leave behind, and links back to this folder or to one `above` it.
     A broken link with such a name stays in, to be reported.
     """
+    if not paths.is_on_disk(folder):
+        found = paths.listing(folder)
+        files, folders = ([name for name in names if name[0] != "." and name not in _IGNORED_NAMES] for names in found)
+        return sorted(name for name in files if name.lower().endswith(suffixes)), sorted(folders)
     files, folders = [], []
     inside = above | {os.path.realpath(folder)}
     with os.scandir(folder) as entries:
@@ -51,14 +53,24 @@ def walk(
     root: str, suffixes: tuple[str, ...] = IMAGE_SUFFIXES, below: str = "", above: frozenset[str] = frozenset()
 ) -> Iterator[str]:
     """The files at any depth in root/below, as paths from the root, in the same order on every machine."""
-    folder = os.path.join(root, below)
+    paths.list_ahead(paths.join(root, below))
+    return _walk(root, suffixes, below, above)
+
+
+def has_images(root: str) -> bool:
+    """It lists no more than it must."""
+    return any(_walk(root, IMAGE_SUFFIXES, "", frozenset()))
+
+
+def _walk(root: str, suffixes: tuple[str, ...], below: str, above: frozenset[str]) -> Iterator[str]:
+    folder = paths.join(root, below)
     if below.count(os.sep) >= MAX_NESTING:
         raise ValueError(f"{folder} lies more than {MAX_NESTING} folders deep in {root}. Move it up, or remove it.")
     files, folders = list_folder(folder, suffixes, above)
     prefix = os.path.join(below, "")
     yield from (prefix + name for name in files)
     for name in folders:
-        yield from walk(root, suffixes, prefix + name, above | {os.path.realpath(folder)})
+        yield from _walk(root, suffixes, prefix + name, above | {os.path.realpath(folder)})
 
 
 def find_images(root: str) -> list[str]:
@@ -67,21 +79,23 @@ def find_images(root: str) -> list[str]:
     raise FileNotFoundError(f"{root} has no images. Their names must end in {', '.join(IMAGE_SUFFIXES)}.")
 
 
-def absolute(path: PathLike) -> str:
-    """Sources keep absolute paths, so that a later change of directory does no harm."""
-    return os.path.abspath(os.path.expanduser(path))
-
-
 def existing_folder(path: PathLike) -> str:
-    if not os.path.isdir(folder := absolute(path)):
-        raise FileNotFoundError(f"{folder} is not a folder. Check the path and the working directory.")
+    if not paths.is_folder(folder := absolute(path)):
+        raise not_found(folder, "a folder")
     return folder
 
 
 def existing_file(path: PathLike) -> str:
-    if not os.path.isfile(file := absolute(path)):
-        raise FileNotFoundError(f"{file} is not a file. Check the path and the working directory.")
+    if not paths.is_file(file := absolute(path)):
+        raise not_found(file, "a file")
     return file
+
+
+def not_found(path: str, kind: str) -> FileNotFoundError:
+    if path.startswith("/"):
+        return FileNotFoundError(f"{path} is not {kind}. Check the path and the working directory.")
+    why = "" if paths.exists(path) else ": nothing is stored there"
+    return FileNotFoundError(f"{path} is not {kind}{why}. Check the URL, its letter case, and the endpoint.")
 
 
 def without_suffix(path: str) -> str:
@@ -90,14 +104,6 @@ def without_suffix(path: str) -> str:
 
 def stem(path: str) -> str:
     return without_suffix(os.path.basename(path))
-
-
-def progress(items: Iterable[Item], unit: str) -> Iterable[Item]:
-    """The items, with a bar if there is a terminal and they take long."""
-    if not (sys.stderr and sys.stderr.isatty()):
-        return items
-    bar: Iterable[Item] = progress_bar(items, desc="runflat: indexing", unit=f" {unit}", delay=_BAR_DELAY)
-    return bar
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

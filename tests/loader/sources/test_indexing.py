@@ -6,7 +6,7 @@ import sys
 import pytest
 from annotated import coco_json, coco_object, save
 
-from runflat.sources import COCO, CSV, files
+from runflat.sources import COCO, CSV, progress
 
 
 def coco_of(root, count):
@@ -31,7 +31,7 @@ def test_a_bar_shows_only_on_a_terminal_and_after_a_while(tmp_path, monkeypatch,
     screen = io.StringIO()
     screen.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr(files, "_BAR_DELAY", delay)
+    monkeypatch.setattr(progress, "_BAR_DELAY", delay)
     coco_of(tmp_path, 1)
     assert ("indexing" in screen.getvalue()) == shown
 
