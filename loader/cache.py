@@ -1,4 +1,4 @@
-"""The `cache` argument, and where its pixels and the seek indexes of JPEG files are kept."""
+"""The `cache` argument, and where its pixels, its remote files and the seek indexes of JPEG files are kept."""
 
 import contextlib
 import hashlib
@@ -6,35 +6,40 @@ import os
 import shutil
 import weakref
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from runflat import checks
 from runflat.dataset import Dataset, key_of
 from runflat.sampling.sharding import launched_as
 from runflat.transforms import Decode, Transform
 from runflat.transforms.kernels import seek_format
+from runflat.transforms.storage import kept
 from runflat.transforms.store import FORMAT_VERSION, Store
 from runflat.workers import Segment, available_memory, machine_segment, uninterrupted
 
 _FOLDER_SLOTS = 1 << 22  # part of the format; the table is sparse, and takes space only where it is used
 _STREAM_SAMPLES = 1 << 17  # that the tables are made for, where the length is unknown
 _PIXEL_SLOTS, _INDEX_SLOTS = 8, 4  # for each sample: in a fuller table, some files find no slot near their own
-_PIXEL_SHARE, _INDEX_SHARE = 1 / 2, 1 / 8  # of the free memory or disk
+_PIXEL_SHARE, _FILE_SHARE, _INDEX_SHARE = 1 / 2, 1 / 3, 1 / 8  # of the free memory or disk
 _JOB_VARIABLES = ("MASTER_PORT", "PADDLE_MASTER", "SLURM_JOB_ID")  # launchers give all ranks of a job the same
 
 
 @dataclass(frozen=True)
 class Cache:
-    """Keep decoded images, so that only the first epoch decodes them. Give it to a loader as `cache=`.
+    """Keep decoded images and remote files, so that only the first epoch decodes and fetches. Give it as `cache=`.
 
     Args:
         folder: Where to keep them, for other loaders and later runs too. By default they are kept in memory.
-        budget: The most bytes to use, for a machine's ranks together. By default it is half of what is free.
+        budget: The most bytes of pixels, for a machine's ranks together. Remote files may take as much again.
+            By default pixels get half of what is free, and files a third.
         max_side: Keep larger images scaled down to this many pixels.
+        pixels: False keeps only remote files, which then get half of what is free.
     """
 
     folder: str | os.PathLike[str] | None = None
     budget: int | None = None
     max_side: int | None = None
+    pixels: bool = True
 
     def __post_init__(self) -> None:
         if self.folder == "memory":  # as in cache="memory"
@@ -46,6 +51,8 @@ class Cache:
         for name in ("budget", "max_side"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, checks.integer(name, getattr(self, name), 1))
+        if self.max_side and not self.pixels:
+            raise ValueError("max_side scales the pixels that are kept, and pixels=False keeps none. Leave one out.")
 
     @classmethod
     def of(cls, value: object) -> "Cache | None":
@@ -99,22 +106,34 @@ class Storage:
             return False
 
 
+class FileStorage(NamedTuple):
+    files: Storage
+    notes: Storage
+
+    def open(self) -> kept.KeptFiles:
+        return kept.KeptFiles(self.files.open(), self.notes.open())
+
+
 class DecodingMemory:
-    """What a loader's workers share for decoding, from pass to pass: the cache's pixels, and JPEGs' seek indexes."""
+    """What a loader's workers share from pass to pass: the cache's pixels and files, and JPEGs' seek indexes."""
 
     def __init__(self) -> None:
         self.pixels: Storage | None = None
+        self.files: FileStorage | None = None
         self.indexes: Storage | None = None
         self._cache: Cache | None = None
 
     def provide(self, cache: Cache | None, steps: list[Transform], dataset: Dataset | None, ranks: int) -> None:
         """`dataset` is None for a stream."""
-        if not _decodes(steps) or (self.indexes and cache == self._cache):
+        if cache == self._cache and (self.indexes or not _decodes(steps)):
             return
         samples = _STREAM_SAMPLES if dataset is None else len(dataset)
         name = _shared_name(cache, dataset) if max(ranks, launched_as().world_size) > 1 else None
-        self.pixels = _pixel_storage(cache, name, samples) if cache else None
+        self.pixels = _pixel_storage(cache, name, samples) if cache and cache.pixels else None
+        self.files = _file_storage(cache, name, samples) if cache else None
         self.indexes, self._cache = None, cache
+        if not _decodes(steps):
+            return
         if cache and cache.folder and crops(steps):
             with contextlib.suppress(OSError):  # a cache that someone else filled may be read-only
                 path = os.path.join(cache.folder, f"seek-v{seek_format.VERSION}.bin")
@@ -128,12 +147,29 @@ def _pixel_storage(cache: Cache, name: str | None, samples: int) -> Storage:
         name = name and f"pixels-{FORMAT_VERSION}-{name}"
         storage = Storage.in_memory(name, _PIXEL_SLOTS * samples, cache.budget, _PIXEL_SHARE)
     else:
-        try:
-            path = os.path.join(cache.folder, f"pixels-v{FORMAT_VERSION}.bin")
-            storage = Storage.in_folder(path, cache.budget, _PIXEL_SHARE)
-        except OSError as error:
-            raise ValueError(f"Cannot use {cache.folder} as a cache: {error}. Name a folder to write in.") from error
+        storage = _in_folder(cache.folder, f"pixels-v{FORMAT_VERSION}.bin", cache.budget, _PIXEL_SHARE)
     return replace(storage, max_side=cache.max_side)
+
+
+def _file_storage(cache: Cache, name: str | None, samples: int) -> FileStorage:
+    def in_memory(kind: str, budget: int | None, share: float) -> Storage:
+        return Storage.in_memory(name and f"{kind}-{kept.FORMAT_VERSION}-{name}", _PIXEL_SLOTS * samples, budget, share)
+
+    files, share = None, _FILE_SHARE if cache.pixels else _PIXEL_SHARE
+    if cache.folder:
+        try:
+            files = _in_folder(cache.folder, f"files-v{kept.FORMAT_VERSION}.bin", cache.budget, share)
+        except ValueError:
+            if not cache.pixels:  # else it is a read-only folder with someone else's pixels
+                raise
+    return FileStorage(files or in_memory("files", cache.budget, share), in_memory("notes", None, _INDEX_SHARE))
+
+
+def _in_folder(folder: str | os.PathLike[str], name: str, budget: int | None, share: float) -> Storage:
+    try:
+        return Storage.in_folder(os.path.join(folder, name), budget, share)
+    except OSError as error:
+        raise ValueError(f"Cannot use {folder} as a cache: {error}. Name a folder to write in.") from error
 
 
 def _shared_name(cache: Cache | None, dataset: Dataset | None) -> str:
@@ -150,8 +186,11 @@ def crops(steps: list[Transform]) -> bool:
 
 
 def check_cache(cache: Cache | None, steps: list[Transform]) -> None:
-    if cache and not _decodes(steps):
-        raise ValueError("cache keeps what Decode decodes, but there is no Decode among the steps. Add it.")
+    if cache and cache.pixels and not _decodes(steps):
+        raise ValueError(
+            "cache keeps what Decode decodes, but there is no Decode among the steps. Add it, or to keep only remote "
+            "files, pass Cache(pixels=False)."
+        )
     if cache and cache.folder and not os.path.isdir(cache.folder):
         checks.folder("a cache", cache.folder)  # one that exists may be read-only
 

@@ -115,7 +115,7 @@ class DataLoader(BaseLoader):
             "forkserver" for steps that use CUDA or JAX.
         persistent_workers: Keep forked workers from pass to pass, until an attribute of the dataset or steps changes.
         shard: This rank's part of the data: "auto", `(rank, world_size)`, or False for all of it.
-        cache: Where to keep decoded images: "memory", a folder or a `Cache`.
+        cache: Where to keep decoded images and remote files: "memory", a folder or a `Cache`.
     """
 
     _engine_type = Engine

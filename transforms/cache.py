@@ -12,6 +12,10 @@ from runflat.transforms.codecs.jpeg import Jpeg
 from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.render.pending import Pending
 from runflat.transforms.render.unloaded import Downscaled
+from runflat.transforms.storage import reads
+from runflat.transforms.storage.kept import lasting_name
+from runflat.transforms.storage.parts import Part, Stamp
+from runflat.transforms.storage.urls import Url
 from runflat.transforms.store import Store, Stored
 
 Settings = tuple[object, ...]
@@ -35,9 +39,11 @@ class PixelCache:
         self._max_side = max_side
 
     def image(
-        self, file: File, settings: Settings, decode: Callable[[], Decoded], earlier: Earlier | None = None
+        self, file: File, settings: Settings, decode: Callable[[File], Decoded], earlier: Earlier | None = None
     ) -> Decoded:
-        """`file` is a path or bytes, and `settings` all else that the result of `decode` depends on."""
+        """`file` is a path, a Url or bytes, and `settings` all else that the result of `decode` depends on."""
+        if isinstance(file, Url):
+            return self._remote_image(file, settings, decode)
         name, changed_at = _identity(file)
         key = self._key(name, settings)
         stored = self._store.get(key)
@@ -52,18 +58,40 @@ class PixelCache:
 
         tick = _FINE_TICK_NS if changed_at % 1_000_000_000 else _COARSE_TICK_NS
         is_settled = abs(time.time_ns() - changed_at) > tick
-        image, is_dark = decode()
+        return self._added(
+            key, decode(file), lambda: is_settled and (isinstance(file, bytes) or name == _identity(file)[0])
+        )
+
+    def _remote_image(self, url: Url, settings: Settings, decode: Callable[[File], Decoded]) -> Decoded:
+        def key_for(stamp: Stamp) -> bytes:
+            return self._key((lasting_name(url), *stamp), settings)
+
+        if not (kept := reads.kept_files()):  # as in a replay
+            return self.image(reads.read_file(url), settings, decode)
+        stamp = kept.stamp(Part(url))
+        if not (stored := stamp and self._store.get(key := key_for(stamp))):
+            content = reads.read(Part(url))
+            stored = self._store.get(key := key_for(content.stamp))
+        self.hits += bool(stored)
+        decoded = _decoded(stored) if stored else self._added(key, decode(content.data), lambda: True)
+        if self._store.full_size(key):
+            kept.note_decoded(url)
+        return decoded
+
+    def _added(self, key: bytes, decoded: Decoded, is_unchanged: Callable[[], bool]) -> Decoded:
+        """`is_unchanged` says whether the file is sure to have stayed the same while it was read."""
+        image, is_dark = decoded
         full_size, longest = image.size, max(image.size)
         shrinks = self._max_side is not None and longest > self._max_side
         if self._max_side and shrinks:
             height, width = (max(1, round(side * self._max_side / longest)) for side in full_size)
             image = image.resize(height, width, "bilinear")
-        keeps = is_settled and self._store.takes(image.height * image.width * image.channels * image.dtype.itemsize)
+        keeps = self._store.takes(image.height * image.width * image.channels * image.dtype.itemsize)
         if not keeps and not shrinks and isinstance(image.source, Jpeg):
             image.source.may_reduce = False  # it may still be spliced, which gives the same pixels
             return image, is_dark
         stored = Stored(image.hwc(), full_size, is_dark)
-        if keeps and (isinstance(file, bytes) or name == _identity(file)[0]):  # unchanged while it was read
+        if keeps and is_unchanged():
             self._store.put(key, stored)
         return _decoded(stored)
 

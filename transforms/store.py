@@ -72,11 +72,7 @@ class Store:
     def get(self, key: bytes, copy: bool = False) -> Stored | None:
         """The pixels are read-only. A few are quicker to `copy` than to map."""
         try:
-            _, bucket = self._bucket(key)
-            if (at := bucket.find(key)) < 0 or at % SLOT_BYTES:
-                return None
-            slot = bucket[at : at + SLOT_BYTES]
-            if slot != _with_crc(slot[: _SLOT.size]):
+            if not (slot := self._slot(key)):
                 return None
             _, offset, height, width, *full_size, channels, code, checksum, more, dark = _SLOT.unpack_from(slot)
             dtype, channels = np.dtype(code), more << 8 | channels
@@ -94,6 +90,14 @@ class Store:
         if self._verify and checksum != _checksum(pixels):
             return None
         return Stored(pixels, (full_size[0], full_size[1]), _IS_DARK[dark])
+
+    def full_size(self, key: bytes) -> tuple[int, int] | None:
+        """Whether the key is there, without reading its pixels."""
+        with contextlib.suppress(OSError):
+            if slot := self._slot(key):
+                height, width = _SLOT.unpack_from(slot)[4:6]
+                return height, width
+        return None
 
     def link(self, key: bytes, new_key: bytes) -> None:
         """Let a second key find the pixels of the first."""
@@ -138,6 +142,13 @@ class Store:
         self._memory = mmap.mmap(self._fd, 0, access=mmap.ACCESS_READ)
         self._mappings.add(self._memory)
         return self._memory, offset
+
+    def _slot(self, key: bytes) -> bytes | None:
+        _, bucket = self._bucket(key)
+        if (at := bucket.find(key)) < 0 or at % SLOT_BYTES:
+            return None
+        slot = bucket[at : at + SLOT_BYTES]
+        return slot if slot == _with_crc(slot[: _SLOT.size]) else None
 
     def _bucket(self, key: bytes) -> tuple[int, bytes]:
         start = int.from_bytes(key[:8], "little") % self._slots * SLOT_BYTES

@@ -18,7 +18,8 @@ class Lookahead:
 
     def __init__(self, samples: SampleRunner) -> None:
         self._samples = samples
-        self._ahead = ReadAhead() if hasattr(samples.pipeline.dataset, "reads") else None
+        kept = samples.pipeline.kept_files.open() if samples.pipeline.kept_files else None
+        self._ahead = ReadAhead(kept) if kept or hasattr(samples.pipeline.dataset, "reads") else None
         self._epoch = 0
 
     @property

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from runflat.cache import Storage, crops
+from runflat.cache import FileStorage, Storage, crops
 from runflat.collation.collate import Collator
 from runflat.dataset import is_ours, is_plain_data, key_of, users_parts
 from runflat.failures.failure import Step
@@ -26,6 +26,7 @@ class Pipeline:
     equal_steps: bool = False  # an empty batch gets one stand-in
     cache: Storage | None = None
     collator: type[Collator] = Collator
+    kept_files: FileStorage | None = None
 
     def parts(self) -> dict[str, Any]:
         parts = {"dataset": self.dataset, "collate_fn": self.collate_fn, "worker_init_fn": self.worker_init_fn}

@@ -218,6 +218,7 @@ class Engine:
             config.ragged_objects,
             plan.equal_steps,
             self._memory.pixels,
+            kept_files=self._memory.files,
             fetcher=self._fetcher(),
         )
 

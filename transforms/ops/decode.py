@@ -131,7 +131,7 @@ class Decode(Transform):
             image, is_dark = context.cache.image(
                 file,
                 (*settings, self._rules),
-                lambda: self._decode(file, path, size, context),
+                lambda source: self._decode(source, file if isinstance(file, str) else path, size, context),
                 Earlier(settings, lambda: _is_ordinary(*bytes_of(file))),
             )
         else:

@@ -6,10 +6,12 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from time import monotonic
-from typing import NamedTuple
 
 from runflat.transforms.storage import client, server
 from runflat.transforms.storage.client import Call
+from runflat.transforms.storage.kept import KeptFiles
+from runflat.transforms.storage.parts import Content as Content
+from runflat.transforms.storage.parts import Part as Part
 from runflat.transforms.storage.urls import Url, is_url, redacted
 
 MAX_BYTES_AHEAD = 128 << 20  # for each worker
@@ -18,23 +20,15 @@ _MAX_GAP, _MAX_REQUEST = 64 << 10, 16 << 20  # of parts that are read as one
 _SLOW_SECONDS, _SECONDS_PER_BYTE, _SLOW_IN_A_ROW = 1e-3, 1e-9, 4
 
 
-class Part(NamedTuple):
-    """A file, or its bytes from `start` up to `end`."""
-
-    file: str  # a path or a Url
-    start: int = 0
-    end: int | None = None
-
-
-class Content(NamedTuple):
-    data: bytes  # short if the file is
-    size: int  # of the whole file
-    version: str  # an object's ETag, or the time of a file's last change
-
-
 def read(part: Part) -> Content:
     ahead = _active.get()
     return ahead.read(part) if ahead else _read_now(part)
+
+
+def kept_files() -> KeptFiles | None:
+    """Those that serve the reads of this moment."""
+    ahead = _active.get()
+    return ahead.kept if ahead else None
 
 
 def read_all(parts: Iterable[Part]) -> Iterator[Callable[[], Content]]:
@@ -45,12 +39,17 @@ def read_all(parts: Iterable[Part]) -> Iterator[Callable[[], Content]]:
         yield lambda part=part: ahead.read(part)  # type: ignore[misc]
 
 
-def _read_now(part: Part) -> Content:
+def _call(part: Part, tag: server.Tag | None) -> Call:
+    """With the `tag` of what is kept, no data comes unless the file has changed."""
+    return Call("read_if_changed", *part[:3], tag) if tag else Call("read", *part[:3])
+
+
+def _read_now(part: Part, tag: server.Tag | None = None) -> Content:
     if isinstance(part.file, Url):
-        facts, data = Call("read", *part).result()
+        facts, data = _call(part, tag).result()
         return Content(data, *facts)
     try:
-        facts, data = server.read(*part)
+        facts, data = server.read(part.file, part.start, part.end)
     except OSError:
         if is_url(part.file):
             raise ValueError(
@@ -64,10 +63,10 @@ def _read_now(part: Part) -> Content:
 class _Request:
     """Neighbouring parts of one file."""
 
-    __slots__ = ("call", "part", "unread")
+    __slots__ = ("call", "part", "tag", "unread")
 
-    def __init__(self, part: Part) -> None:
-        self.part = part
+    def __init__(self, part: Part, tag: server.Tag | None) -> None:
+        self.part, self.tag = part, tag
         self.call: Call | None = None
         self.unread = 0  # how many of its parts
 
@@ -75,7 +74,8 @@ class _Request:
 class ReadAhead:
     """Reads what the coming batches will need, once reads have proved slow. A step never sees the difference."""
 
-    def __init__(self) -> None:
+    def __init__(self, kept: KeptFiles | None = None) -> None:
+        self.kept = kept
         self.is_on = False
         self._slow_in_a_row = 0
         self._bytes, self._count = 0, 0  # of the reads so far, for the size of a usual one
@@ -92,16 +92,32 @@ class ReadAhead:
 
     def finish(self, batch: Hashable) -> None:
         self._batches.pop(batch, None)
+        self._expected = {}  # which refer to the caller, and in a cycle would keep its cache after close()
 
     def turn_off(self) -> None:
         """Until reads are slow again: by now the files may be in the page cache."""
         self.is_on, self._slow_in_a_row = False, 0
 
     def read(self, part: Part) -> Content:
+        if not (self.kept and isinstance(part.file, Url)):
+            return self._fetch(part)
+        if content := self.kept.get(part):
+            return content
+        content = self.kept.add(part, self._fetch(part, self._tag_to_check(part)))
+        # With no data, what is kept is still good, unless the disk has damaged it.
+        return content if content.data else self.kept.get(part) or self.kept.add(part, _read_now(part))
+
+    def _tag_to_check(self, part: Part) -> server.Tag | None:
+        return self.kept.tag(part) if self.kept and isinstance(part.file, Url) and not self.kept.stamp(part) else None
+
+    def _is_at_hand(self, part: Part) -> bool:
+        return bool(self.kept and isinstance(part.file, Url) and self.kept.is_at_hand(part))
+
+    def _fetch(self, part: Part, tag: server.Tag | None = None) -> Content:
         if self.is_on and (content := self._read_ahead(part)):
             return content
         started = monotonic()
-        content = _read_now(part)
+        content = _read_now(part, tag)
         is_slow = monotonic() - started > _SLOW_SECONDS + len(content.data) * _SECONDS_PER_BYTE
         if is_slow or isinstance(part.file, Url):
             self._note_slow(part, content)
@@ -111,7 +127,7 @@ class ReadAhead:
 
     def _note_slow(self, part: Part, content: Content) -> None:
         self._slow_in_a_row += 1
-        self._bytes, self._count = self._bytes + len(content.data), self._count + 1
+        self._bytes, self._count = self._bytes + _length(part, content.size), self._count + 1
         if not self.is_on and (self._slow_in_a_row >= _SLOW_IN_A_ROW or isinstance(part.file, Url)):
             self.is_on = True
             self._plan(after=part)
@@ -120,13 +136,13 @@ class ReadAhead:
         if not (request := self._batches.get(next(iter(self._expected), None), {}).pop(_key(part), None)):
             return None
         if request.call is None:  # it is needed now, whatever the limit says
-            request.call = Call("read", *request.part)
+            request.call = _call(request.part, request.tag)
             self._started += request.unread
         call, start = request.call, part.start - request.part.start
         request.unread, self._started = request.unread - 1, self._started - 1
         facts, data = call.result()
         data = data if part.end is None else data[start : start + part.end - part.start]
-        self._bytes, self._count = self._bytes + len(data), self._count + 1
+        self._bytes, self._count = self._bytes + _length(part, facts[0]), self._count + 1
         self._start_more()
         return Content(data, *facts)
 
@@ -136,7 +152,8 @@ class ReadAhead:
         for name, parts_of in self._expected.items():
             if (requests := self._batches.get(name)) is None:
                 parts = parts_of()
-                requests = _merged(parts[parts.index(after) + 1 :] if after and after in parts else parts)
+                parts = parts[parts.index(after) + 1 :] if after and after in parts else parts
+                requests = _merged([part for part in parts if not self._is_at_hand(part)], self._tag_to_check)
             batches[name], after = requests, None
         self._batches = batches
         every = dict.fromkeys(request for requests in batches.values() for request in requests.values())
@@ -148,24 +165,29 @@ class ReadAhead:
         calls, limit = [], MAX_BYTES_AHEAD * self._count / max(self._bytes, 1)
         while self._waiting and self._started < limit:
             if (request := self._waiting.popleft()).call is None:
-                request.call = Call("read", *request.part)
+                request.call = _call(request.part, request.tag)
                 self._started += request.unread
                 calls.append(request.call)
         if calls:
             client.start(calls)
 
 
-def _merged(parts: list[Part]) -> dict[Hashable, _Request]:
+def _length(part: Part, size: int) -> int:
+    return size if part.end is None else part.end - part.start
+
+
+def _merged(parts: list[Part], tag_of: Callable[[Part], server.Tag | None]) -> dict[Hashable, _Request]:
     """The request for each part, in the order of the parts."""
     requests: dict[Hashable, _Request] = {}
     last: _Request | None = None
     for part in sorted(parts, key=lambda part: (part.file, part.start)):
         if (key := _key(part)) in requests or (is_url(part.file) and not isinstance(part.file, Url)):
             continue
-        if last and _continues(last.part, part):
+        tag = tag_of(part)
+        if last and last.tag == tag and _continues(last.part, part):
             last.part = last.part._replace(end=max(last.part.end or 0, part.end or 0))
         else:
-            last = _Request(part)
+            last = _Request(part, tag)
         last.unread += 1
         requests[key] = last
     return {key: requests[key] for key in map(_key, parts) if key in requests}

@@ -7,8 +7,10 @@ A request is (number, operation, arguments). A reply is a header with two length
 (number, error, value), and then the bytes that were read, if any.
 """
 
+import contextlib
 import errno
 import functools
+import hashlib
 import os
 import pickle
 import queue
@@ -33,6 +35,7 @@ _IS_SECRET = re.compile(r"key|secret|token|sas|password|header", re.IGNORECASE)
 
 Place = str | tuple[str, bytes, str]  # a local path; or an origin, its pickled options and a path there
 Answer = tuple[Any, Any]  # a value, and bytes
+Tag = tuple[int, int]  # a hash of a file's size and version
 _listings: dict[int, Iterator[Any]] = {}
 _making_a_store = threading.Lock()
 
@@ -51,7 +54,31 @@ def read(place: Place, start: int, end: int | None) -> Answer:
     return _facts(reply.meta), reply.buffer()
 
 
+def read_if_changed(place: tuple[str, bytes, str], start: int, end: int | None, tag: Tag) -> Answer:
+    with contextlib.suppress(Exception):  # some servers answer only plain requests, and `read` shows any other trouble
+        if tag_of(facts := stat(place)[0]) == tag:
+            return facts, b""
+    return read(place, start, end)
+
+
+def tag_of(facts: tuple[int, str]) -> Tag:
+    return struct.unpack("<II", hashlib.blake2b(ascii(facts).encode(), digest_size=8).digest())
+
+
+def put(place: tuple[str, bytes, str], data: bytes, only_if_new: bool) -> Answer:
+    _store(*place[:2]).put(place[2], data, mode="create" if only_if_new else "overwrite", use_multipart=False)
+    return None, b""
+
+
+def delete(place: tuple[str, bytes, str]) -> Answer:
+    _store(*place[:2]).delete(place[2])
+    return None, b""
+
+
 def stat(place: tuple[str, bytes, str]) -> Answer:
+    if "?" in place[0]:  # a URL that was signed for GET refuses HEAD
+        with contextlib.suppress(Exception):  # an empty file has no first byte
+            return read(place, 0, 1)[0], b""
     return _facts(_store(*place[:2]).head(place[2])), b""
 
 
@@ -111,6 +138,8 @@ def _described(error: BaseException, place: Place) -> tuple[int | None, str]:
         brief = brief.replace(secret, "...")
     if kind == "FileNotFoundError":
         return errno.ENOENT, f"No such object ({code[1]})" if code else "No such object"
+    if kind == "AlreadyExistsError":
+        return errno.EEXIST, "The object exists"
     if kind in ("PermissionDeniedError", "UnauthenticatedError"):
         return errno.EACCES, f"Access is denied{f' ({code[1]})' if code else ''}. Check the credentials for"
     if isinstance(error, ImportError):
