@@ -45,6 +45,7 @@ class Config:
     sample_timeout: float | None = 60
     outage_timeout: float | None = 1800
     output: Output = "numpy"
+    device: Any = None
     prefetch: int | None = None
     ordered: bool = True
     worker_init_fn: Callable[[int], object] | None = None

@@ -108,6 +108,8 @@ class DataLoader(BaseLoader):
         outage_timeout: Seconds to wait while samples that passed before fail too, before Outage is raised.
         quarantine_dir: A folder to write the failures to, for `read_quarantine` and `runflat report`.
         output: The framework whose tensors the batches hold. They are not copied.
+        device: With "torch" or "jax", where to put the tensors: a device, or one of JAX's shardings. A thread copies
+            each batch while your loop works on the one before.
         prefetch: How many batches are made ahead. The default depends on their size.
         ordered: With False, batches come as they finish.
         worker_init_fn: Called with the worker's number each time that a worker loads the dataset.
@@ -143,6 +145,7 @@ class DataLoader(BaseLoader):
         outage_timeout: float | None = 1800,
         quarantine_dir: str | os.PathLike[str] | None = None,
         output: Output = "numpy",
+        device: Any = None,
         prefetch: int | None = None,
         ordered: bool = True,
         worker_init_fn: Callable[[int], object] | None = None,
@@ -170,6 +173,7 @@ class DataLoader(BaseLoader):
         self.sample_timeout = sample_timeout
         self.outage_timeout = outage_timeout
         self.output = output
+        self.device = device
         self.prefetch = prefetch
         self.ordered = ordered
         self.worker_init_fn = worker_init_fn

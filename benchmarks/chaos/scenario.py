@@ -27,7 +27,7 @@ class Scenario:
         self.seed = seed
         self.rng = rng = random.Random(seed)
         self.source_name = self._pick({name: weight for name, (weight, _) in SOURCES.items()})
-        self.form = self._pick({"indexed": 60, "sampler": 15, "stream": 13, "iterator": 5, "untouched": 7})
+        self.form = self._pick({"indexed": 60, "sampler": 15, "stream": 13, "iterator": 5, "untouched": 14})
         self.size = rng.randint(*rng.choice([(40, 200), *[(200, SOURCES[self.source_name][1])] * 5]))
         self._source = sources.get(self.source_name) or Numbers(
             min(rng.choice([1, 8, 600, 3000]), MAX_NUMBERS // self.size)
@@ -38,6 +38,7 @@ class Scenario:
             self.form = "indexed"
         self.is_encoded = self.source_name in ("ImageFolder", "TarShards", "boxes")
         self.epochs = 1 if self.form == "iterator" else rng.choice([1, 2, 2])
+        self.epochs += self.form == "untouched"  # only there is the next epoch prefetched
         self.ranks = 1 if self.form in ("sampler", "iterator") else self._pick({1: 86, 2: 11, 3: 3})
         self.start_method = self._pick({"auto": 70, "fork": 7, "forkserver": 20, "spawn": 3})
         self.has_threads = self.form != "untouched" and rng.random() < 0.5
@@ -47,6 +48,7 @@ class Scenario:
         self._chain_seed = rng.random()
         self._draw_surroundings()
         self.built_in_sampler = {0: "Mixture", 1: "Buckets"}.get(seed % 6) if self.options.get("shuffle") else None
+        self.device = "cpu" if self.output == "torch" and seed % 4 else None
         self.faults = {} if self.form == "untouched" or self.harm == "delayed crash" else self._draw_faults()
 
     def _draw_surroundings(self):
@@ -99,6 +101,7 @@ class Scenario:
             prefetch=self.rng.choice([None, None, None, 1, 3, 40]),
             sample_timeout=SHORT_TIMEOUT if hangs else 60,
             output=self.output,
+            device=self.device,
             cache=folder / "cache" if self.cache == "folder" else self.cache,
         )
 

@@ -22,12 +22,15 @@ from runflat.failures.jsonl import RecordWriter
 from runflat.runtime import checkpoint
 from runflat.runtime.checkpoint import Checkpoint
 from runflat.runtime.controls import Controls
+from runflat.runtime.copier import stop_copiers
 from runflat.runtime.darkness import DarknessCheck
-from runflat.runtime.delivery import converter
+from runflat.runtime.delivery import Delivery, delivery_for
 from runflat.runtime.iterator import EpochIterator
+from runflat.runtime.next_epoch import NextEpoch
 from runflat.runtime.pool_manager import PoolManager, PoolSettings
 from runflat.runtime.position import Position
 from runflat.runtime.quarantine import Quarantine
+from runflat.runtime.scheduler import Scheduler
 from runflat.runtime.stats import Stats
 from runflat.sampling import sharding
 from runflat.sampling.buckets import Buckets
@@ -77,17 +80,18 @@ class Engine:
         self._first_items: Items = {}
         self._iterated: WorkerPlan | None = None  # of the latest pass
         self._controls: Controls | None = None
+        self.reads_ahead = False
         weakref.finalize(self, self._pools.close)
 
     def variant(self, **changes: Any) -> "Engine":
-        """A new engine of the same kind and seed, with some settings changed."""
-        return type(self)(replace(self.config, **changes), seed=self.seed)
+        """A new engine of the same kind and seed, with some settings changed. Its batches stay on the CPU."""
+        return type(self)(replace(self.config, **changes, device=None), seed=self.seed)
 
     def check(self) -> None:
         """Refuse now what a pass would refuse. Nothing is started or written."""
         self.plan().check()
         self._check_steps()
-        converter(self.config.output)
+        self.delivery()
 
     def __iter__(self) -> Iterator[Any]:
         plan = self._plan_for_pass()
@@ -102,12 +106,23 @@ class Engine:
         )
         self.quarantine.open()
         current = self._position.start(plan, self.seed)
+        early = self._pools.take_next_epoch(scheduler)
         batches = EpochIterator(
-            self.config, plan, seed, scheduler, self._position, current, self.quarantine, self._darkness, self
+            self.config, plan, seed, scheduler, self._position, current, self._darkness, self, early
         )
         self._first_items = plan.first_items
         self._iterated = plan if isinstance(plan, WorkerPlan) else None
         return batches
+
+    def next_epoch(self, scheduler: Scheduler, plan: Plan, epoch: int) -> tuple[NextEpoch, int] | None:
+        """Only where no code of the user's would run early, and the order follows from the seed."""
+        is_known = isinstance(plan, SamplerPlan | BucketPlan) or (type(plan) is IndexedPlan and not plan.samplers())
+        if not (is_known and scheduler.job.is_built_in) or (early := self._pools.next_epoch(scheduler)) is None:
+            return None
+        return early, self._pass_seed(epoch, plan.draws_rank)
+
+    def delivery(self) -> Delivery:
+        return delivery_for(self.config.output, self.config.device)
 
     def epoch_settings(self) -> object:
         """It changes when an epoch is set, here or on the sampler, or a state is loaded."""
@@ -143,6 +158,7 @@ class Engine:
         self._resumed_order = plan.resumed_order
         self._position.restore(loaded, plan)
         self._iterated = None
+        self._pools.discard_next_epoch()
         plan.load_dataset_state(loaded.dataset_state)
         self.quarantine.bar(bars)
 
@@ -174,6 +190,7 @@ class Engine:
 
     def close(self) -> None:
         self._pools.close()
+        stop_copiers()
         client.stop()
         self._memory = DecodingMemory()
 

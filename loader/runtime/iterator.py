@@ -7,26 +7,26 @@ import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from runflat import seeds
 from runflat.config import Config
-from runflat.execution.task import Task
+from runflat.execution.task import Result
 from runflat.runtime.checkpoint import COUNTS, Checkpoint
+from runflat.runtime.copier import Copier, Copy
 from runflat.runtime.darkness import DarknessCheck
-from runflat.runtime.delivery import converter
+from runflat.runtime.delivery import Delivery
+from runflat.runtime.next_epoch import NextEpoch
 from runflat.runtime.position import Pass, Position
 from runflat.runtime.quarantine import Quarantine
 from runflat.runtime.scheduler import Scheduler
 from runflat.runtime.stats import StatsRecorder
-from runflat.sampling.items import digest
+from runflat.runtime.tasks import Tasks
 from runflat.sampling.plan import Plan, PlannedBatch
 from runflat.workers import available_memory, uninterrupted
 
 _MAX_PREFETCH_BYTES = 4 << 30
 _AMPLE_PREFETCH_BYTES = 16 << 20
 _LARGE_BATCH_BYTES = 64 << 20
-_SAMPLES_AHEAD, _MAX_BATCHES_AHEAD = 192, 32  # for each worker, where reads are slow
 _counts = operator.attrgetter(*COUNTS)
 
 
@@ -35,6 +35,18 @@ class BatchInfo(NamedTuple):
 
     indices: list[Any]
     stand_ins: list[bool]
+
+
+class Owner(Protocol):
+    """What lasts from pass to pass."""
+
+    quarantine: Quarantine
+    reads_ahead: bool  # whether a worker has in the latest pass
+
+    def delivery(self) -> Delivery: ...
+
+    def next_epoch(self, scheduler: Scheduler, plan: Plan, epoch: int) -> tuple[NextEpoch, int] | None:
+        """Where to send that epoch's first tasks, and its seed; or None if they cannot be known."""
 
 
 class EpochIterator(Iterator[Any]):
@@ -48,11 +60,12 @@ class EpochIterator(Iterator[Any]):
         scheduler: Scheduler,
         position: Position,
         current: Pass,
-        quarantine: Quarantine,
         darkness: DarknessCheck,
-        owner: object,
+        owner: Owner,
+        early: NextEpoch | None,
     ) -> None:
-        self._config, self._plan, self._seed, self._scheduler = config, plan, seed, scheduler
+        """`early` has what the pass before has sent for this one."""
+        self._config, self._plan, self._scheduler = config, plan, scheduler
         self._position, self._pass, self._owner = position, current, owner
         self._start = start = current.checkpoint
         self.stats = stats = current.stats
@@ -60,29 +73,38 @@ class EpochIterator(Iterator[Any]):
         vars(stats).update(zip(COUNTS, start.counts, strict=True))
         self._planned = stats.delivered + stats.quarantined + stats.filtered  # so far; above 0 after a resume
         stats.planned = self._planned + max((plan.sample_count() or 0) - start.steps_taken * plan.batch_size, 0)
-        self._recorder = StatsRecorder(stats, quarantine, config.on_error, config.max_failures)
+        self._recorder = StatsRecorder(stats, owner.quarantine, config.on_error, config.max_failures)
         self._darkness = darkness
         darkness.begin(plan.sample_count(), is_resumed=bool(start.steps_taken))
-        self._bars = quarantine.start_pass(is_guarded=scheduler.pool.size > 0)
-        self._barred = frozenset(self._bars)
-        self._convert = converter(config.output)
+        self._bars = owner.quarantine.start_pass(is_guarded=scheduler.pool.size > 0)
+        self._delivery = owner.delivery()
+        self._delivery.begin()
+        self._copier = Copier(self._delivery)
         self._restarts_before = scheduler.pool.restarts
         self._memory = min(_MAX_PREFETCH_BYTES, available_memory() // 4)
-        self._draws_others = scheduler.job.draws_others
-        self._prefers_workers = scheduler.pool.size and (
-            config.prefers_workers or (config.persistent_workers and config.ordered)
-        )
-        self._reads_ahead = False  # once a worker does
+        self._reads_ahead, owner.reads_ahead = owner.reads_ahead, False
+        self._has_looked_on = False  # at the next epoch
+        self._next: tuple[NextEpoch, Tasks] | None = None
         self._dropped = 0
         self._lock = threading.Lock()
         self._open: dict[int, PlannedBatch] = {}  # by step: those with the workers, and those to be dropped
         # Ranks must have taken the same steps at any moment, for a break or for one rank's checkpoint to suit all.
         self._ordered = config.ordered or plan.equal_steps
         with uninterrupted():  # or a reader might start that nothing would stop
-            self._feed = plan.feed(seeds.derive(seed, seeds.SHUFFLE), start.epoch, start.step, scheduler.pool.size)
-            endings = partial(position.leave, current), self._feed.stop, scheduler.cancel, self._recorder.summarize
+            self._tasks = Tasks(config, scheduler.job, plan, scheduler.pool.size, start.epoch, seed, start.step)
+            self._feed = self._tasks.feed
+            stops = self._feed.stop, scheduler.cancel, self._copier.stop
+            endings = partial(position.leave, current), *stops, self._recorder.summarize
             self._end = weakref.finalize(self, _end, endings, os.getpid())
-        self._prefetch()
+        self._tasks.bar(self._bars)
+        try:
+            if early:
+                scheduler.largest_reply = early.largest_reply
+            if scheduler.pool.size:  # with no workers nothing is read ahead, as in a plain loop
+                self._fill(wait=False, early=early)
+        finally:
+            if early:
+                early.discard()
 
     def __len__(self) -> int:
         return len(self._plan)
@@ -112,12 +134,13 @@ class EpochIterator(Iterator[Any]):
         plan, stats = self._plan, self.stats
         while self._scheduler or self._fill(wait=True):
             task, result = self._scheduler.take(ordered=self._ordered)
-            self._reads_ahead |= result.reads_ahead
+            if result.reads_ahead:
+                self._reads_ahead = self._owner.reads_ahead = True
             plan.finished(planned := self._open.pop(task.step), result.unread)
-            self._prefetch()
+            self._prefetch(result)
             if result.are_dark:
                 self._darkness.add(result.are_dark, stats.delivered)
-            batch = self._convert(result.batch) if result.indices else None
+            batch = self._delivered(result.batch) if result.indices else None
             settled.append(planned)
             plan.settled(planned)
             self._count(len(planned.references) - result.unread, result.dropped)
@@ -138,6 +161,20 @@ class EpochIterator(Iterator[Any]):
         self._recorder.close(plan.has_samples() and not self._start.steps_taken, self._config.may_be_empty)
         raise StopIteration
 
+    def _delivered(self, batch: Any) -> Any:
+        """The next batch is copied during the loop's step, if it is ready. If not, the workers set the pace."""
+        delivery, scheduler = self._delivery, self._scheduler
+        if not (delivery.copies and scheduler.pool.size):
+            return delivery.receive(delivery.send(batch))
+        copy = batch if isinstance(batch, Copy) else self._copier.start(batch)
+        following = scheduler.peek(ordered=self._ordered)
+        if following and following.indices and not isinstance(following.batch, Copy):
+            following.batch = self._copier.start(following.batch)
+        sent = copy.result()
+        if not scheduler:  # now, since a loop that counts its steps never asks for the end
+            self._copier.stop()
+        return delivery.receive(sent)
+
     def _count(self, planned: int, dropped: int) -> None:
         self._planned += planned
         self._dropped += dropped
@@ -152,16 +189,44 @@ class EpochIterator(Iterator[Any]):
                 self._plan.unsettled(planned)
 
     def _note_wait(self, started: float) -> None:
-        self.stats.restarts = self._scheduler.pool.restarts - self._restarts_before
+        early_deaths = self._next[0].deaths if self._next else 0
+        self.stats.restarts = self._scheduler.pool.restarts - self._restarts_before - early_deaths
         self.stats.outage_seconds = self._scheduler.controls.outage_seconds
         self.stats.wait_seconds += monotonic() - started
 
-    def _prefetch(self) -> None:
+    def _prefetch(self, latest: Result) -> None:
         """With no workers nothing is read ahead, as in a plain loop."""
-        if self._scheduler.pool.size:
-            self._fill(wait=False)
+        scheduler = self._scheduler
+        if not scheduler.pool.size:
+            return
+        self._fill(wait=False)
+        # While the cache fills, the two epochs would race for a sample, and `cache_hits` would depend on who won.
+        if scheduler and scheduler.job.cache and latest.cache_hits < len(latest.indices):
+            return
+        if (room := self._depth() - len(scheduler)) <= 0 or not (following := self._next_epoch()):
+            return
+        early, tasks = following
+        early.largest_reply = scheduler.largest_reply
+        tasks.bar(self._owner.quarantine.holding(is_guarded=True))
+        while early.is_open and len(early) < room and (planned := tasks.feed.take(wait=False)):
+            if not planned.dropped:
+                task, _ = tasks.task(planned)
+                task.ahead = tasks.ahead_of(task) if self._reads_ahead else ()
+                worker = tasks.worker_for(task, reads_ahead=self._reads_ahead)
+                early.submit(task, worker, is_storage_slow=self._reads_ahead)
 
-    def _fill(self, *, wait: bool) -> bool:
+    def _next_epoch(self) -> tuple[NextEpoch, Tasks] | None:
+        if not self._has_looked_on:
+            self._has_looked_on, scheduler, epoch = True, self._scheduler, self._start.epoch + 1
+            if found := self._owner.next_epoch(scheduler, self._plan, epoch):
+                early, seed = found
+                self._next = early, Tasks(self._config, scheduler.job, self._plan, scheduler.pool.size, epoch, seed, 0)
+        return self._next
+
+    def _next_tasks(self) -> Tasks | None:
+        return following[1] if (following := self._next_epoch()) else None
+
+    def _fill(self, *, wait: bool, early: NextEpoch | None = None) -> bool:
         """Returns whether the workers have a task. With `wait`, they have none only at the end."""
         depth = self._depth()
         while len(self._scheduler) < depth and (planned := self._feed.take(wait=wait and not self._scheduler)):
@@ -172,39 +237,15 @@ class EpochIterator(Iterator[Any]):
                 continue
             self._open[planned.step] = planned
             if not planned.dropped:
-                self._submit(planned)
+                self._submit(planned, early)
         return bool(self._scheduler)
 
-    def _submit(self, planned: PlannedBatch) -> None:
-        spares, find_spares = planned.spares if self._draws_others else (), None
-        if callable(spares):  # which reads the sampler ahead, so only once something has needed them
-            needed = self._scheduler.job.mixes or self._barred or self._scheduler.has_needed_spares
-            spares, find_spares = (spares(), None) if needed else ((), spares)
-        task = Task(self.stats.epoch, self._seed + planned.slot, planned.references, spares, self._barred)
-        task.step, task.turn, task.originals = planned.step, planned.turn, planned.originals
-        task.bucket_size, task.last_spares = planned.bucket_size, planned.last_spares
-        # With a batch sampler the size is 1 too, and a lone sample may be of a rare bucket.
-        task.judges_alone = self._config.batch_size > 1 and (
-            self._config.judges_last_sample or len(task.references) > 1
-        )
-        if planned.items:
-            task.items = {number: planned.items[number] for number in spares or planned.references}
-            # An item is barred by its content, and the task knows it by its number.
-            named = {number: digest(item) for number, item in task.items.items()} if self._barred else {}
-            bars = {number: self._bars[name] for number, name in named.items() if name in self._barred}
-            self._bars.update(bars.items())
-            task.barred = frozenset(bars)
-        workers = self._scheduler.pool.size
+    def _submit(self, planned: PlannedBatch, early: NextEpoch | None) -> None:
+        task, find_spares = self._tasks.task(planned, needs_spares=self._scheduler.has_needed_spares)
         if self._reads_ahead:
-            task.ahead = self._coming(planned, max(workers, 1))
-        preferred = planned.step % workers if workers and (self._prefers_workers or self._reads_ahead) else None
-        self._scheduler.add(task, find_spares, preferred)
-
-    def _coming(self, planned: PlannedBatch, workers: int) -> list[tuple[int, list[Any]]]:
-        """The next batches of the worker that gets this one."""
-        count = min(-(-_SAMPLES_AHEAD // max(len(planned.references), 1)), _MAX_BATCHES_AHEAD)
-        coming = (each for each in self._feed.peek(count * workers) if (each.step - planned.step) % workers == 0)
-        return [(self._seed + each.slot, each.references) for each in coming if not each.dropped]
+            task.ahead = self._tasks.ahead_of(task, self._next_tasks)
+        worker = self._tasks.worker_for(task, reads_ahead=self._reads_ahead)
+        self._scheduler.add(task, find_spares, worker, early.claim(task) if early else None)
 
     def _depth(self) -> int:
         """Two batches for each worker; more if they are small, and fewer if they are large or memory is short."""

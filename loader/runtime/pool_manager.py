@@ -10,6 +10,8 @@ from typing import NamedTuple
 from runflat.dataset import is_indexed
 from runflat.execution.job import Job
 from runflat.runtime.controls import Controls
+from runflat.runtime.copier import stop_copiers
+from runflat.runtime.next_epoch import NextEpoch
 from runflat.runtime.scheduler import Scheduler
 from runflat.sampling.items import Items
 from runflat.transforms import kernels
@@ -39,6 +41,8 @@ class PoolManager:
         self._schedulers: weakref.WeakSet[Scheduler] = weakref.WeakSet()
         self._others: list[AnyPool] = []  # each ends with its last pass, unless Ctrl-C gets in the way
         self._slabs: list[Slab] = []
+        self._next_epoch: NextEpoch | None = None
+        self._prefetched_on: Pool | None = None
 
     def scheduler(
         self,
@@ -51,6 +55,8 @@ class PoolManager:
         make_pool: Callable[[int, float, str], AnyPool] = Pool,
     ) -> Scheduler:
         """With `persistent`, workers keep their copy of the job for as long as it has not changed."""
+        if not job.is_built_in:
+            self._prefetched_on = None
         if not settings.workers:
             return Scheduler(InlinePool(), Snapshot(job), job, first_items, controls)
         forks = settings.start_method == "fork"
@@ -68,6 +74,7 @@ class PoolManager:
             kernels.load_all(job.kernel_names())  # here, or the workers of every pass would do it again
             self._snapshot, self._pool = Snapshot(job), (pool := Pool(*settings, slabs=self._slabs))
             self._slabs.clear()
+            stop_copiers()
             pool.start(self._snapshot)  # before the loader starts a thread
         self._settings, self._fingerprint = settings, fingerprint
         assert self._pool
@@ -80,14 +87,44 @@ class PoolManager:
             self._replace(None)
         return scheduler
 
+    def next_epoch(self, scheduler: Scheduler) -> NextEpoch | None:
+        """Where a pass can send the next one's first tasks, if its workers will last. Only one pass at a time can."""
+        pool, snapshot = scheduler.pool, scheduler.snapshot
+        lasts = isinstance(pool, Pool) and pool is self._pool and snapshot is self._snapshot
+        # A snapshot shows every change, but only if it was pickled, and not in memory that it shares with the trainer.
+        if not (lasts and snapshot and snapshot.segments and not snapshot.shared) or self._next_epoch is not None:
+            return None
+        assert isinstance(pool, Pool)
+        self._next_epoch, self._prefetched_on = NextEpoch(pool, snapshot, scheduler.job), pool
+        return self._next_epoch
+
+    def take_next_epoch(self, scheduler: Scheduler) -> NextEpoch | None:
+        """What the last pass has sent for this one."""
+        early, self._next_epoch = self._next_epoch, None
+        if early is not None:
+            early.offer(scheduler.snapshot)
+        return early
+
+    def discard_next_epoch(self) -> None:
+        early, self._next_epoch = self._next_epoch, None
+        if early is not None:
+            early.discard()
+
     @uninterrupted()
     def close(self) -> None:
+        self.discard_next_epoch()
         for pool in filter(None, (self._pool, *self._others)):
-            pool.close()
+            self._close(pool)
         for scheduler in list(self._schedulers):
             scheduler.release()
-        self._pool = self._snapshot = self._fingerprint = None
+        self._pool = self._snapshot = self._fingerprint = self._prefetched_on = None
         self._slabs.clear()
+
+    def _close(self, pool: AnyPool) -> None:
+        if pool is self._prefetched_on:  # nobody has asked for that work, and built-in steps leave nothing to finish
+            self._prefetched_on.close(at_once=True)
+        else:
+            pool.close()
 
     def _replace(self, pool: AnyPool | None) -> None:
         old, self._others = self._pool, [each for each in (*self._others, self._pool) if each and not each.closed]
@@ -98,8 +135,8 @@ class PoolManager:
     def _end_pass(self, pool: AnyPool) -> None:
         if pool is self._pool or any(each.pool is pool and each.is_active for each in list(self._schedulers)):
             return
-        if not isinstance(pool, Pool):
-            return pool.close()
+        if not isinstance(pool, Pool) or pool is self._prefetched_on:
+            return self._close(pool)
         self._slabs.clear()
         self._slabs = pool.retire()
         _retired.append((pool, self._slabs))

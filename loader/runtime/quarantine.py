@@ -55,9 +55,13 @@ class Quarantine(Sequence[Failure]):
             self._writer.write(failure)
         return True
 
+    def holding(self, *, is_guarded: bool) -> dict[Hashable, Failure]:
+        """The bars that will hold in the next pass. With no workers, all do: a crash would end the trainer."""
+        return {name: each for name, each in self.bars.items() if self._sits_out.get(name) or not is_guarded}
+
     def start_pass(self, *, is_guarded: bool) -> dict[Hashable, Failure]:
-        """The bars that hold in this pass. With no workers, all do: a crash would end the trainer."""
-        holding = {name: each for name, each in self.bars.items() if self._sits_out.get(name) or not is_guarded}
+        """The bars that hold in this pass."""
+        holding = self.holding(is_guarded=is_guarded)
         self._sits_out = {name: passes - 1 for name, passes in self._sits_out.items() if passes > 1}
         return holding
 

@@ -25,6 +25,7 @@ class _Entry:
     ticket: Ticket | None  # None once it has its result
     find_spares: Callable[[], Sequence[Any]] | None
     outages: int  # the count when the task was sent
+    is_early: bool = False  # whether the pass before sent it
     retries: Steps[Result] | None = None
     result: Result | None = None
 
@@ -55,17 +56,25 @@ class Scheduler:
         return len(self._entries)
 
     @property
+    def snapshot(self) -> Snapshot | None:
+        return self._snapshot
+
+    @property
     def is_active(self) -> bool:
         return self._snapshot is not None
 
     def add(
-        self, task: Task, find_spares: Callable[[], Sequence[Any]] | None = None, preferred: int | None = None
+        self,
+        task: Task,
+        find_spares: Callable[[], Sequence[Any]] | None = None,
+        preferred: int | None = None,
+        early: Ticket | None = None,
     ) -> None:
-        """`find_spares` gives the task's spares, should it come to need them."""
-        task.spares_on_request = find_spares is not None
+        """`find_spares` gives the task's spares, should it come to need them. With `early`, it is already sent."""
         if self.controls.are_wanted:
             self.controls.give(task)
-        self._entries.append(_Entry(task, self._submit(task, preferred=preferred), find_spares, self.controls.outages))
+        ticket = early or self._submit(task, preferred=preferred)
+        self._entries.append(_Entry(task, ticket, find_spares, self.controls.outages, early is not None))
 
     def take(self, *, ordered: bool) -> tuple[Task, Result]:
         """Wait for the oldest task, or if not `ordered` for any."""
@@ -86,6 +95,16 @@ class Scheduler:
                         raise result.error from result.cause or result.error.__cause__
                     return ready.task, result
         raise WorkerError(STOPPED)
+
+    def peek(self, *, ordered: bool) -> Result | None:
+        """The first result of the task that is next in turn, if it has one. That task may yet have to run again."""
+        if not (entry := self._ready(ordered)) or not entry.ticket:
+            return entry.result if entry else None
+        reply, result = entry.ticket.outcome, self._opened(entry.ticket)
+        assert isinstance(reply, Reply)
+        assert isinstance(result, Result)
+        entry.ticket.outcome = Reply(lambda: result, reply.size)
+        return result
 
     def cancel(self) -> None:
         self.pool.cancel([entry.ticket for entry in self._entries if entry.ticket])
@@ -111,6 +130,10 @@ class Scheduler:
             self.controls.learn(entry.task, outcome)
             if not (outcome.error or outcome.failures or outcome.other_failures):
                 entry.result = outcome
+                return
+            if entry.is_early:  # what went wrong may have been mended since
+                entry.is_early, entry.outages = False, self.controls.outages
+                entry.ticket = self._submit(entry.task, urgent=True)
                 return
         for other in self._entries:  # in the first batch, later ones may be all that has passed
             if not self.controls.known and _awaits_its_turn(other):

@@ -21,6 +21,7 @@ from runflat.interop.alone import Alone
 
 _REFUSED = {
     "output": "batches hold torch tensors",
+    "device": "pass pin_memory=True and move the batch in your loop, or use runflat.DataLoader",
     "ordered": "use in_order",
     "shuffle_buffer": "shuffle inside the IterableDataset, or give it to runflat.DataLoader as a stream",
 }

@@ -4,9 +4,11 @@ import contextlib
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
+from torch.utils.data._utils.pin_memory import pin_memory
 
 from runflat.execution.fetchers import Fetcher
 from runflat.execution.job import Job
@@ -15,7 +17,9 @@ from runflat.interop.torch.collate import TorchCollator
 from runflat.interop.torch.config import TorchConfig, checked_options, config_of, dealer_of, is_plain_shuffle
 from runflat.interop.torch.job import Globals, TorchJob
 from runflat.runtime.checkpoint import Checkpoint
+from runflat.runtime.delivery import Delivery
 from runflat.runtime.engine import Engine
+from runflat.runtime.scheduler import Scheduler
 from runflat.sampling import sharding
 from runflat.sampling.indexed import IndexedPlan
 from runflat.sampling.plan import Plan
@@ -46,8 +50,27 @@ class TorchPlan(IndexedPlan):
         return range(len(self.dataset)) if is_plain_shuffle(self.sampler, self.dataset) else None
 
 
+class Pinning(Delivery):
+    copies = True
+
+    def begin(self) -> None:
+        """Each thread has its own current device, and pinning starts that one."""
+        if accelerator := getattr(torch, "accelerator", None):
+            self._use_device = partial(accelerator.set_device_index, accelerator.current_device_index())
+        else:  # before torch 2.6
+            self._use_device = partial(torch.cuda.set_device, torch.cuda.current_device())
+
+    def enter_thread(self) -> None:
+        torch.set_num_threads(1)  # for this thread, as in PyTorch's own
+        self._use_device()
+
+    def send(self, batch: Any) -> Any:
+        return pin_memory(batch)
+
+
 class TorchEngine(Engine):
     config: TorchConfig
+    pins = False
     _indexed_plan = TorchPlan
     _base_seed = 0  # of the workers
     _passes_on_workers = 0  # since that was drawn
@@ -83,6 +106,12 @@ class TorchEngine(Engine):
             base_seed=self._base_seed,
             script=Globals.take(),
         )
+
+    def delivery(self) -> Delivery:
+        return Pinning() if self.pins else Delivery()
+
+    def next_epoch(self, scheduler: Scheduler, plan: Plan, epoch: int) -> None:
+        """A pass's seed is drawn when it starts."""
 
     def _plan_for_pass(self) -> Plan:
         loaded = self._position.loaded

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.utils.data._utils.pin_memory import pin_memory as pinned
 
 from runflat.interop.torch.engine import TorchEngine
 
@@ -27,6 +26,7 @@ class LoaderIterator(Iterator[Any]):
         self._count, self._has_begun = 0, False
         self._claimed = vars(loader).get("_IterableDataset_len_called")
         engine.keep_workers(keep_workers)
+        engine.pins = self._pins
         # Accelerate resumes at an epoch's end by skipping all of it.
         if not (hasattr(self._config.batch_sampler, "skip_batches") and len(engine.plan()) == 0):
             self._batches = iter(engine)
@@ -55,9 +55,7 @@ class LoaderIterator(Iterator[Any]):
                 f"len(dataloader)), but {self._count} samples have been fetched. Does it split itself among workers?",
                 stacklevel=2,
             )
-        if not self._pins:
-            return batch
-        return (pinned(batch[0]), batch[1]) if self._config.with_info else pinned(batch)
+        return batch
 
 
 def _can_pin(loader: Any) -> bool:

@@ -4,6 +4,7 @@ import collections
 import inspect
 import os
 import pickle
+import threading
 import traceback
 import types
 
@@ -306,9 +307,18 @@ def test_pin_memory_needs_an_accelerator(torch, make, monkeypatch):
         return
     with pytest.warns(UserWarning, match="no accelerator"):
         assert len(list(loader)) == 1
-    monkeypatch.setattr(torch, "accelerator", types.SimpleNamespace(is_available=lambda: True))
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda *_: "pinned")
-    assert list(loader) == [["pinned", "pinned"]]
+    devices, main = {}, threading.current_thread().name
+    accelerator = types.SimpleNamespace(
+        is_available=lambda: True,
+        current_device_index=lambda: 3,
+        set_device_index=lambda index: devices.update({threading.current_thread().name: index}),
+    )
+    monkeypatch.setattr(torch, "accelerator", accelerator)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda *_: threading.current_thread().name)
+    assert list(loader) == [[main, main]]
+    loader = make([(torch.ones(2), 1)] * 3, pin_memory=True, num_workers=1, with_info=True)
+    assert [(batch, info.indices) for batch, info in loader] == [(["runflat-copier"] * 2, [at]) for at in range(3)]
+    assert devices == {"runflat-copier": 3}
 
 
 def test_a_loader_can_be_pickled(make):
