@@ -1,110 +1,139 @@
-"""Keeps the listing of each tar shard on disk, so that a shard is scanned only once.
+"""The listing of each tar shard: the one that was kept, or else that of a scan, which is then kept."""
 
-An index file is a line with the format's name, its version and the CRC-32 of the rest, and then a JSON object:
-`stamp` and the fields of `Listing`, with the rows of each suffix end to end in one list.
-"""
-
-import contextlib
 import hashlib
-import json
 import os
 import random
 import sys
-import uuid
-import zlib
-from collections.abc import Sequence
-from typing import NamedTuple
-
-import numpy as np
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import dataclass
 
 from runflat.log import logger
-from runflat.sources.files import PathLike, absolute, progress
+from runflat.sources.files import PathLike, progress
+from runflat.sources.tar_index_folder import CLAIM_SECONDS, IndexFolder
+from runflat.sources.tar_paths import located
+from runflat.sources.tar_remote import RemoteShard
 from runflat.sources.tar_scan import Listing, scan
+from runflat.transforms.storage import objects
+from runflat.transforms.storage.kept import lasting_name
+from runflat.transforms.storage.parts import NO_VERSION, Stamp
+from runflat.transforms.storage.urls import Url
 
-_VERSION = 1
-
-
-class Stamp(NamedTuple):
-    """What shows that a shard has changed."""
-
-    size: int = 0
-    mtime_ns: int = 0
-    ctime_ns: int = 0  # a copy over the shard can keep the other two
+_LOOKUPS, _REMOTE_SCANS = 64, 8  # at once
+_POLL_SECONDS = 0.5
 
 
-def index_shards(paths: Sequence[str], index_dir: PathLike | None) -> list[tuple[Stamp, Listing]]:
-    indexes = _Indexes(_cache_folder() if index_dir is None else absolute(index_dir))
-    # Ranks that start together each take another order, and so find most of the work done by the others.
-    order = random.Random().sample(paths, len(paths))
-    found = {path: indexes.of(path) for path in progress(order, "shards")}
-    if indexes.write_error:
+@dataclass
+class _Shard:
+    file: str
+    stamp: Stamp = (0, "")
+    name: str = ""  # of its index
+    indexed_as: Sequence[object] = ()  # what shows that the index is of the shard as it is now
+    listing: Listing | None = None
+
+
+def index_shards(files: Sequence[str], index_dir: PathLike | None) -> list[tuple[Stamp, Listing]]:
+    """Only a missing shard counts as lost. Other trouble may pass, or meet one rank alone, so it is raised."""
+    indexer = _Indexer(IndexFolder(located(_cache_folder() if index_dir is None else index_dir)))
+    shards = [_Shard(file) for file in files]
+    for _ in progress(indexer.run(shards), "shards"):
+        pass
+    if not any(shard.name for shard in shards):
+        where = "the URL and the endpoint" if isinstance(files[0], Url) else "the path and the working directory"
+        raise FileNotFoundError(f"No shard exists, such as {files[0]}. Check {where}.")
+    if indexer.folder.write_error:
         logger.warning(
             "runflat: the shards' index cannot be kept (%s), so the next run will scan them again. "
             "Give an index_dir= that can be written.",
-            indexes.write_error,
+            indexer.folder.write_error,
         )
-    return [found[path] for path in paths]
+    return [(shard.stamp, shard.listing) for shard in shards if shard.listing]
 
 
-class _Indexes:
-    def __init__(self, folder: str) -> None:
+class _Indexer:
+    def __init__(self, folder: IndexFolder) -> None:
         self.folder = folder
-        self.write_error: OSError | None = None
+        self._is_over = threading.Event()
 
-    def of(self, shard: str) -> tuple[Stamp, Listing]:
-        name = hashlib.sha256(os.fsencode(os.path.realpath(shard))).hexdigest()[:32]
-        path = os.path.join(self.folder, f"{name}.index")
+    def run(self, shards: list[_Shard]) -> Iterator[_Shard]:
+        """Gives each shard once it has its listing."""
+        yield from self._each(self._look_up, shards, _LOOKUPS)
+        # Ranks that start together each take another order, and so find most of the work done by the others.
+        rest = [shard for shard in random.Random().sample(shards, len(shards)) if not shard.listing]
+        for shard in rest:
+            if not isinstance(shard.file, Url):  # threads would only contend for the interpreter
+                self._scan_local(shard)
+                yield shard
+        while rest := [shard for shard in rest if not shard.listing]:
+            yield from self._each(self._scan_remote, rest, _REMOTE_SCANS)
+            if not all(shard.listing for shard in rest):
+                time.sleep(_POLL_SECONDS)
+
+    def _each(self, work: Callable[[_Shard], None], shards: list[_Shard], threads: int) -> Iterator[_Shard]:
+        pool = ThreadPoolExecutor(threads)
         try:
-            with open(shard, "rb") as file:
-                status = os.fstat(file.fileno())
-                stamp = Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-                if kept := _load(path, stamp):
-                    return stamp, kept
-                listing = scan(file, stamp.size)
-        except OSError as error:  # this may pass, so it is not kept
-            listing = Listing()
-            listing.lose(0, f"cannot be read ({error.strerror}): all from offset 0 is lost")
-            return Stamp(), listing
+            yield from (shard for shard, _ in zip(shards, pool.map(work, shards), strict=True) if shard.listing)
+        except BaseException:
+            self._is_over.set()
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _look_up(self, shard: _Shard) -> None:
         try:
-            _save(path, stamp, listing)
-        except OSError as error:
-            self.write_error = error
-        return stamp, listing
+            if isinstance(shard.file, Url):
+                shard.indexed_as = shard.stamp = objects.stat(shard.file)[1:]
+                known_by = lasting_name(shard.file) + ascii(shard.stamp).encode()
+            else:
+                with open(shard.file, "rb") as file:  # a network file system may answer a plain stat from memory
+                    status = os.fstat(file.fileno())
+                shard.stamp = status.st_size, str(status.st_mtime_ns)
+                # A copy over the shard can keep its size and its time of modification.
+                shard.indexed_as = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+                known_by = os.fsencode(os.path.realpath(shard.file))
+        except (FileNotFoundError, NotADirectoryError) as error:
+            shard.listing = Listing()
+            shard.listing.lose(0, f"cannot be read ({error.strerror}): all from offset 0 is lost")
+        else:
+            shard.name = hashlib.sha256(known_by).hexdigest()[:32]
+            self._load(shard)
+
+    def _load(self, shard: _Shard) -> bool:
+        shard.listing = self.folder.load(shard.name, shard.indexed_as)
+        return shard.listing is not None
+
+    def _scan_local(self, shard: _Shard) -> None:
+        if not self._load(shard):
+            with open(shard.file, "rb") as file:
+                shard.listing = scan(file, shard.stamp[0])
+            self.folder.save(shard.name, shard.indexed_as, shard.listing)
+
+    def _scan_remote(self, shard: _Shard) -> None:
+        """Unless another process is at it."""
+        renewed = time.monotonic()
+
+        def on_progress() -> None:
+            nonlocal renewed
+            if self._is_over.is_set():
+                raise CancelledError
+            if time.monotonic() - renewed > CLAIM_SECONDS / 6:
+                self.folder.renew(shard.name)
+                renewed = time.monotonic()
+
+        assert isinstance(shard.file, Url)
+        if self._load(shard) or not self.folder.claim(shard.name):
+            return
+        try:
+            if not self._load(shard):  # the other may have finished just now
+                shard.listing = scan(RemoteShard(shard.file, shard.stamp, on_progress), shard.stamp[0])
+                if shard.stamp[1] != NO_VERSION:  # else nothing would show that the index is out of date
+                    self.folder.save(shard.name, shard.indexed_as, shard.listing)
+        finally:
+            self.folder.release(shard.name)
 
 
 def _cache_folder() -> str:
     default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    return os.path.join(absolute(os.environ.get("XDG_CACHE_HOME") or default), "runflat", "tar-indexes")
-
-
-def _first_line(body: bytes) -> bytes:
-    return b"runflat-tar-index %d %08x\n" % (_VERSION, zlib.crc32(body))
-
-
-def _load(path: str, stamp: Stamp) -> Listing | None:
-    """None if the index is missing, damaged, of another version, or of the shard as it was before."""
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError), open(path, "rb") as file:
-        if file.readline() == _first_line(body := file.read()) and (kept := json.loads(body))["stamp"] == list(stamp):
-            members = {suffix: np.array(rows, np.int64).reshape(-1, 4) for suffix, rows in kept["members"].items()}
-            return Listing(kept["keys"], kept["labels"], members, dict(kept["lost"]))
-    return None
-
-
-def _save(path: str, stamp: Stamp, listing: Listing) -> None:
-    content = {
-        "stamp": stamp,
-        "keys": listing.keys,
-        "labels": listing.labels,
-        "members": {suffix: rows.ravel().tolist() for suffix, rows in listing.members.items()},
-        "lost": list(listing.lost.items()),
-    }
-    body = json.dumps(content, separators=(",", ":")).encode()
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    partial = f"{path}.{uuid.uuid4().hex}.partial"  # ranks on several machines may have the same process id
-    try:
-        with open(partial, "xb") as file:
-            file.write(_first_line(body) + body)
-        os.replace(partial, path)
-    finally:
-        with contextlib.suppress(OSError):
-            os.remove(partial)
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or default, "runflat", "tar-indexes")

@@ -1,30 +1,39 @@
-"""From a folder, a pattern or a list to the paths of tar shards."""
+"""From a folder, a pattern or a list to the paths and Urls of tar shards."""
 
-import glob
 import math
 import os
 import re
 from collections.abc import Iterable, Iterator
 
-from runflat.sources.files import PathLike, absolute, walk
+from runflat.sources import paths
+from runflat.sources.files import PathLike, walk
+from runflat.sources.storage import is_web, is_within
+from runflat.transforms.storage.urls import Url, is_url, redacted
 
 MAX_SHARDS = 1_000_000  # of one pattern
 _COMPRESSED = (".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst", ".tar.lz4")
-_URL = re.compile(r"pipe:|[A-Za-z][A-Za-z0-9+.-]*://")
+_WILDCARD = re.compile(r"[*?[]")
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 
 
 def find_shards(shards: PathLike | Iterable[PathLike]) -> list[str]:
-    """Absolute paths, in the same order on every machine. One that is named and missing stays in, to be reported."""
+    """In the same order on every machine. One that is named and missing stays in, to be reported."""
     given = [shards] if isinstance(shards, (str, os.PathLike)) else shards
     if isinstance(given, (set, frozenset)):
         given = sorted(given, key=os.fspath)
-    paths = [path for item in given for path in _paths(os.fspath(item))]
-    if not paths:
+    if not (files := [file for item in given for file in _files(os.fspath(item))]):
         raise ValueError("shards is empty. Give a folder, a pattern or a list of tar files.")
-    if not any(map(os.path.isfile, paths)):
-        raise FileNotFoundError(f"No shard exists, such as {paths[0]}. Check the path and the working directory.")
-    return paths
+    return files
+
+
+def located(given: PathLike) -> str:
+    """An absolute path or a Url. Unlike `paths.absolute`, it makes no root of it, since shards may be very many."""
+    if isinstance(name := os.fspath(given), Url):
+        return name
+    if not is_url(name):
+        return os.path.abspath(os.path.expanduser(name))
+    known = paths.storage()
+    return known.file(name) if name == redacted(name) and is_within(name, known.roots) else Url(name, known.options)
 
 
 def compressed_error(path: str) -> ValueError:
@@ -34,21 +43,40 @@ def compressed_error(path: str) -> ValueError:
     )
 
 
-def _paths(given: str) -> Iterator[str]:
-    if _URL.match(given):
-        raise ValueError(f"{given} is not a local path. Download the shards or mount their bucket, and give that path.")
-    for name in [given] if os.path.exists(absolute(given)) else _expanded(given):
-        if os.path.isdir(path := absolute(name)):
-            found = [os.path.join(path, shard) for shard in walk(path, (".tar", *_COMPRESSED))]
+def _files(given: str) -> Iterator[str]:
+    if given.startswith("pipe:"):
+        raise ValueError("A pipe: cannot be read by index. Give the shards' URL itself, such as s3://bucket/shards.")
+    for name in [given] if not is_url(given) and os.path.exists(located(given)) else _expanded(given):
+        file = located(given.beside(name) if isinstance(given, Url) else name)
+        if _is_pattern(name, file):
+            found = paths.glob(file if isinstance(file, Url) else name)
+        elif _is_folder(file):
+            root = paths.absolute(file)
+            found = [paths.join(root, shard) for shard in walk(root, (".tar", *_COMPRESSED))]
             # An archive may have been kept beside what was unpacked from it.
             found = [shard for shard in found if shard.lower().endswith(".tar")] or found
-        elif not os.path.exists(path) and re.search(r"[*?[]", name):
-            found = sorted(map(absolute, glob.glob(os.path.expanduser(name), recursive=True)))
         else:
-            found = [path]
+            yield file
+            continue
         if not found:
-            raise FileNotFoundError(f"{path} gives no .tar files. Check the path and the working directory.")
-        yield from found
+            where = "the URL and the endpoint" if isinstance(file, Url) else "the path and the working directory"
+            raise FileNotFoundError(f"{file} gives no .tar files. Check {where}.")
+        yield from map(file.beside, found) if isinstance(file, Url) else found
+
+
+def _is_pattern(name: str, file: str) -> bool:
+    if isinstance(file, Url):
+        return "*" in file.path if is_web(file) else bool(_WILDCARD.search(file.path))
+    return bool(_WILDCARD.search(name)) and not os.path.exists(file)
+
+
+def _is_folder(file: str) -> bool:
+    """The storage is asked only where the name does not tell."""
+    if not isinstance(file, Url):
+        return os.path.isdir(file)
+    if is_web(file) or file.lower().endswith((".tar", *_COMPRESSED)):
+        return file.endswith("/")
+    return not paths.is_file(paths.absolute(file))
 
 
 def _expanded(pattern: str) -> list[str]:
@@ -56,7 +84,7 @@ def _expanded(pattern: str) -> list[str]:
     names = [pattern]
     while any(map(_BRACES.search, names)):
         if sum(map(_name_count, names)) > MAX_SHARDS:
-            raise ValueError(f"{pattern} stands for more than {MAX_SHARDS:,} names. Correct its braces.")
+            raise ValueError(f"{redacted(pattern)} stands for more than {MAX_SHARDS:,} names. Correct its braces.")
         names = [each for name in names for each in _first_expanded(name)]
     return list(dict.fromkeys(names))
 

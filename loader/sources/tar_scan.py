@@ -1,14 +1,13 @@
 """Reads the headers of a tar shard, groups its members into samples, and finds its way past damage."""
 
 import contextlib
-import os
 import re
 import tarfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +25,17 @@ _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"\x04\x22
 # The key ends at the first dot of the file's name. Hidden files, such as the ._ twins of macOS, have none.
 _KEY_AND_SUFFIX = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)", re.DOTALL)
 _METADATA = re.compile(r"__[^/]*__($|/)")
+
+
+class File(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def tell(self) -> int: ...
+
+    def seek(self, position: int, /) -> int: ...
+
+    def read(self, count: int, /) -> bytes: ...
 
 
 @dataclass
@@ -50,7 +60,7 @@ class Listing:
 class _Headers:
     """The file as tarfile gets it, which would allocate, or seek to, whatever size a header claims."""
 
-    def __init__(self, file: BinaryIO, size: int) -> None:
+    def __init__(self, file: File, size: int) -> None:
         self._file, self._size = file, size
         self.tell = file.tell
 
@@ -63,7 +73,7 @@ class _Headers:
         return self._file.read(count)
 
 
-def scan(file: BinaryIO, size: int) -> Listing:
+def scan(file: File, size: int) -> Listing:
     listing, rows = Listing(), defaultdict[str, list[int]](list)
     key, suffixes = None, set[str]()
     for member in _members(file, size, listing):
@@ -83,7 +93,7 @@ def scan(file: BinaryIO, size: int) -> Listing:
     return listing
 
 
-def _members(file: BinaryIO, size: int, listing: Listing) -> Iterator[tarfile.TarInfo]:
+def _members(file: File, size: int, listing: Listing) -> Iterator[tarfile.TarInfo]:
     """The members that are whole. What lies between them and is not goes into the listing as lost."""
     headers: Any = _Headers(file, size)
     position = archive_start = 0
@@ -98,7 +108,8 @@ def _members(file: BinaryIO, size: int, listing: Listing) -> Iterator[tarfile.Ta
                     return
                 position = tar.offset
                 yield member
-        if position == 0 and os.pread(file.fileno(), 8, 0).startswith(_COMPRESSED):
+        file.seek(position)
+        if position == 0 and file.read(8).startswith(_COMPRESSED):
             raise compressed_error(file.name)
         following, blank = _next_header(file, position)
         if following is None:
@@ -122,7 +133,7 @@ def _archive_ends(start: int, members_end: int) -> tuple[int, int]:
     return end, end + (start - end) % tarfile.RECORDSIZE
 
 
-def _next_header(file: BinaryIO, bad: int) -> tuple[int | None, bool]:
+def _next_header(file: File, bad: int) -> tuple[int | None, bool]:
     """The offset of the first sound header after this one, and whether there were only zeros on the way."""
     file.seek(position := bad)
     blank = True

@@ -1,6 +1,5 @@
 """WebDataset's tar files as an indexed source."""
 
-import os
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,17 +9,20 @@ from numpy.typing import NDArray
 
 from runflat.dataset import Runs
 from runflat.nesting import parse_json
+from runflat.sources import paths
 from runflat.sources.base import FileSource, facts_of
 from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, PathLike
 from runflat.sources.label_sets import ImageLabels, MultiLabel, read_cells
-from runflat.sources.packed import PackedStrings
 from runflat.sources.tar_index import index_shards
 from runflat.sources.tar_paths import find_shards
 from runflat.sources.tar_scan import BLOCK, LABEL_SUFFIX, Listing
 from runflat.sources.text import decode_text
 from runflat.transforms.errors import AnnotationError
+from runflat.transforms.storage import reads
+from runflat.transforms.storage.parts import Part
+from runflat.transforms.storage.urls import StorageOptions
 
 _COPY_AGAIN = "Copy or write the shard again."
 _ADD_MEMBER = "Add one. A sample's members must be neighbours in the shard, as with tar --sort=name."
@@ -34,16 +36,20 @@ class TarShards(FileSource):
 
     Args:
         shards: A tar file, a folder, a glob, a pattern such as "train-{000000..000146}.tar", or a list of those.
+            Each may be a URL.
         classes: The class names in label order. By default the names in the .cls members are sorted.
         image: The image's suffix, such as "left.png", where a sample has several.
         label: Whether to read `label` from the .cls members, if there are any.
         multi_label: True, or their separator, where a member has several labels. `label` is then multi-hot.
         fields: Further members, as in `["txt"]` or `{"mask": "seg.png"}`. json is parsed, txt is str, others are bytes.
-        index_dir: Where each shard's index is kept, so that it is scanned once. By default, in the user's cache folder.
+        index_dir: Where each shard's index is kept, so that it is scanned once: a folder or a URL, which machines can
+            share. By default, in the user's cache folder.
+        storage_options: The endpoint, credentials and so on for URLs, under obstore's names.
     """
 
     shuffle_block: int | None = Runs(8)  # neighbours in a batch share a request
 
+    @paths.opens
     def __init__(
         self,
         shards: PathLike | Iterable[PathLike],
@@ -54,21 +60,20 @@ class TarShards(FileSource):
         multi_label: MultiLabel = None,
         fields: Sequence[str] | Mapping[str, str] = (),
         index_dir: PathLike | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> None:
         classes = checked_classes(classes)
         self._suffixes = _checked_fields(fields)
-        paths = find_shards(shards)
-        stamps, listings = zip(*index_shards(paths, index_dir), strict=True)
-        origin = paths[0] + (f" and {len(paths) - 1} more" if paths[1:] else "")
-        draft = Draft(origin, os.path.commonpath([os.path.dirname(path) for path in paths]))
+        self._shards = files = find_shards(shards)
+        self._stamps, listings = zip(*index_shards(files, index_dir), strict=True)
+        origin = files[0] + (f" and {len(files) - 1} more" if files[1:] else "")
+        draft = Draft(origin, paths.common(list(map(paths.parent, files))))
         images = _image_suffixes(origin, listings, image, list(self._suffixes.values()))
         labelled = label and any(LABEL_SUFFIX in listing.members for listing in listings)
 
-        self._shards = PackedStrings(paths)
-        self._stamps = np.array([stamp[:2] for stamp in stamps], np.int64)
         self._lost: dict[int, str] = {}
         texts: list[str] = []
-        spans = [self._add(draft, texts, *shard, images, labelled) for shard in zip(paths, listings, strict=True)]
+        spans = [self._add(draft, texts, *shard, images, labelled) for shard in zip(files, listings, strict=True)]
         self._spans = np.concatenate(spans)
         self._ends = np.cumsum([len(part) for part in spans])
         if self._lost and len(self._lost) == len(draft.images):
@@ -126,11 +131,11 @@ class TarShards(FileSource):
 
     def reads(self, index: int) -> list[Any]:
         """The bytes of the sample at this `index`, for the loader to read ahead."""
-        return []
+        return [] if index in self._lost else [self._part(index, self._spans[index].tolist())]
 
     def files(self) -> Iterator[str]:
         """The paths of the shards."""
-        return (self._shards[shard] for shard in range(len(self._shards)))
+        return iter(self._shards)
 
     def _key(self, index: int, key: str) -> str:
         return f"{self._shards[self._shard_of(index)]}:{key}"
@@ -138,19 +143,19 @@ class TarShards(FileSource):
     def _shard_of(self, index: int) -> int:
         return int(self._ends.searchsorted(index, "right"))
 
-    def _read(self, index: int) -> list[bytes]:
-        shard, spans = self._shard_of(index), self._spans[index].tolist()
+    def _part(self, index: int, spans: list[list[int]]) -> Part:
+        """From the header of its first member, which shows whether the shard is still the same."""
+        shard = self._shard_of(index)
         start, end = min(span[0] for span in spans) - BLOCK, max(span[0] + span[1] for span in spans)
-        # Opened for each sample: that takes microseconds, and leaves nothing to go stale or to cross a fork.
-        with open(path := self._shards[shard], "rb", buffering=0) as file:
-            try:
-                data = os.pread(file.fileno(), end - start, start)
-                status = os.fstat(file.fileno())  # after the read, so that a change during it shows
-            except OSError as error:
-                raise OSError(error.errno, f"{error.strerror} at offset {start}", path) from None
+        return Part(self._shards[shard], start, end, self._stamps[shard])
+
+    def _read(self, index: int) -> list[bytes]:
+        spans = self._spans[index].tolist()
+        path, start, _, stamp = part = self._part(index, spans)
+        data, size, version = reads.read(part)
         if (
-            [status.st_size, status.st_mtime_ns] != self._stamps[shard].tolist()
-            or len(data) < end - start
+            (size, version) != stamp
+            or start + len(data) != part.end
             or any(zlib.crc32(data[at - start - BLOCK : at - start]) != check for at, _, check in spans)
         ):
             raise OSError(

@@ -159,6 +159,10 @@ class Proxy(Server):
     def requests(self):
         """The method, status, bytes sent and path of each one since the last call."""
         log = self.folder / "requests"
+        # nginx writes a line after its reply. Once it has answered again, it has written the earlier ones.
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port)) as connection:
+            connection.shutdown(socket.SHUT_WR)
+            connection.recv(1)
         lines = [line.split(" ", 3) for line in log.read_text().splitlines()]
         log.write_text("")
         return [(method, int(status), int(size), path) for method, status, size, path in lines]

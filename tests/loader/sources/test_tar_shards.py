@@ -209,8 +209,7 @@ def test_refusals_name_the_way_out(shard, tmp_path):
     (packed := tmp_path / "packed.tar").write_bytes(gzip.compress(shard.read_bytes()))
     for shards, options, way_out in [
         (packed, {}, "Decompress"),
-        ("http://127.0.0.1/a-{0..3}.tar", {}, "Download"),
-        ("pipe:cat a.tar", {}, "Download"),
+        ("pipe:cat a.tar", {}, "URL itself"),
         (tmp_path / "x-{0..3}.tar", {}, "Check the path"),
         (tmp_path / "x*.tar", {}, "Check the path"),
         (shard, {"image": "png"}, "image="),
