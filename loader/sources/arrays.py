@@ -9,8 +9,10 @@ from runflat.sources.base import facts_of
 from runflat.sources.classes import MAX_UNNAMED_CLASSES, checked_classes, read_labels
 from runflat.sources.draft import Draft
 from runflat.sources.text import class_name
+from runflat.transforms.storage.urls import StorageOptions, Url, is_url, redacted
 
 Values = Collection[object]  # an array, a tensor or a list, with an entry for each image
+_FILES = ("mask", "image")
 
 
 class Arrays:
@@ -20,14 +22,25 @@ class Arrays:
         images: One array, or a list of arrays of any sizes, of paths or of encoded bytes. Samples have it as `image`.
         labels: A class number or name for each image, as `label`. With `boxes`, the classes of its boxes, as `labels`.
         classes: The class names, in the order of their numbers. By default they are found from `labels`.
+        storage_options: For a URL, obstore's options, such as `endpoint` or `skip_signature`.
+        urls: Whether to fetch the URLs among `images` and `mask`.
         **fields: Further fields, with a value for each image, such as `boxes` (N x 4, as x1, y1, x2, y2) or `mask`.
     """
 
     def __init__(
-        self, images: Values, labels: Values | None = None, classes: Sequence[str] | None = None, **fields: Values
+        self,
+        images: Values,
+        labels: Values | None = None,
+        classes: Sequence[str] | None = None,
+        *,
+        storage_options: StorageOptions | None = None,
+        urls: bool = False,
+        **fields: Values,
     ) -> None:
         self.classes = checked_classes(classes) or []
         given = {"image": images, **fields}
+        for name in given.keys() & _FILES if urls else ():
+            given[name] = [Url(str(each), storage_options) if _is_plain_url(each) else each for each in given[name]]
         if labels is not None:
             given["labels" if "boxes" in fields else "label"] = labels
         if len(set(map(len, given.values()))) > 1:
@@ -90,7 +103,12 @@ class Arrays:
     def key(self, index: int) -> str:
         """What a failure calls the sample at this `index`."""
         image = self._columns["image"][index]
-        return str(image) if isinstance(image, (str, os.PathLike)) else f"images[{index}]"
+        return redacted(str(image)) if isinstance(image, (str, os.PathLike)) else f"images[{index}]"
+
+    def reads(self, index: int) -> list[Any]:
+        """The files of the sample at this `index`, for the loader to read ahead."""
+        values = (self._columns[name][index] for name in _FILES if name in self._columns)
+        return [value for value in values if isinstance(value, (str, os.PathLike))]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy of a read-only array is writable."""
@@ -98,6 +116,10 @@ class Arrays:
 
     def __repr__(self) -> str:
         return f"Arrays({', '.join(self.fields)}): {len(self)} images, {len(self.classes)} classes"
+
+
+def _is_plain_url(value: object) -> bool:
+    return is_url(value) and not isinstance(value, Url)
 
 
 def _boxes(index: int, values: object) -> NDArray[np.float32]:

@@ -2,18 +2,21 @@
 
 import contextlib
 import gc
-import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from runflat.sources import paths
 from runflat.sources.draft import Draft
 from runflat.sources.mask_values import Values, meaning_of
 from runflat.sources.objects import Objects
 from runflat.sources.packed import PackedStrings, PackedValues
-from runflat.transforms.codecs.mask_ids import MaskPath
+from runflat.transforms.codecs.mask_ids import with_meaning
 from runflat.transforms.errors import AnnotationError
+from runflat.transforms.ops.decode import upright_size
+from runflat.transforms.storage.reads import read_file
+from runflat.transforms.storage.urls import Url
 
 _FACTS = {"boxes": "xyxy", "label": "hard", "mask": "present", "keypoints": "present"}
 
@@ -49,10 +52,12 @@ class FileSource:
         values: Values | None = None,
         objects: Objects | None = None,
         extras: Mapping[str, Sequence[object]] | None = None,
+        further_files: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         """`label_sets` has the classes of each sample, where one may have several. Its `label` is then multi-hot."""
         draft.conclude()
         self.root = draft.root
+        self._storage = paths.storage()
         self.classes = list(classes)
         self.counts = draft.counts
         self.labels = None if labels is None else np.array(labels, np.int64)
@@ -70,10 +75,11 @@ class FileSource:
         self._meaning = meaning_of(draft, masks or (), len(classes) if names_masks else 0, values)
         self._objects = objects
         self._extras = {name: PackedValues(values) for name, values in (extras or {}).items()}
+        self._further_files = {name: PackedStrings(files) for name, files in (further_files or {}).items()}
         given = (("label", labels), ("label", label_sets), ("mask", masks))
         targets = [name for name, values in given if values is not None]
         targets += objects.fields if objects else ()
-        self.fields: tuple[str, ...] = ("image", *targets, *self._extras, "path")
+        self.fields: tuple[str, ...] = ("image", *targets, *self._extras, *self._further_files, "path")
         self.sample_facts = facts_of(targets, "encoded") | ({} if label_sets is None else {"label": "soft"})
 
     def __len__(self) -> int:
@@ -83,34 +89,51 @@ class FileSource:
         path = self.key(index)
         if self._errors is not None and (error := self._errors[index]):
             raise AnnotationError(error)
-        sample: dict[str, Any] = {"image": path}
+        sample: dict[str, Any] = {"image": self._image(path)}
         if self.labels is not None:
             sample["label"] = self.labels.item(index)
         if self._label_sets is not None:
             sample["label"] = np.zeros(len(self.classes), np.float32)
             sample["label"][self._label_sets[index]] = 1
         if self._masks is not None:
-            sample["mask"] = MaskPath(os.path.join(self.root, self._masks[index]))
-            sample["mask"].meaning = self._meaning
+            mask = paths.join(self.root, self._masks[index])
+            sample["mask"] = with_meaning(self._storage.for_sample(mask), mask, self._meaning)
         if self._objects is not None:
             sample.update(self._objects[index])
         for name, values in self._extras.items():
             sample[name] = values[index]
+        for name, files in self._further_files.items():
+            sample[name] = self._storage.for_sample(files[index])
         sample["path"] = path
         return sample
 
+    def _image(self, path: str) -> str | bytes:
+        return self._storage.for_sample(path)
+
+    def _image_size(self, sample: dict[str, Any]) -> tuple[int, int]:
+        """A remote image stays in the sample as its bytes, so that it is fetched only once."""
+        if isinstance(sample["image"], Url):
+            sample["image"] = read_file(sample["image"])
+        is_bytes = isinstance(sample["image"], bytes)
+        return upright_size({"bytes": sample["image"], "path": sample["path"]} if is_bytes else sample["image"])
+
     def key(self, index: int) -> str:
         """The image's path, or the file and line of a sample that names none."""
-        return os.path.join(self.root, self._images[index])
+        return self._storage.shown(paths.join(self.root, self._images[index]))
 
     def reads(self, index: int) -> list[Any]:
         """The files of the sample at this `index`, for the loader to read ahead."""
-        return [os.path.join(self.root, names[index]) for names in (self._masks, self._images) if names]
+        columns = filter(None, (self._images, self._masks, *self._further_files.values()))
+        image, *others = (paths.join(self.root, names[index]) for names in columns)
+        # Decode begins with the labels. Those in a zip file are read here, after the image.
+        files = [image, *others] if self._storage.archives else [*others, image]
+        parts = [self._storage.part(file) for file in files if not self._storage.refusal(file)]
+        return [part.file if part.end is None else part for part in parts]
 
     def files(self) -> Iterator[str]:
         """The path of every image, mask and annotation file that the source stands on."""
         for names in filter(None, (self._images, self._masks, self._files)):
-            yield from (os.path.join(self.root, names[number]) for number in range(len(names)))
+            yield from (self._storage.shown(paths.join(self.root, names[number])) for number in range(len(names)))
 
     @property
     def problems(self) -> list[str]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runflat.nesting import TOO_DEEP
+from runflat.sources import paths
 from runflat.sources.base import FileSource, collector_paused
 from runflat.sources.classes import checked_classes
 from runflat.sources.coco_categories import Categories
@@ -20,7 +21,7 @@ from runflat.sources.objects import LEFT_OUT, Objects, corners
 from runflat.sources.shapes import hull, rectangle
 from runflat.sources.text import flag, is_number, number, shown
 from runflat.transforms.errors import AnnotationError
-from runflat.transforms.ops.decode import upright_size
+from runflat.transforms.storage.urls import StorageOptions
 
 
 class COCO(FileSource):
@@ -37,10 +38,13 @@ class COCO(FileSource):
             A name with an id, such as "crane (134)", means that category alone.
         masks: Whether samples also have `masks`, as N x H x W uint8.
         crowd: Whether to keep the objects that are marked `iscrowd` or `ignore`.
+        storage_options: For a URL, obstore's options, such as `endpoint` or `skip_signature`.
+        urls: Whether to fetch the URLs in its annotations that lie outside the root.
     """
 
     _merges = True  # otherwise each record of the file stands, as it does in pycocotools
 
+    @paths.opens
     def __init__(
         self,
         images: PathLike,
@@ -48,6 +52,9 @@ class COCO(FileSource):
         classes: Sequence[str] | None = None,
         masks: bool = False,
         crowd: bool = True,
+        *,
+        storage_options: StorageOptions | None = None,
+        urls: bool = False,
     ) -> None:
         draft = Draft(existing_file(annotations), existing_folder(images))
         try:
@@ -164,7 +171,7 @@ class COCO(FileSource):
     def __getitem__(self, index: int) -> dict[str, Any]:
         sample = self.undrawn(index)
         if self._segmentations is not None:
-            size = sample["annotated_size"] if any(sample["annotated_size"]) else upright_size(sample["path"])
+            size = sample["annotated_size"] if any(sample["annotated_size"]) else self._image_size(sample)
             sample["masks"] = draw_masks(sample["masks"], size, self._origin)
         return sample
 

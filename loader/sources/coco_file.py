@@ -5,9 +5,9 @@ import json
 from array import array
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
+from runflat.sources import paths
 from runflat.sources.coco_shapes import add_segmentation
 from runflat.sources.draft import Draft
 from runflat.sources.files import progress
@@ -50,7 +50,7 @@ def load(draft: Draft, shapes: bytearray | None) -> Record:
         return record
 
     try:
-        content = json.loads(decode_text(Path(path).read_bytes(), "surrogatepass"), object_hook=shrink)
+        content = json.loads(decode_text(paths.read(path), "surrogatepass"), object_hook=shrink)
     except ValueError as error:
         raise ValueError(f"{path} is not valid JSON: {error}. Export it again, as UTF-8.") from None
     if isinstance(content, list) and content and isinstance(content[0], dict) and "image_id" in content[0]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from runflat.sources import paths
 from runflat.sources.coco_file import Id, key_of
 from runflat.sources.draft import Draft
 from runflat.sources.text import as_path, image_size
@@ -79,6 +80,6 @@ def _local_folder(root: str, folder: str, files: Sequence[str]) -> str:
     else:
         return folder
     for candidate in (folder, *candidates):
-        if any(os.path.isfile(os.path.join(root, candidate, file)) for file in files[:: len(files) // _PROBES + 1]):
+        if any(paths.is_file(paths.join(root, candidate, file)) for file in files[:: len(files) // _PROBES + 1]):
             return candidate
     return folder

@@ -4,8 +4,8 @@ import itertools
 import json
 import os
 import re
-from pathlib import Path
 
+from runflat.sources import paths
 from runflat.sources.marks import TRIES, near_folders
 from runflat.sources.splits import split_in, usual_name
 from runflat.sources.text import as_path, decode_text
@@ -20,8 +20,10 @@ def images_of(file: str) -> str:
     names = [as_path(json.loads(match[1])) for match in matches]
     if not names:
         raise ValueError(f"{file} names no images, so it is not a COCO file. Name its layout with format=.")
-    folder = os.path.dirname(file)
-    near = list(dict.fromkeys([*near_folders(folder, 1), *near_folders(os.path.dirname(folder), 2)]))
+    near = [folder := paths.folder_of(file)]
+    if paths.can_list(folder):
+        above = paths.reach(paths.parent(folder))
+        near = list(dict.fromkeys([*near_folders(folder, 1), *near_folders(above, 2 * paths.can_list(above))]))
     own = usual_name(split_in(os.path.basename(file)) or "")
 
     def is_own(place: str) -> bool:
@@ -30,7 +32,7 @@ def images_of(file: str) -> str:
     # A URL, or a path of another machine, fits by its last parts.
     for kept in (slice(None), slice(-2, None), slice(-1, None)):
         ends = ["/".join(name.split("/")[kept]) for name in names]
-        if found := [place for place in near if any(os.path.isfile(os.path.join(place, end)) for end in ends)]:
+        if found := [place for place in near if any(paths.is_file(paths.join(place, end)) for end in ends)]:
             return max(found, key=is_own)
     raise FileNotFoundError(f"No folder near {file} has its images, such as {names[0]}. Name the folder with root=.")
 
@@ -42,4 +44,4 @@ def categories_of(file: str) -> object:
 
 
 def _text(file: str) -> str:
-    return decode_text(Path(file).read_bytes(), "replace")
+    return decode_text(paths.read(file), "replace")

@@ -1,12 +1,12 @@
 """CVAT's own XML format, "CVAT for images 1.1"."""
 
-import os
 from collections.abc import Collection, Sequence
 from xml.etree.ElementTree import Element
 
 import cv2
 import numpy as np
 
+from runflat.sources import paths
 from runflat.sources.base import collector_paused
 from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft
@@ -27,6 +27,7 @@ from runflat.sources.shapes import Keypoint, Points, Shape, bitmap, ellipse, hul
 from runflat.sources.splits import choose, is_split
 from runflat.sources.text import as_path, class_name, flag, image_size, number, read_text, whole_number
 from runflat.sources.xml_file import parse_xml
+from runflat.transforms.storage.urls import StorageOptions
 
 _NO_SUBSET = "default"  # CVAT's name
 _CUBOID = [(f"x{corner}{face}", f"y{corner}{face}") for face in "12" for corner in ("tl", "bl", "tr", "br")]
@@ -46,8 +47,11 @@ class CVAT(ShapeSource):
         masks: Whether samples also have `masks`, as N x H x W uint8.
         multi_label: Whether an image may have any number of tags. Its `label` is then multi-hot.
         skip: The kinds of shape to leave out, such as "polyline", "points" or "tag".
+        storage_options: For a URL, obstore's options, such as `endpoint` or `skip_signature`.
+        urls: Whether to fetch the URLs in its annotations that lie outside the root.
     """
 
+    @paths.opens
     def __init__(
         self,
         path: PathLike,
@@ -57,12 +61,15 @@ class CVAT(ShapeSource):
         masks: bool = False,
         multi_label: bool = False,
         skip: Collection[str] = (),
+        *,
+        storage_options: StorageOptions | None = None,
+        urls: bool = False,
     ) -> None:
         classes, project = checked_classes(classes), Project("tag")
         with collector_paused():
             tops = _read_files(absolute(path))
             origin = next(iter(tops)) if len(tops) == 1 else absolute(path)
-            draft = Draft(origin, os.path.dirname(next(iter(tops))) if root is None else existing_folder(root))
+            draft = Draft(origin, paths.folder_of(next(iter(tops))) if root is None else existing_folder(root))
             draft.files += tops
             for file, top in tops.items():
                 _read_labels(top, project)
@@ -83,9 +90,9 @@ def splits(path: str) -> list[str]:
 
 def _read_files(path: str) -> dict[str, Element]:
     """A folder has annotations.xml or, from Datumaro, a file for each subset."""
-    is_folder = os.path.isdir(path)
+    is_folder = paths.is_folder(path)
     tops = {}
-    for file in [os.path.join(path, name) for name in list_folder(path, (".xml",))[0]] if is_folder else [path]:
+    for file in [paths.join(path, name) for name in list_folder(path, (".xml",))[0]] if is_folder else [path]:
         text = read_text(existing_file(file))
         try:
             top = parse_xml(text)
@@ -118,15 +125,15 @@ def _find_images(draft: Draft, images: Sequence[Annotated], subset: str) -> None
     tops = [name for name in list_folder(draft.root)[1] if name.lower() == "images"] + [""]
     folders = []
     for top in tops:
-        below = list_folder(os.path.join(draft.root, top))[1]
-        folders += [*(os.path.join(top, name) for name in below if name.lower() == subset.lower()), top]
+        below = list_folder(paths.join(draft.root, top))[1]
+        folders += [*(paths.join(top, name) for name in below if name.lower() == subset.lower()), top]
     named = [image for image in images if image.image]
     for folder in folders:
-        names = [os.path.join(folder, image.image) for image in named]
+        names = [paths.join(folder, image.image) for image in named]
         if not all(name.lower().endswith(IMAGE_SUFFIXES) for name in names):
             files = {without_suffix(file): file for file in walk(draft.root, below=folder)}
             names = [files.get(name, name) for name in names]
-        if not names or any(os.path.isfile(os.path.join(draft.root, name)) for name in names[:: len(names) // 32 + 1]):
+        if not names or any(paths.is_file(paths.join(draft.root, name)) for name in names[:: len(names) // 32 + 1]):
             for image, name in zip(named, names, strict=True):
                 image.image = name
             return

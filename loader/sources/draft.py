@@ -1,8 +1,9 @@
-import os
 from collections import Counter
 
 from runflat.log import logger
+from runflat.sources import paths
 from runflat.transforms.errors import AnnotationError
+from runflat.transforms.storage.urls import redacted
 
 # The counts that are worth a line in the log.
 _LOSSES = {
@@ -37,17 +38,20 @@ class Draft:
         return len(self.images) - 1
 
     def fail(self, sample: int, place: str, cause: object, advice: str = "Correct or remove it.") -> None:
-        self.errors.setdefault(sample, f"{place}: {str(cause).rstrip('.')}. {advice}")
+        self.errors.setdefault(sample, redacted(f"{place}: {str(cause).rstrip('.')}. {advice}"))
 
     def look_for_images(self, advice: str) -> None:
         """Refuse a list whose paths lead nowhere. Only a few are tried, since there may be millions."""
         tried = range(0, len(self.images), len(self.images) // _PROBES + 1)
-        paths = [os.path.join(self.root, self.images[sample]) for sample in tried if sample not in self.errors]
-        if paths and not any(map(os.path.isfile, paths)):
-            raise FileNotFoundError(f"{self.origin} names images that do not exist, such as {paths[0]!r}. {advice}")
+        files = [paths.join(self.root, self.images[sample]) for sample in tried if sample not in self.errors]
+        if files and not any(map(paths.is_file, files)):
+            if refusal := paths.refusal(files[0]):
+                raise FileNotFoundError(f"{self.origin} names images that are not read. {refusal} {advice}")
+            raise FileNotFoundError(f"{self.origin} names images that do not exist, such as {files[0]!r}. {advice}")
 
     def conclude(self) -> None:
         """Raise if nothing can be used, and otherwise log what was lost."""
+        self.problems = list(map(redacted, self.problems))
         if not self.images:
             raise ValueError(f"{self.origin} has no samples. {' '.join(self.problems[:1]) or 'Check the path.'}")
         if len(self.errors) == len(self.images):

@@ -1,11 +1,13 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 
+from runflat.sources import paths
 from runflat.sources.base import FileSource
 from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, PathLike, existing_folder, list_folder, progress, walk
 from runflat.sources.splits import is_split, split_in
+from runflat.transforms.storage.urls import StorageOptions
 
 UNLABELLED = "no_label"  # where CVAT puts the images that have no class
 _NOT_CLASSES = ("images", "imgs", "jpegimages")
@@ -18,19 +20,28 @@ class ImageFolder(FileSource):
         root: The folder that holds the class folders. If it holds only images, samples have no label.
         classes: The folders' names in label order, by default sorted. Pass `train.classes` to a validation set.
             It is needed for names that may mean something else, such as train and val, or numbers up to 10 and beyond.
+        storage_options: For a URL, obstore's options, such as `endpoint` or `skip_signature`.
     """
 
-    def __init__(self, root: PathLike, classes: Sequence[str] | None = None) -> None:
+    @paths.opens
+    def __init__(
+        self,
+        root: PathLike,
+        classes: Sequence[str] | None = None,
+        *,
+        storage_options: StorageOptions | None = None,
+    ) -> None:
         classes = checked_classes(classes)
         root = existing_folder(root)
         draft = Draft(root, root)
+        paths.list_ahead(root)
         loose, folders = list_folder(root)
         above = frozenset([os.path.realpath(root)])
         found = {folder: list(walk(root, below=folder, above=above)) for folder in progress(folders, "folders")}
         if UNLABELLED in found and UNLABELLED not in (classes or ()) and folders[1:]:
             folders.remove(UNLABELLED)
             draft.problems.append(
-                f"{len(found.pop(UNLABELLED))} images lie in {os.path.join(root, UNLABELLED)}, and are left out. "
+                f"{len(found.pop(UNLABELLED))} images lie in {paths.join(root, UNLABELLED)}, and are left out. "
                 "If that is a class, name it in classes=."
             )
         labelled = any(found.values())
@@ -63,7 +74,7 @@ def are_splits(root: str, folders: Collection[str]) -> bool:
     """They are if most are named like splits, or if one is and holds only folders. A train may be a class."""
     exact = (name for name in folders if is_split(name))
     named = [name for name in folders if split_in(name)]
-    return 2 * len(named) > len(folders) or any(not list_folder(os.path.join(root, name))[0] for name in exact)
+    return 2 * len(named) > len(folders) or any(not list_folder(paths.join(root, name))[0] for name in exact)
 
 
 def class_folders(root: str) -> list[str]:

@@ -1,11 +1,11 @@
 """Finding the images that a table names without their folder or their suffix."""
 
 import functools
-import os
 import re
 from collections.abc import Callable
 from urllib.parse import unquote
 
+from runflat.sources import paths
 from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, list_folder, stem, without_suffix
 from runflat.sources.splits import splits_in, usual_name
@@ -19,14 +19,14 @@ def locate_images(draft: Draft, place: Callable[[int], str], search: bool, split
     """Complete the draft's paths. With `search`, they may start from one folder below the root."""
     tried = range(0, len(draft.images), len(draft.images) // _PROBES + 1)
     usable = [sample for sample in tried if sample not in draft.errors]
-    if all(os.path.isfile(os.path.join(draft.root, draft.images[sample])) for sample in usable):
+    if all(paths.is_file(paths.join(draft.root, draft.images[sample])) for sample in usable):
         return
 
     @functools.cache
     def by_stem(folder: str) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
-        folder = os.path.join(draft.root, folder)
-        for name in list_folder(folder)[0] if os.path.isdir(folder) else ():
+        folder = paths.join(draft.root, folder)
+        for name in list_folder(folder)[0] if paths.can_list(folder) else ():
             found.setdefault(without_suffix(name), []).append(name)
         return found
 
@@ -38,8 +38,8 @@ def locate_images(draft: Draft, place: Callable[[int], str], search: bool, split
         return [file[len(last) :] for file in by_stem(folder + slash).get(last, ())]
 
     def fits(folder: str) -> bool:
-        names = (os.path.join(folder, draft.images[sample]) for sample in usable)
-        return any(os.path.isfile(os.path.join(draft.root, name)) or suffixes(name) for name in names)
+        names = (paths.join(folder, draft.images[sample]) for sample in usable)
+        return any(paths.is_file(paths.join(draft.root, name)) or suffixes(name) for name in names)
 
     if not fits(""):
         draft.images = [unquote(m[1]) if (m := _LABEL_STUDIO.fullmatch(name)) else name for name in draft.images]
@@ -51,9 +51,9 @@ def locate_images(draft: Draft, place: Callable[[int], str], search: bool, split
         if found[1:]:
             raise ValueError(f"The images of {draft.origin} may be in any of the folders {found}. Choose with root=.")
         if found:
-            draft.images = [name if name.startswith("/") else f"{found[0]}/{name}" for name in draft.images]
+            draft.images = [paths.join(found[0], name) for name in draft.images]
     for sample, name in enumerate(draft.images):
-        if (endings := suffixes(name)) and not os.path.isfile(os.path.join(draft.root, name)):
+        if (endings := suffixes(name)) and not paths.is_file(paths.join(draft.root, name)):
             draft.images[sample] += endings[0]
             if endings[1:]:
                 draft.fail(sample, place(sample), f"{name!r} may end in any of {endings}", "Write its suffix.")
@@ -67,9 +67,9 @@ def _folders(root: str, splits: set[str]) -> list[str]:
     """Those one and two levels down, but for masks and other splits, whose files often have the same names."""
 
     def below(folder: str) -> list[str]:
-        names = list_folder(os.path.join(root, folder), ())[1] if os.access(os.path.join(root, folder), os.R_OK) else []
+        names = list_folder(paths.join(root, folder), ())[1] if paths.can_list(paths.join(root, folder)) else []
         return [
-            os.path.join(folder, name)
+            paths.join(folder, name)
             for name in names[:_FOLDERS]
             if not re.search(r"masks?$", name.lower()) and not (splits and _splits_in(name) - splits)
         ]

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import PngImagePlugin
 
 from runflat.nesting import parse_json
+from runflat.sources import paths
 from runflat.sources.base import collector_paused
 from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft
@@ -17,8 +18,9 @@ from runflat.sources.files import IMAGE_SUFFIXES, PathLike, existing_folder, lis
 from runflat.sources.shape_source import Annotated, Project, ShapeSource
 from runflat.sources.shapes import Bitmap, Shape, bitmap, check_mask_size, ellipse, hull, label_of, points_of, rectangle
 from runflat.sources.splits import choose, is_split, usual_name
-from runflat.sources.text import as_path, class_name, flag, image_size, read_lines, read_text, shown
+from runflat.sources.text import as_path, class_name, flag, image_size, read_lines, read_text, shown, text_of
 from runflat.transforms.errors import AnnotationError
+from runflat.transforms.storage.urls import StorageOptions
 
 _IGNORE = "__ignore__"  # LabelMe's label for what is not to be learned
 _NAMES_FILES = ("labels.txt", "classes.txt", "flags.txt")
@@ -39,8 +41,11 @@ class LabelMe(ShapeSource):
         masks: Whether samples also have `masks`, as N x H x W uint8.
         multi_label: Whether an image may have any number of flags. Its `label` is then multi-hot.
         skip: The kinds of shape to leave out, such as "line" or "point", and "flag" for the images' flags.
+        storage_options: For a URL, obstore's options, such as `endpoint` or `skip_signature`.
+        urls: Whether to fetch the URLs in its annotations that lie outside the root.
     """
 
+    @paths.opens
     def __init__(
         self,
         root: PathLike,
@@ -49,6 +54,9 @@ class LabelMe(ShapeSource):
         masks: bool = False,
         multi_label: bool = False,
         skip: Collection[str] = (),
+        *,
+        storage_options: StorageOptions | None = None,
+        urls: bool = False,
     ) -> None:
         root, classes = existing_folder(root), checked_classes(classes)
         draft = Draft(root, root)
@@ -63,16 +71,16 @@ class LabelMe(ShapeSource):
             for name in list_folder(root, _NAMES_FILES)[0]:
                 if name.lower() in _NAMES_FILES:
                     draft.files.append(name)
-                    lines = read_lines(os.path.join(root, name))
+                    lines = read_lines(paths.join(root, name))
                     project.labels += [class_name(line) for _, line in lines if line != _IGNORE]
             super().__init__(draft, project, split, classes, masks, multi_label, skip)
 
     def _image(self, path: str) -> str | bytes:
         """An image that exists only within its JSON file is given as bytes."""
         if not _is_json(path):
-            return path
+            return super()._image(path)
         try:
-            return base64.b64decode((_content(path) or {})["imagedata"])
+            return base64.b64decode((_content(text_of(self._storage.read(path), path)) or {})["imagedata"])
         except (ValueError, KeyError, TypeError) as error:
             raise AnnotationError(f"{path}: its imageData cannot be read: {error}. Put the image beside it.") from None
 
@@ -105,13 +113,15 @@ def _read_folder(draft: Draft, files: Sequence[str]) -> tuple[Project, set[str]]
     """All splits, and the images that no JSON file is about."""
     images = _Images(draft.root, files)
     project, found = Project("flag"), {}
-    for file in progress([file for file in files if _is_json(file)], "files"):
+    annotations = list(filter(_is_json, files))
+    paths.read_ahead(paths.join(draft.root, file) for file in annotations)
+    for file in progress(annotations, "files"):
         if annotated := _read_file(draft.root, file, images, project):
             within_root = annotated.image if annotated.image in images.files else ""
             annotated.split = _split_folder(file) or _split_folder(within_root)
             found[file] = annotated
         else:
-            draft.problems.append(f'{os.path.join(draft.root, file)} has no "shapes", and is left out.')
+            draft.problems.append(f'{paths.join(draft.root, file)} has no "shapes", and is left out.')
     project.images += found.values()
     if _splits_of(project):  # then any other folder is a split too
         for file, annotated in found.items():
@@ -135,10 +145,10 @@ class _Images:
 
     def find(self, file: str, written: str) -> str:
         folder, name = os.path.dirname(file), stem(file).lower()
-        stated = os.path.normpath(os.path.join(folder, written))
-        if os.path.isabs(stated) and stated.startswith(self.root + os.sep):
-            stated = os.path.relpath(stated, self.root)
-        exists = not _is_json(stated) and os.path.isfile(os.path.join(self.root, stated))
+        stated = paths.normalised(paths.join(folder, written))
+        if paths.is_absolute(stated) and stated.startswith(self.root + os.sep):
+            stated = paths.relative(stated, self.root)
+        exists = not _is_json(stated) and paths.is_file(paths.join(self.root, stated))
         beside = self._named.get((folder + os.sep, name), [])
         if exists and (stem(stated).lower() == name or not beside):
             return stated
@@ -159,9 +169,8 @@ def _lowered(record: object) -> dict[str, Any]:
     return {key.replace("_", "").lower(): value for key, value in record.items()}
 
 
-def _content(path: str) -> dict[str, Any] | None:
+def _content(text: str) -> dict[str, Any] | None:
     """None for a JSON file of another kind."""
-    text = read_text(path)
     try:
         content = parse_json(text)
     except ValueError as error:
@@ -171,9 +180,9 @@ def _content(path: str) -> dict[str, Any] | None:
 
 
 def _read_file(root: str, file: str, images: _Images, project: Project) -> Annotated | None:
-    annotated = Annotated(os.path.join(root, file))
+    annotated = Annotated(paths.join(root, file))
     try:
-        if (content := _content(annotated.place)) is None:
+        if (content := _content(read_text(annotated.place))) is None:
             return None
         written = as_path(str(content.get("imagepath") or ""))
         annotated.image = images.find(file, written) or (file if content.get("imagedata") else "")

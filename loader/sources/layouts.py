@@ -1,5 +1,6 @@
 """From a dataset's folder or file to its parts: a way to read each split, in each layout that it has."""
 
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -8,14 +9,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from runflat.log import logger, quiet
-from runflat.sources import coco_search, cvat, labelme, manifests, mask_layouts, voc, yolo_layout, yolo_names
+from runflat.sources import coco_search, cvat, labelme, manifests, mask_layouts, paths, voc, yolo_layout, yolo_names
 from runflat.sources.base import FileSource
 from runflat.sources.coco import COCO
 from runflat.sources.columns import Choice
-from runflat.sources.files import IMAGE_SUFFIXES, list_folder, stem, walk
+from runflat.sources.files import IMAGE_SUFFIXES, has_images, list_folder, not_found, stem, walk
 from runflat.sources.image_folder import ImageFolder, are_splits, class_folders
 from runflat.sources.list_file import ListFile
-from runflat.sources.marks import UNSUPPORTED, Survey, folders_in, mark_of, near_folders
+from runflat.sources.marks import TRIES, UNSUPPORTED, Survey, folders_in, mark_of, near_folders
 from runflat.sources.mask_folder import MaskFolder
 from runflat.sources.splits import in_usual_order, is_split, split_in, usual_name
 from runflat.sources.tar_shards import TarShards
@@ -50,13 +51,13 @@ def _by_reader(splits: Callable[[str], list[str]], source: Callable[..., FileSou
 
 def _split_of(file: str, path: str, files: Sequence[str]) -> str:
     """The split that a file's path names. Among several files, one that names none goes by its own name."""
-    common = os.path.commonpath([min(files), max(files)]) if files else file
+    common = paths.common([min(files), max(files)]) if files else file
     return _named_split(file, path, common) or (stem(file) if files[1:] else "")
 
 
 def _named_split(file: str, path: str, common: str) -> str | None:
     """What sets a file apart from the others counts first, since all may lie in a folder such as train_data."""
-    return split_in(file[len(common) :]) or split_in(os.path.relpath(file, path))
+    return split_in(file[len(common) :]) or split_in(paths.relative(file, path))
 
 
 def _coco(path: str, files: list[str]) -> Found:
@@ -82,7 +83,7 @@ def _lists(path: str, files: list[str]) -> Found:
 def _voc(path: str, files: list[str]) -> Found:
     """VOCdevkit has a folder for each year, with masks that have the images' names."""
     years = [each for each in near_folders(path, 2) if {"Annotations", "JPEGImages"} <= set(list_folder(each)[1])]
-    if not years or not all(file.startswith(tuple(os.path.join(year, "") for year in years)) for file in files):
+    if not years or not all(file.startswith(tuple(paths.join(year, "") for year in years)) for file in files):
         years = [path]
     for year in years:
         for split, place, read in _by_reader(voc.splits, voc.VOC, year):
@@ -98,7 +99,7 @@ def _yolo(path: str, _: list[str]) -> Found:
 def _masks(path: str, files: list[str]) -> Found:
     """`files` may have a YAML of Ultralytics', which names the classes."""
     names = yolo_layout.read_settings(files[0]).settings.get("names") if files else None
-    path = path if os.path.isdir(path) else os.path.dirname(path)
+    path = path if paths.is_folder(path) else os.path.dirname(path)
 
     def read(folder: str, split: str | None, root: str | None = None, **options: Any) -> FileSource:
         options["classes"] = options.get("classes") or (names and yolo_names.in_order(names, files[0]))
@@ -112,16 +113,16 @@ def _mask_roots(path: str) -> list[str]:
     """The folder itself, or else the years of a VOCdevkit, or the one folder that an archive left."""
     if mask_layouts.splits(path):
         return [path]
-    inner = [each for each in near_folders(path, 2) if os.path.isdir(os.path.join(each, "SegmentationClass"))]
+    inner = [each for each in near_folders(path, 2) if paths.is_folder(paths.join(each, "SegmentationClass"))]
     return [each for each in inner or [_unwrapped(path)] if each != path and mask_layouts.splits(each)]
 
 
 def _shards(path: str, files: list[str]) -> Found:
-    if not os.path.isdir(path):
+    if not paths.is_folder(path):
         return [("", path, partial(TarShards, path))]
     by_split: dict[str, list[str]] = {}
-    files = [os.path.join(path, name) for name in walk(path, (".tar",))]
-    common = os.path.commonpath(files or [path])
+    files = [paths.join(path, name) for name in walk(path, (".tar",))]
+    common = paths.common(files or [path])
     for file in files:
         by_split.setdefault(usual_name(_named_split(file, path, common) or ""), []).append(file)
     return [(split, path, partial(TarShards, shards)) for split, shards in (by_split or {"": [path]}).items()]
@@ -132,7 +133,9 @@ def _folders(path: str, _: list[str]) -> Found:
         names = class_folders(folder)
         return ImageFolder(folder, classes or (names if names != sorted(names) else None))
 
-    folders = _filled(path := _unwrapped(path))
+    if len(folders_in(path := _unwrapped(path))) > TRIES:  # these are classes, and all of them will be read
+        paths.list_ahead(path)
+    folders = _filled(path)
     if not are_splits(path, [os.path.basename(folder) for folder in folders]):
         return [("", path, partial(read, path))]
     folders = [folder for folder in folders if _may_be_split(folder)] or folders
@@ -155,16 +158,16 @@ def _top(folder: str) -> str:
     files = [name for name in files if not ABOUT_THE_DATASET.match(name) and not name.lower().endswith(_ARCHIVES)]
     if files or len(folders) != 1 or is_split(folders[0]):
         return folder
-    return _top(os.path.join(folder, folders[0]))
+    return _top(paths.join(folder, folders[0]))
 
 
-def _filled(folder: str) -> list[str]:
-    return [inner for inner in folders_in(folder) if any(walk(inner))]
+def _filled(folder: str, most: int | None = None) -> list[str]:
+    return list(itertools.islice(filter(has_images, folders_in(folder)), most))
 
 
 def _unwrapped(folder: str) -> str:
     """Archives leave a dataset in a folder of its own. That is no class if it holds only folders, or is "images"."""
-    while not list_folder(folder)[0] and len(inside := _filled(folder)) == 1:
+    while not list_folder(folder)[0] and len(inside := _filled(folder, 2)) == 1:
         name = os.path.basename(inside[0])
         if split_in(name) and name != os.path.basename(folder) and not split_in(os.path.basename(folder)):
             break
@@ -193,7 +196,7 @@ def find_parts(path: str, layout: str | None = None, split_column: Choice = None
     """Those of the layout that is named, or else of all that the dataset has."""
     if layout is not None and layout not in LAYOUTS:
         raise ValueError(f"format must be one of {list(LAYOUTS)}, not {layout!r}.")
-    if not os.path.isdir(path):
+    if not paths.is_folder(path):
         return _parts(layout or _layout_of_file(path), path, [path], split_column)
     survey = Survey(path)
     if layout:
@@ -221,7 +224,7 @@ def _parts(layout: str, path: str, files: list[str], split_column: Choice = None
     find = LAYOUTS[layout]
     if layout in _TABLES and split_column is not None:
         find = partial(_each_file, partial(manifests.splits, split_column=split_column), _TABLES[layout])
-    if layout in ("labelme", "voc", "yolo") and os.path.isdir(path):  # which look for their own files in the root
+    if layout in ("labelme", "voc", "yolo") and paths.is_folder(path):  # which look for their own files in the root
         path = _top(path)
     parts = [Part(layout, *found) for found in find(path, files)]
     order = in_usual_order(part.split for part in parts)
@@ -229,10 +232,10 @@ def _parts(layout: str, path: str, files: list[str], split_column: Choice = None
 
 
 def _layout_of_file(path: str) -> str:
-    if not os.path.exists(path) and SHARD_PATTERN.fullmatch(path):
+    if not paths.exists(path) and SHARD_PATTERN.fullmatch(path):
         return "shards"
-    if not os.path.isfile(path):
-        raise FileNotFoundError(f"{path} is not a folder or a file. Check the path and the working directory.")
+    if not paths.is_file(path):
+        raise not_found(path, "a folder or a file")
     if (mark := mark_of(path, set())) in UNSUPPORTED:
         raise unsupported(mark.layout, path)
     suffix = os.path.splitext(path)[1].lower()
@@ -253,16 +256,16 @@ def unsupported(name: str, file: str) -> ValueError:
 
 def shared_classes(parts: Sequence[Part], options: dict[str, Any]) -> list[str] | None:
     """Those of all the parts of one layout, the training split's first. None where their sources agree anyway."""
-    paths = list(dict.fromkeys(part.path for part in parts))
-    if not paths[1:] and parts[0].layout != "shards":
+    places = list(dict.fromkeys(part.path for part in parts))
+    if not places[1:] and parts[0].layout != "shards":
         return None
-    if parts[0].layout == "coco" and len({repr(coco_search.categories_of(path)) for path in paths}) == 1:
+    if parts[0].layout == "coco" and len({repr(coco_search.categories_of(path)) for path in places}) == 1:
         return None
     lists = []
     for part in parts:
         with suppress(OSError, ValueError), quiet():  # whoever opens that split is told
             if part.layout == "folder":  # to list a million images would take seconds
-                lists.append(class_folders(part.path) if _filled(part.path) else [])
+                lists.append(class_folders(part.path) if _filled(part.path, 1) else [])
             else:
                 lists.append(part.read(**options).classes)
     classes = list(dict.fromkeys(name for names in lists for name in names))

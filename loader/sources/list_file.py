@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from runflat.sources import paths
 from runflat.sources.base import FileSource
 from runflat.sources.classes import checked_classes, distinct, numbers_in, read_labels
 from runflat.sources.draft import Draft
@@ -15,6 +16,7 @@ from runflat.sources.objects import Objects
 from runflat.sources.repeated_rows import merged
 from runflat.sources.splits import is_split
 from runflat.sources.text import as_path, class_name, read_lines, shown
+from runflat.transforms.storage.urls import StorageOptions
 
 # The path ends at its suffix, so it may hold spaces and commas, and any separator may follow it.
 _LINE = re.compile(
@@ -37,8 +39,11 @@ class ListFile(FileSource):
         multi_label: True, or their separator, where an image has several labels, on one line or several. `label` is
             then multi-hot. False says that all that follows the path is one class.
         values: The id of each number or colour in the masks, or a list of them in class order.
+        storage_options: For a URL, obstore's options, such as `endpoint` or `skip_signature`.
+        urls: Whether to fetch the URLs in its annotations that lie outside the root.
     """
 
+    @paths.opens
     def __init__(
         self,
         path: PathLike,
@@ -47,10 +52,12 @@ class ListFile(FileSource):
         *,
         multi_label: MultiLabel = None,
         values: Values | None = None,
+        storage_options: StorageOptions | None = None,
+        urls: bool = False,
     ) -> None:
         classes = checked_classes(classes)
         path = existing_file(path)
-        draft = Draft(path, os.path.dirname(path) if root is None else existing_folder(root))
+        draft = Draft(path, paths.folder_of(path) if root is None else existing_folder(root))
         draft.files.append(path)
         line_numbers, rests = _read(draft)
 
@@ -101,7 +108,7 @@ def _read(draft: Draft) -> tuple[list[int], list[str]]:
     line_numbers, rests = [], []
     for line_number, line in progress(read_lines(draft.origin), "lines"):
         match = _LINE.fullmatch(line)
-        if line.startswith("#") and not (match and os.path.exists(os.path.join(draft.root, as_path(match[1])))):
+        if line.startswith("#") and not (match and paths.exists(paths.join(draft.root, as_path(match[1])))):
             continue
         if not match and not draft.images and not _LIKE_DATA.fullmatch(line[:_LONGEST_PATH]):
             draft.counts["title_lines"] += 1
@@ -164,9 +171,9 @@ def _objects(
 
 def _class_names(draft: Draft) -> list[str]:
     """From the file that Roboflow puts beside a list of boxes."""
-    folder = os.path.dirname(draft.origin)
-    for name in list_folder(folder, (".txt",))[0]:
-        if name.lower() in ("_classes.txt", "classes.txt"):
-            draft.files.append(file := os.path.join(folder, name))
+    folder, usual = paths.parent(draft.origin), ("_classes.txt", "classes.txt")
+    for name in list_folder(folder, (".txt",))[0] if paths.can_list(folder) else usual:
+        if name.lower() in usual and paths.is_file(file := paths.reach(paths.join(folder, name))):
+            draft.files.append(file)
             return distinct(enumerate(line for _, line in read_lines(file)))
     return []

@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from runflat.sources import paths
 from runflat.sources.base import FileSource, collector_paused
 from runflat.sources.cells import Parser
 from runflat.sources.classes import checked_classes
@@ -24,6 +25,7 @@ from runflat.sources.roles import Roles
 from runflat.sources.split_column import SPLIT_NAMES, SplitColumn
 from runflat.sources.tables import Sheet, csv_sheet, json_sheet
 from runflat.sources.text import plain
+from runflat.transforms.storage.urls import StorageOptions
 
 Kind = TypeVar("Kind")
 _RESERVED = {"image", "path", "label", "mask", "boxes", "labels", "annotated_size"}
@@ -31,6 +33,7 @@ _NO_UPLOADS = "Label Studio exports tables without images. Pass the folder of it
 
 
 class _Manifest(FileSource):
+    @paths.opens
     def __init__(
         self,
         path: PathLike,
@@ -48,6 +51,8 @@ class _Manifest(FileSource):
         box_format: BoxFormat | None = None,
         fields: Mapping[str, Parser] | None = None,
         box_fields: Mapping[str, type] | None = None,
+        storage_options: StorageOptions | None = None,
+        urls: bool = False,
     ) -> None:
         """Columns that are not named here are found by their usual names, such as "filename", "class" and "xmin".
 
@@ -67,10 +72,12 @@ class _Manifest(FileSource):
             box_format: Two corners ("xyxy"), a corner and a size ("xywh"), or the centre and a size ("cxcywh").
             fields: Further columns of each image, with their types, as in `{"weight": float}`.
             box_fields: Further columns of each box, with their types.
+            storage_options: For a URL, obstore's options, such as `endpoint` or `skip_signature`.
+            urls: Whether to fetch the URLs in its annotations that lie outside the root.
         """
         classes, path = checked_classes(classes), existing_file(path)
         fields, box_fields = _checked_fields("fields", fields), _checked_fields("box_fields", box_fields)
-        draft = Draft(path, os.path.dirname(path) if root is None else existing_folder(root))
+        draft = Draft(path, paths.folder_of(path) if root is None else existing_folder(root))
         draft.files.append(path)
         others = {plain(name) for name in (*column_names(image, label, mask), *box_fields)}
         # A column of splits that is asked for as a field, with no split named, is the caller's to use.

@@ -1,14 +1,14 @@
 """The files that mark each layout, and the search for them in a folder."""
 
 import itertools
-import mmap
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from runflat.sources import paths
 from runflat.sources.files import IMAGE_SUFFIXES, list_folder, stem
 from runflat.sources.text import decode_text
 
@@ -59,14 +59,21 @@ MARKS = (
     Mark("list", r"\.(txt|lst)", rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})[\"']?[ \t,;|]+\S"),
     Mark("shards", r"\.(tar|tgz|tar\.gz)"),
 )
+_HAS_HEAD = re.compile(
+    "|".join(f"{mark.name}$" for mark in (*UNSUPPORTED, *MARKS) if mark.content != ""), re.IGNORECASE
+)
 
 
 def head(file: str) -> str:
     try:
-        with open(file, "rb") as opened:
-            return decode_text(opened.read(_HEAD), "replace").replace("\r", "\n")
+        return decode_text(paths.read(file, _HEAD), "replace").replace("\r", "\n")
     except OSError:
         return ""
+
+
+def expect_heads(files: Iterable[str]) -> None:
+    """Before `mark_of` is asked about these."""
+    paths.read_ahead((file for file in files if _HAS_HEAD.search(file)), _HEAD)
 
 
 def names_an_image(text: str, stems: set[str]) -> bool:
@@ -95,12 +102,11 @@ def mark_of(file: str, stems: set[str]) -> Mark | None:
 
 def _has_coco_key(file: str) -> bool:
     """Megabytes of licences or categories may come first."""
-    with open(file, "rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return bool(re.search(_COCO_KEY.encode(), content))
+    return paths.holds(file, _COCO_KEY.encode())
 
 
 def folders_in(folder: str) -> list[str]:
-    return [os.path.join(folder, name) for name in list_folder(folder, ())[1]]
+    return [paths.join(folder, name) for name in list_folder(folder, ())[1]]
 
 
 def near_folders(root: str, depth: int = _DEPTH) -> Iterator[str]:
@@ -125,7 +131,7 @@ class Survey:
             for name in list_folder(folder, ("",))[0]:
                 by_suffix[name.rpartition(".")[2].lower()].append(name)
             for suffix, names in by_suffix.items():
-                self.files += [os.path.join(folder, name) for name in names[:: len(names) // TRIES + 1]]
+                self.files += [paths.join(folder, name) for name in names[:: len(names) // TRIES + 1]]
                 if f".{suffix}" in IMAGE_SUFFIXES:
                     self.stems.update(map(stem, names))
 
@@ -133,6 +139,7 @@ class Survey:
     def marked(self) -> dict[str, list[str]]:
         """The files that mark each layout."""
         found = defaultdict[str, list[str]](list)
+        expect_heads(self.files)
         for file in self.files:
             if mark := mark_of(file, self.stems):
                 found[mark.layout].append(file)

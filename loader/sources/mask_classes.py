@@ -3,8 +3,8 @@
 import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
+from runflat.sources import paths
 from runflat.sources.classes import MAX_UNNAMED_CLASSES, distinct
 from runflat.sources.draft import Draft
 from runflat.sources.files import list_folder
@@ -46,7 +46,7 @@ _ADVICE = "Correct it, or pass both classes= and values=."
 
 
 def classes_and_values(
-    draft: Draft, masks: str, paths: Sequence[str], classes: list[str] | None, values: Values | None
+    draft: Draft, masks: str, mask_files: Sequence[str], classes: list[str] | None, values: Values | None
 ) -> tuple[list[str], Values | None]:
     """Those that were given, completed from the class file that lies with the folder `masks`, if there is one."""
     if (path := _class_file(draft.root, masks)) is None:
@@ -62,7 +62,7 @@ def classes_and_values(
     table = {value: number for number, value in enumerate(listed)}
     if isinstance(listed[0], tuple):
         table.setdefault(_VOC_BORDER, IGNORE)
-        if _hold_ids(draft, paths, Meaning(len(names), table)):
+        if _hold_ids(draft, mask_files, Meaning(len(names), table)):
             table = {number: number for number in range(len(names))}
         elif len(set(listed)) < len(listed):
             raise ValueError(f"{path} gives two classes the same colour, so masks cannot tell them apart. {_ADVICE}")
@@ -75,23 +75,23 @@ def classes_and_values(
 
 def _class_file(images: str, masks: str) -> str | None:
     """The nearest, in the masks' folder or the two above it, but not outside the dataset."""
-    top = os.path.commonpath([images, masks])
+    top = paths.common([images, masks])
     top = os.path.dirname(top) if is_split(os.path.basename(top)) else top
-    for folder in map(str, [masks, *Path(masks).parents][:3]):
+    for folder in (masks, paths.parent(masks), paths.parent(paths.parent(masks))):
         files, folders = list_folder(folder, (".txt", ".csv"))
-        found = {name.lower(): os.path.join(folder, name) for name in files}
-        if "labels" in folders and not masks.startswith(os.path.join(folder, "labels")):
+        found = {name.lower(): paths.join(folder, name) for name in files}
+        if "labels" in folders and not masks.startswith(paths.join(folder, "labels")):
             found.pop("classes.txt", None)  # it names YOLO's boxes, and has no background
         path = next((found[name] for name in _TABLES + _NAME_LISTS if name in found), None)
         if path or folder == top:
-            return path
+            return path and paths.reach(path)
     return None
 
 
-def _hold_ids(draft: Draft, paths: Sequence[str], colours: Meaning) -> bool:
+def _hold_ids(draft: Draft, mask_files: Sequence[str], colours: Meaning) -> bool:
     """Whether the masks hold ids, so that the file's colours are only for drawing them. Black tells nothing."""
     some_do = False
-    for mask in some_masks(draft, paths):
+    for mask in some_masks(draft, mask_files):
         if mask.pixels.any():
             if ids_in(mask, colours):
                 return False
@@ -111,7 +111,7 @@ def _renumbered(path: str, names: list[str], classes: list[str]) -> list[int]:
 
 def _read(path: str) -> tuple[list[str], list[Value]]:
     """The names in class order, and the number or colour of each."""
-    if os.path.getsize(path) > _MAX_BYTES:
+    if paths.size(path) > _MAX_BYTES:
         raise ValueError(f"{path} has more than {_MAX_BYTES:,} bytes, too many for a list of classes. {_ADVICE}")
     lines = [(number, line) for number, line in read_lines(path) if not line.startswith("#")]
     if not 0 < len(lines) <= MAX_UNNAMED_CLASSES or any(len(line) > _LONGEST_LINE for _, line in lines):

@@ -1,6 +1,7 @@
 import os
 from collections.abc import Sequence
 
+from runflat.sources import paths
 from runflat.sources.base import FileSource
 from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft
@@ -9,6 +10,7 @@ from runflat.sources.mask_classes import classes_and_values
 from runflat.sources.mask_pairs import add_samples, listed, paired
 from runflat.sources.mask_values import Values
 from runflat.sources.splits import choose, is_split
+from runflat.transforms.storage.urls import StorageOptions
 
 
 class MaskFolder(FileSource):
@@ -25,8 +27,10 @@ class MaskFolder(FileSource):
         split: The name of a folder in both folders, or a .txt file that lists images. Needed if there are several.
             "all" merges them.
         ending: What the names of the masks end in, such as "_labelTrainIds".
+        storage_options: For a URL, obstore's options, such as `endpoint` or `skip_signature`.
     """
 
+    @paths.opens
     def __init__(
         self,
         images: PathLike,
@@ -36,6 +40,7 @@ class MaskFolder(FileSource):
         *,
         split: PathLike | None = None,
         ending: str | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> None:
         classes = checked_classes(classes)
         images, masks = existing_folder(images), existing_folder(masks)
@@ -47,9 +52,9 @@ class MaskFolder(FileSource):
             ending = without_suffix(f"x{ending}")[1:]
         draft = Draft(images, images)
         pairs = paired(draft, masks, ending)
-        paths = add_samples(draft, listed(draft, listing, pairs) if listing else pairs, masks)
-        classes, values = classes_and_values(draft, masks, paths, classes, values)
-        super().__init__(draft, classes, masks=paths, values=values)
+        mask_files = add_samples(draft, listed(draft, listing, pairs) if listing else pairs, masks)
+        classes, values = classes_and_values(draft, masks, mask_files, classes, values)
+        super().__init__(draft, classes, masks=mask_files, values=values)
 
 
 def _folders_of(split: str | None, images: str, masks: str) -> tuple[str, str]:
@@ -59,4 +64,4 @@ def _folders_of(split: str | None, images: str, masks: str) -> tuple[str, str]:
     if split is None and len(splits) < 2:
         return images, masks
     name = choose(split, splits if split is None else names, images)
-    return os.path.join(images, name), os.path.join(masks, choose(name, list_folder(masks, ())[1], masks))
+    return paths.join(images, name), paths.join(masks, choose(name, list_folder(masks, ())[1], masks))

@@ -1,12 +1,11 @@
 """The ways in which datasets arrange their folders of images and masks."""
 
 import functools
-import os
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from runflat.sources import voc_segmentation
+from runflat.sources import paths, voc_segmentation
 from runflat.sources.base import FileSource
 from runflat.sources.files import absolute, list_folder, stem
 from runflat.sources.mask_folder import MaskFolder
@@ -59,18 +58,18 @@ def read(root: str, split: str, classes: Sequence[str] | None = None, values: Va
 
 
 def _is_voc(root: str) -> bool:
-    masks = os.path.isdir(root) and voc_segmentation.masks_folder(root)
+    masks = paths.is_folder(root) and voc_segmentation.masks_folder(root)
     return bool(masks and _first_images(masks, list_folder))
 
 
 def _readers(root: str) -> dict[str, Callable[..., FileSource]]:
     """What makes the source of each split."""
-    if not os.path.isdir(root):
+    if not paths.is_folder(root):
         return {}
     listing = functools.cache(list_folder)
     for layout in _LAYOUTS:
         if pairs := _pairs(root, layout, listing):
-            lists = {stem(name): os.path.join(root, name) for name in list_folder(root, (".txt",))[0]}
+            lists = {stem(name): paths.join(root, name) for name in list_folder(root, (".txt",))[0]}
             if "" in pairs and len(names := list(filter(is_split, lists))) > 1:  # they share out one folder
                 pairs = dict.fromkeys(names, pairs[""])
             elif not layout.listed:
@@ -97,7 +96,7 @@ def _matches(root: str, pattern: str, any_name: bool, listing: _Listing) -> list
     for part in filter(None, pattern.split("/")):
         form = re.compile(part.replace("*", "(.+?)"), re.IGNORECASE)
         found = [
-            (match[1] if "*" in part else split, os.path.join(folder, match[0]))
+            (match[1] if "*" in part else split, paths.join(folder, match[0]))
             for split, folder in found
             for match in sorted(filter(None, map(form.fullmatch, listing(folder)[1])), key=_preference)
         ]
@@ -114,7 +113,7 @@ def _preference(match: re.Match[str]) -> bool:
 def _first_images(folder: str, listing: _Listing, depth: int = 3) -> list[str]:
     """The names in the first folder that has any, of the first few on each level."""
     files, folders = listing(folder)
-    below = (_first_images(os.path.join(folder, name), listing, depth - 1) for name in folders[: 3 if depth else 0])
+    below = (_first_images(paths.join(folder, name), listing, depth - 1) for name in folders[: 3 if depth else 0])
     return files or next(filter(None, below), [])
 
 

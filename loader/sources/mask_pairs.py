@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 
+from runflat.sources import paths
 from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, find_images, progress, walk, without_suffix
 from runflat.sources.text import as_path, read_lines, shown
@@ -40,9 +41,9 @@ def paired(draft: Draft, masks: str, ending: str | None = None) -> dict[str, lis
     by_stem = defaultdict(list)
     for name in mask_names:
         if (owner := owners.of(name)) is None:
-            draft.problems.append(f"{os.path.join(masks, name)} has no image of its name, and is left out.")
+            draft.problems.append(f"{paths.join(masks, name)} has no image of its name, and is left out.")
         else:
-            by_stem[owner].append(os.path.join(masks, name))
+            by_stem[owner].append(paths.join(masks, name))
     return {name: by_stem[without_suffix(name)] for name in image_names}
 
 
@@ -58,21 +59,21 @@ def masks_among(names: Collection[str], ending: str | None = None) -> dict[str, 
 
 def add_samples(draft: Draft, pairs: Mapping[str, list[str]], masks: str) -> list[str]:
     """Returns the path of each sample's mask."""
-    paths = [""] * len(draft.images)
+    mask_files = [""] * len(draft.images)
     for name, found in pairs.items():
         sample = draft.add(name)
-        paths.append(found[0] if found else "")
+        mask_files.append(found[0] if found else "")
         if not found:
             advice = f"Add {without_suffix(name)}.png there, or remove the image."
-            draft.fail(sample, os.path.join(draft.root, name), f"it has no mask in {masks}", advice)
+            draft.fail(sample, paths.join(draft.root, name), f"it has no mask in {masks}", advice)
         elif found[1:]:
-            draft.fail(sample, os.path.join(draft.root, name), f"its mask may be {found[0]} or {found[1]}", "Keep one.")
-    return paths
+            draft.fail(sample, paths.join(draft.root, name), f"its mask may be {found[0]} or {found[1]}", "Keep one.")
+    return mask_files
 
 
 def _outside(names: list[str], folder: str, other: str) -> list[str]:
     """The names that are not in the other folder, which may lie inside this one."""
-    inner = os.path.join(os.path.relpath(other, folder), "")
+    inner = paths.join(paths.relative(other, folder), "")
     return [name for name in names if not name.startswith(inner)]
 
 
@@ -91,7 +92,7 @@ def of_one_kind(draft: Draft, folder: str, names: list[str], ending: str | None)
         like = f"whose names end in {ending!r}" if ending else f"with names that end in {', '.join(IMAGE_SUFFIXES)}"
         raise FileNotFoundError(f"{folder} has no masks {like}.")
     others = [name for name in kinds if name not in chosen]
-    draft.files += (os.path.join(folder, name) for name in others)
+    draft.files += (paths.join(folder, name) for name in others)
     for kind, count in sorted(Counter(map(kinds.__getitem__, others)).items()):
         draft.unread.append(f"{os.path.basename(folder)}: {count} files that end in {kind}")
     return chosen

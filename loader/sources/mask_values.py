@@ -4,9 +4,9 @@ import contextlib
 import operator
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
+from runflat.sources import paths
 from runflat.sources.draft import Draft
 from runflat.sources.text import shown
 from runflat.transforms.codecs import formats, masks
@@ -19,21 +19,23 @@ HEX_COLOUR = re.compile(r"#(?:[0-9a-f]{2}){3,4}", re.IGNORECASE)
 _PROBES, _PROBED_PIXELS = 64, 100_000_000
 
 
-def meaning_of(draft: Draft, paths: Sequence[str], classes: int, values: Values | None) -> Meaning:
+def meaning_of(draft: Draft, files: Sequence[str], classes: int, values: Values | None) -> Meaning:
     """For the masks at these paths, one for each sample of the draft. `classes` is their number, or 0."""
     if values is not None:
         return Meaning(classes, _checked_values(values, classes))
-    return Meaning(classes, None, _id_of_white(some_masks(draft, paths)) if classes == 2 else IGNORE)
+    return Meaning(classes, None, _id_of_white(some_masks(draft, files)) if classes == 2 else IGNORE)
 
 
-def some_masks(draft: Draft, paths: Sequence[str]) -> Iterator[Stored]:
+def some_masks(draft: Draft, files: Sequence[str]) -> Iterator[Stored]:
     """A few from all over the source. One that cannot be read is reported when its sample is loaded."""
     pixels = 0
-    usable = [path for sample, path in enumerate(paths) if sample not in draft.errors] if draft.errors else paths
-    for name in usable[:: (len(usable) - 1) // _PROBES + 1 or 1]:
+    usable = [path for sample, path in enumerate(files) if sample not in draft.errors] if draft.errors else files
+    probes = [paths.join(draft.root, name) for name in usable[:: (len(usable) - 1) // _PROBES + 1 or 1]]
+    paths.read_ahead(probes)
+    for path in probes:
         with contextlib.suppress(OSError, ValueError):
-            if pixels < _PROBED_PIXELS and (path := Path(draft.root, name)).is_file():
-                mask = masks.read_stored(path.read_bytes(), name, formats.MAX_PIXELS)
+            if pixels < _PROBED_PIXELS and paths.is_file(path):
+                mask = masks.read_stored(paths.read(path), path, formats.MAX_PIXELS)
                 pixels += len(mask.pixels) * mask.pixels.shape[1]
                 yield mask
 

@@ -5,21 +5,25 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from runflat.sources import layouts, unread
+from runflat.sources import layouts, paths, unread
 from runflat.sources.base import FileSource
 from runflat.sources.combine import Concat
 from runflat.sources.files import IMAGE_SUFFIXES, PathLike, absolute
 from runflat.sources.layouts import Part
 from runflat.sources.marks import Survey
 from runflat.sources.splits import choose, is_split, matching, usual_name
+from runflat.transforms.storage.urls import StorageOptions
 
 
+@paths.opens
 def open(
     path: PathLike,
     split: str | None = None,
     *,
     format: str | None = None,
     classes: Sequence[str] | None = None,
+    storage_options: StorageOptions | None = None,
+    urls: bool = False,
     **options: Any,
 ) -> FileSource | Concat:
     """Recognise a dataset's layout, and return the source that reads it. All its splits get the same class numbers.
@@ -30,6 +34,8 @@ def open(
         format: The layout, as `runflat check` prints it: "coco", "cvat", "labelme", "voc", "yolo", "masks", "csv",
             "jsonl", "list", "shards" or "folder". By default it is the first of these that the dataset has.
         classes: The class names in label order.
+        storage_options: For a URL, obstore's options, such as `endpoint` or `skip_signature`.
+        urls: Whether to fetch the URLs in its annotations that lie outside the root.
         **options: Further arguments of that layout's source, such as `masks=True` or `label="diagnosis"`. `root` is
             the folder that the paths in an annotation file start from.
     """
@@ -91,7 +97,7 @@ def refuse_lost_classes(path: str, part: Part, source: FileSource) -> None:
 
 def _refuse_unread(folder: str) -> None:
     survey = Survey(folder)
-    others = [os.path.relpath(file, folder) for file in survey.files if not file.lower().endswith(IMAGE_SUFFIXES)]
+    others = [paths.relative(file, folder) for file in survey.files if not file.lower().endswith(IMAGE_SUFFIXES)]
     for group in unread.by_kind(folder, others, survey.stems):
         if group.annotations:
             raise ValueError(

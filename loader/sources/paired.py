@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from runflat.sources import paths
 from runflat.sources.base import FileSource
 from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft
@@ -13,6 +14,7 @@ from runflat.sources.mask_classes import classes_and_values
 from runflat.sources.mask_pairs import Owners, masks_among, of_one_kind
 from runflat.sources.mask_values import Values
 from runflat.transforms.roles import USUAL_ROLES
+from runflat.transforms.storage.urls import StorageOptions, redacted
 
 _SUFFIXES = (*IMAGE_SUFFIXES, ".npy")
 _PATTERNS = 'If names differ, put * for the part that they share, as in image="rgb/rgb_*.jpg", depth="gt/depth_*.png".'
@@ -29,9 +31,11 @@ class Paired(FileSource):
             "LR/*x4.png" and "HR", 0001x4.png goes with 0001.png.
         mask: The folder or pattern of masks. As in `MaskFolder`, x_mask.png and the like go with x.jpg too.
         classes, values: What the pixels of `mask` stand for, as in `MaskFolder`.
+        storage_options: For a URL, obstore's options, such as `endpoint` or `skip_signature`.
         **folders: A folder or pattern for each further field. Its files are images or .npy arrays.
     """
 
+    @paths.opens
     def __init__(
         self,
         image: PathLike,
@@ -39,6 +43,7 @@ class Paired(FileSource):
         mask: PathLike | None = None,
         classes: Sequence[str] | None = None,
         values: Values | None = None,
+        storage_options: StorageOptions | None = None,
         **folders: PathLike,
     ) -> None:
         if not folders and mask is None:
@@ -51,13 +56,13 @@ class Paired(FileSource):
         files = _files_in(draft, places)
         names = files.pop("image")
         for path in names:
-            draft.add(path.removeprefix(os.path.join(draft.root, "")))
-        paths = {field: _partners(draft, names, field, places[field], files[field]) for field in files}
-        masks, classes = paths.pop("mask", None), checked_classes(classes)
+            draft.add(path.removeprefix(paths.join(draft.root, "")))
+        columns = {field: _partners(draft, names, field, places[field], files[field]) for field in files}
+        masks, classes = columns.pop("mask", None), checked_classes(classes)
         if masks is not None:
             classes, values = classes_and_values(draft, places["mask"].folder, masks, classes, values)
-        draft.files += (path for column in paths.values() for path in column if path)
-        super().__init__(draft, classes or [], masks=masks, values=values, extras=paths)
+        draft.files += (path for column in columns.values() for path in column if path)
+        super().__init__(draft, classes or [], masks=masks, values=values, further_files=columns)
         self.sample_facts |= {f"file:{field}": "present" for field in folders}
 
 
@@ -70,14 +75,14 @@ class _Place(NamedTuple):
 
     @classmethod
     def of(cls, given: PathLike) -> "_Place":
-        folder, pattern = os.path.split(given)
-        if "*" not in os.fspath(given):
+        if "*" not in redacted(os.fspath(given)):
             return cls(existing_folder(given))
+        folder, pattern = os.path.split(redacted(os.fspath(given)))
         pattern = pattern.removesuffix(".*")
         if "*" in folder or pattern.count("*") != 1:
             raise ValueError(f"{given} must have one *, in the file's name. Folders within are searched without one.")
         start, end = pattern.split("*")
-        return cls(existing_folder(folder), start, end)
+        return cls(existing_folder(paths.folder_of(paths.absolute(given))), start, end)
 
     def shared_name(self, path: str) -> str | None:
         """From a path within the folder. None if it does not fit the pattern."""
@@ -90,7 +95,7 @@ class _Place(NamedTuple):
             end = end[1:]
         stem = without_suffix(name)
         if stem.startswith(self.start) and (rest := stem[len(self.start) :]).endswith(end):
-            return os.path.join(folder, rest.removesuffix(end))
+            return paths.join(folder, rest.removesuffix(end))
         return None
 
 
@@ -107,7 +112,7 @@ def _files_in(draft: Draft, places: Mapping[str, _Place]) -> dict[str, dict[str,
         for file in listing:
             if (name := place.shared_name(file)) is None:
                 continue
-            claim = claims.setdefault(path := os.path.join(place.folder, file), (detail, field, name))
+            claim = claims.setdefault(path := paths.join(place.folder, file), (detail, field, name))
             if claim[0] == detail and claim[1] != field:
                 raise ValueError(f"{path} fits both {claim[1]} and {field}. {_PATTERNS}")
             claims[path] = max(claim, (detail, field, name))

@@ -5,8 +5,10 @@ named is reached, and the rest is answered for what lies within those. Anything 
 """
 
 import contextlib
+import errno
 import functools
 import glob as local_glob
+import mmap
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,7 +17,7 @@ from fnmatch import fnmatchcase
 from typing import Any, TypeVar, cast
 
 from runflat.sources.listings import Folder, Listings
-from runflat.sources.storage import Refused, Storage, is_web, is_within, origin_of
+from runflat.sources.storage import Storage, is_web, is_within, origin_of
 from runflat.sources.storage import normalised as normalised
 from runflat.sources.zips import Archive
 from runflat.transforms.storage import reads
@@ -37,6 +39,7 @@ class _Session:
         self.expected: dict[tuple[str, int | None], Callable[[], reads.Content]] = {}
         self.kept: dict[tuple[str, int | None], bytes] = {}
         self.kept_bytes = 0
+        self.outage: OSError | None = None
 
     def refusal(self, path: str) -> str:
         return self.storage.refusal(path, self.reached)
@@ -62,6 +65,8 @@ def opening(storage_options: StorageOptions | None = None, urls: bool = False) -
     token = _session.set(session := outer or _Session(Storage(storage_options, urls)))
     try:
         yield session.storage
+        if session.outage:  # a reader took it for one bad file, and so may have other classes or fewer samples
+            raise session.outage
     except Exception as error:  # it may quote a line of an annotation file
         error.args = tuple(redacted(each) if isinstance(each, str) else each for each in error.args)
         raise
@@ -241,15 +246,28 @@ def read(file: str, limit: int | None = None) -> bytes:
         with open(file, "rb", buffering=0) as opened:
             return opened.read(limit) if limit else opened.readall()
     if refused := session.refusal(file):
-        raise Refused(refused)
+        raise PermissionError(refused)
     file = normalised(file)
     key = file, (part := session.part(file, limit)).end
     if (data := session.kept.get(key)) is None:
-        content = fetch() if (fetch := session.expected.pop(key, None)) else reads.read(part)
+        if session.outage:
+            raise session.outage
+        try:
+            content = fetch() if (fetch := session.expected.pop(key, None)) else reads.read(part)
+        except OSError as error:
+            session.outage = error if error.errno == errno.EIO else None
+            raise
         data = session.storage.unpacked(file, content)
         if session.kept_bytes + len(data) <= _MAX_KEPT_BYTES:
             session.kept[key], session.kept_bytes = data, session.kept_bytes + len(data)
     return data[:limit]
+
+
+def holds(file: str, pattern: bytes) -> bool:
+    if not is_on_disk(file):
+        return bool(re.search(pattern, read(file)))
+    with open(file, "rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return bool(re.search(pattern, content))
 
 
 def read_ahead(files: Iterable[str], limit: int | None = None) -> None:

@@ -16,7 +16,6 @@ from runflat.sources.files import stem
 from runflat.sources.keypoint_names import keypoint_pairs
 from runflat.sources.objects import LEFT_OUT, MAX_KEYPOINTS, Objects
 from runflat.sources.shapes import Bitmap, Shape
-from runflat.transforms.ops.decode import upright_size
 
 
 @dataclass
@@ -85,9 +84,8 @@ class ShapeSource(FileSource):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         sample = super().__getitem__(index)
-        sample["image"] = self._image(sample["path"])
         if self._areas is not None:
-            size = sample["annotated_size"] if any(sample["annotated_size"]) else upright_size(sample["image"])
+            size = sample["annotated_size"] if any(sample["annotated_size"]) else self._image_size(sample)
             areas: list[Any] = segmentations_at(self._areas, sample["masks"])
             outlines = [(label, polygons or [[]]) for label, (polygons, _) in areas]
             sample["masks"] = draw_masks(outlines, size, sample["path"])
@@ -95,9 +93,6 @@ class ShapeSource(FileSource):
                 for bitmap in bitmaps:
                     bitmap.paint(mask)
         return sample
-
-    def _image(self, path: str) -> str | bytes:
-        return path
 
 
 def _add_images(draft: Draft, images: Sequence[Annotated], skip: Collection[str], tag_kind: str) -> None:

@@ -7,15 +7,12 @@ import re
 from collections.abc import Iterable
 
 from runflat.sources.zips import Archive
+from runflat.transforms.errors import AnnotationError
 from runflat.transforms.storage import reads
 from runflat.transforms.storage.reads import Part
 from runflat.transforms.storage.urls import StorageOptions, Url, is_url, redacted
 
-_SAYS_WHERE = re.compile(r"(aws_|azure_|google_)?(storage_)?(endpoint(_url)?|region|account_name)", re.IGNORECASE)
-
-
-class Refused(ValueError):
-    """An annotation names a file that its source may not read."""
+SAYS_WHERE = re.compile(r"(aws_|azure_|google_)?(storage_)?(endpoint(_url)?|region|account_name)", re.IGNORECASE)
 
 
 class Storage:
@@ -26,7 +23,7 @@ class Storage:
         self.roots: dict[str, str] = {}  # each place that the user named, as itself or as its Url
         self.archives: dict[str, Archive] = {}
         self.is_remote = False  # whether any root is
-        self._written: dict[str, str] = {}  # the URLs in annotations that have a login or a query, by their paths
+        self._written: dict[str, tuple[str, str]] = {}  # the origin and path of each URL that has a login or query
 
     def add_root(self, file: str) -> str:
         self.roots[str(file)] = file
@@ -35,15 +32,22 @@ class Storage:
 
     def path_of(self, written: str) -> str:
         """For a URL in an annotation file. One that will be refused stays as it is."""
-        path = normalised(str(url := Url(written)))
-        if not (self.urls or is_within(path, self.roots)):
+        if not (self.urls or self.is_remote):
             return written
-        if url.access.origin == origin_of(path):
-            return path
-        if self._written.setdefault(path, written) != written:  # only the query tells these files apart
-            path += "#" + hashlib.sha256(written.encode(errors="surrogatepass")).hexdigest()[:16]
-            self._written[path] = written
+        path, origin = normalised(str(url := Url(written))), url.access.origin
+        if is_within(path, self.roots):  # its own login is dropped, since that could lead to another host
+            origin = origin_of(path) + "".join(origin.partition("?")[1:])
+        elif not self.urls:
+            return written
+        if origin != origin_of(path) and self._written.setdefault(path, (origin, path)) != (origin, path):
+            name = f"{path}#{hashlib.sha256(origin.encode(errors='replace')).hexdigest()[:16]}"
+            self._written[name] = origin, path  # only the query tells these files apart
+            return name
         return path
+
+    def shown(self, path: str) -> str:
+        """A URL that is refused still has its login and query."""
+        return redacted(path) if "://" in path and self.refusal(path) else path
 
     def refusal(self, path: str, also: Iterable[str] = ()) -> str:
         """Why this path may not be read. Empty if it may, or lies within one of `also`."""
@@ -61,22 +65,22 @@ class Storage:
         if not is_url(path):
             return path
         if written := self._written.get(path):
-            return self._foreign(written, path)
+            return self._foreign(*written)
         path = normalised(path)
         origin = origin_of(path)
         near = [url for url in self.roots.values() if isinstance(url, Url) and origin_of(url) == origin]
         if not near:
-            return self._foreign(origin, path).beside(path)
+            return self._foreign(origin, path)
         return max(near, key=lambda url: (is_within(path, [url]), len(url))).beside(path)
 
-    def _foreign(self, url: str, path: str) -> Url:
+    def _foreign(self, origin: str, path: str) -> Url:
         """The options are those of the roots. Only where all of those are local, they are for the URLs in them."""
         options = self.options
         if self.is_remote and not is_within(path, self.roots):
             same_kind = any(root.startswith(path.partition(":")[0] + ":") for root in self.roots)
-            where = {name: value for name, value in (options or {}).items() if _SAYS_WHERE.fullmatch(name)}
+            where = {name: value for name, value in (options or {}).items() if SAYS_WHERE.fullmatch(name)}
             options = {} if is_web(path) else {"skip_signature": True} | (where if same_kind else {})
-        return Url(url, options)
+        return Url(origin, options).beside(path)
 
     def member(self, path: str) -> tuple[Archive, str] | None:
         """The zip file that has this path, and its name there."""
@@ -101,8 +105,10 @@ class Storage:
 
     def for_sample(self, path: str) -> str | bytes:
         """What `Decode` takes: a local path, a Url, or the bytes of a zip file's member."""
+        if path[:1] == "/" and not (self.is_remote or self.archives):
+            return path
         if refusal := self.refusal(path):
-            raise Refused(refusal)
+            raise AnnotationError(refusal)
         return self.read(path) if self.member(path) else self.file(path)
 
 

@@ -6,6 +6,9 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
+from runflat.sources import paths
+from runflat.transforms.storage.urls import redacted
+
 _THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _FLAGS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}
 _NOTHING = frozenset(["", "nan", "na", "n/a", "#n/a", "null"])
@@ -21,9 +24,12 @@ def decode_text(data: bytes, errors: str = "strict") -> str:
 
 def read_text(path: str, errors: str = "strict") -> str:
     """With every line ending in a line feed. Raises ValueError for a file that is not Unicode text."""
+    return text_of(paths.read(path), path, errors)
+
+
+def text_of(data: bytes, path: str, errors: str = "strict") -> str:
     try:
-        with open(path, "rb", buffering=0) as file:
-            text = decode_text(file.readall(), errors)
+        text = decode_text(data, errors)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(
@@ -103,10 +109,11 @@ def plain(name: str) -> str:
 
 
 def as_path(text: str) -> str:
-    """A path that may have been written on Windows."""
-    return text.strip().replace("\\", "/").removeprefix("./")
+    """From an annotation file. It may have been written on Windows, or be a URL."""
+    path = text.strip().replace("\\", "/").removeprefix("./")
+    return paths.written(path) if "://" in path else path
 
 
 def shown(value: object) -> str:
-    text = repr(value)
+    text = redacted(repr(value))
     return text if len(text) <= 80 else text[:77] + "..."

@@ -3,11 +3,12 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from runflat.sources import paths
 from runflat.sources.files import IMAGE_SUFFIXES, stem
-from runflat.sources.marks import PLACEHOLDERS, UNSUPPORTED, head, mark_of, names_an_image
+from runflat.sources.marks import PLACEHOLDERS, UNSUPPORTED, expect_heads, head, mark_of, names_an_image
 
 _TEXT = (".json", ".jsonl", ".ndjson", ".xml", ".csv", ".tsv", ".txt", ".lst", ".yaml", ".yml")
 _ARRAYS = (".mat", ".npy", ".npz", ".parquet", ".xls", ".xlsx")
@@ -27,11 +28,12 @@ class Unread(NamedTuple):
         return self.files[0] + more + (f" ({self.format}, which is not supported)" if self.format else "")
 
 
-def by_kind(root: str, files: Iterable[str], stems: set[str]) -> list[Unread]:
+def by_kind(root: str, files: Sequence[str], stems: set[str]) -> list[Unread]:
     """Annotations come first. `stems` are the names of the dataset's images, without folder or suffix."""
     groups = defaultdict[tuple[bool, str, str], list[str]](list)
+    expect_heads(paths.join(root, file) for file in files)
     for file in files:
-        mark = mark_of(os.path.join(root, file), stems)
+        mark = mark_of(paths.join(root, file), stems)
         if mark and mark.layout in ("masks", "folder"):  # it goes with the folders, which say the same
             continue
         known = mark.layout if mark in UNSUPPORTED else ""
@@ -52,4 +54,4 @@ def _annotates(root: str, file: str, stems: set[str], marked: bool) -> bool:
         return bool(_SAYS_SO.search(file))
     if marked or stem(file) in stems or stem(stem(file)) in stems or name.endswith(_ARRAYS):
         return True
-    return names_an_image(head(os.path.join(root, file)), stems)
+    return names_an_image(head(paths.join(root, file)), stems)

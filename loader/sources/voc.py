@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from runflat.sources import paths
 from runflat.sources.base import FileSource, collector_paused
 from runflat.sources.classes import checked_classes, found_classes
 from runflat.sources.draft import Draft
@@ -19,6 +20,7 @@ from runflat.sources.voc_layout import (
     listed_background,
     name_of,
 )
+from runflat.transforms.storage.urls import StorageOptions
 
 _NAMES_FILES = ("labelmap.txt", "label_list.txt", "labels.txt", "classes.txt")
 
@@ -33,9 +35,18 @@ class VOC(FileSource):
         split: The name of a list in ImageSets/Main, another list file, or a folder. It is needed where there are
             several splits. "all" takes every XML file.
         classes: The names to keep, in label order. By default those of all XML files are sorted, so that splits agree.
+        storage_options: For a URL, obstore's options, such as `endpoint` or `skip_signature`.
     """
 
-    def __init__(self, root: PathLike, split: PathLike | None = None, classes: Sequence[str] | None = None) -> None:
+    @paths.opens
+    def __init__(
+        self,
+        root: PathLike,
+        split: PathLike | None = None,
+        classes: Sequence[str] | None = None,
+        *,
+        storage_options: StorageOptions | None = None,
+    ) -> None:
         with collector_paused():
             self._index(existing_folder(root), None if split is None else os.fspath(split), checked_classes(classes))
 
@@ -47,8 +58,9 @@ class VOC(FileSource):
         background = listed_background(layout)
         layout.xmls.extend(background)  # each stands for its own XML file, which says nothing
         chosen = in_split(draft, layout, split)
-        needed, prefix = layout.xmls if classes is None else chosen, os.path.join(root, "")
+        needed, prefix = layout.xmls if classes is None else chosen, paths.join(root, "")
         empty = {image: VocFile(prefix + image) for image in background}
+        paths.read_ahead(prefix + xml for xml in needed if xml not in empty)
         files = {xml: empty.get(xml) or read_voc_file(prefix + xml) for xml in progress(needed, "files")}
         if classes is None:
             classes = found_classes(draft, set[str]().union(*(file.names for file in files.values())))
@@ -99,7 +111,7 @@ def _read_names_files(draft: Draft, layout: Layout, classes: list[str]) -> None:
     """The classes do not depend on these, so that a folder has the same labels with and without one."""
     for path in (path for path in layout.texts if path.lower() in _NAMES_FILES):
         try:
-            lines = read_text(os.path.join(layout.root, path), errors="replace").split("\n")
+            lines = read_text(paths.join(layout.root, path), errors="replace").split("\n")
         except (OSError, ValueError) as error:
             draft.problems.append(str(error))
             continue

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from runflat.sources import paths
 from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, list_folder, progress, stem, walk
 from runflat.sources.splits import choose, is_split, usual_name
@@ -62,7 +63,7 @@ def _lists(layout: Layout) -> dict[str, list[str]]:
         places[(match[2] or "").lower() if (match := _IMAGE_SETS.fullmatch(path)) else os.curdir].append(path)
     lists = defaultdict[str, list[str]](list)
     for path in places["main"] or places[""] or places[os.curdir]:
-        lists[name_of(path).removesuffix("_list")].append(os.path.join(layout.root, path))
+        lists[name_of(path).removesuffix("_list")].append(paths.join(layout.root, path))
     return lists
 
 
@@ -98,9 +99,9 @@ def _folders(path: str) -> set[str]:
 class FilesByName:
     """Files by their names without the suffix."""
 
-    def __init__(self, paths: Sequence[str]) -> None:
+    def __init__(self, files: Sequence[str]) -> None:
         self._by_name = defaultdict[str, list[str]](list)
-        for path in paths:
+        for path in files:
             self._by_name[name_of(path)].append(path)
         # Frames of videos have the same names in thousands of folders, too many to compare each with each.
         self._by_folder = defaultdict[tuple[str, str], set[str]](set)
@@ -157,32 +158,32 @@ def in_split(draft: Draft, layout: Layout, split: str | None) -> list[str]:
                 listed.update(_members(Draft(draft.origin, draft.root), layout, by_name, other, strict=False))
         if omitted := [xml for xml in layout.xmls if xml not in listed]:
             draft.problems.append(
-                f"{len(omitted)} XML files, such as {os.path.join(layout.root, omitted[0])}, are in none of the splits "
+                f"{len(omitted)} XML files, such as {paths.join(layout.root, omitted[0])}, are in none of the splits "
                 f"{found}. " + ("They are loaded too." if split is None else 'Only split="all" loads them.')
             )
     return chosen
 
 
 def _members(draft: Draft, layout: Layout, by_name: FilesByName, split: str, strict: bool = True) -> list[str]:
-    lists, folders = _lists(layout), (os.path.join(layout.root, "ImageSets", "Main"), layout.root, os.getcwd())
-    places = (os.path.join(folder, split + end) for folder in folders for end in (".txt", ""))
-    paths = lists.get(split) or list(filter(os.path.isfile, places))[:1]
-    if not paths:
+    lists, folders = _lists(layout), (paths.join(layout.root, "ImageSets", "Main"), layout.root, os.getcwd())
+    places = (paths.reach(paths.join(folder, split + end)) for folder in folders for end in (".txt", ""))
+    files = lists.get(split) or list(filter(paths.is_file, places))[:1]
+    if not files:
         if inside := [xml for xml in layout.xmls if split in xml.split(os.sep)[:-1]]:
             return inside
         name = choose(split, dict.fromkeys([*disjoint_splits(layout), *filter(is_split, lists)]), layout.root)
         return _members(draft, layout, by_name, name)
-    draft.files += [path for path in paths if not is_list(os.path.relpath(path, layout.root))]
-    chosen = [xml for path in paths for xml in _listed(draft, path, by_name)]
+    draft.files += [path for path in files if not is_list(paths.relative(path, layout.root))]
+    chosen = [xml for path in files for xml in _listed(draft, path, by_name)]
     if strict and not chosen:
         raise ValueError(
-            f"{paths[0]} names none of the XML files under {layout.root}. List names such as {stem(layout.xmls[0])}."
+            f"{files[0]} names none of the XML files under {layout.root}. List names such as {stem(layout.xmls[0])}."
         )
     return chosen
 
 
 def _listed(draft: Draft, path: str, by_name: FilesByName) -> list[str]:
-    year = match[1] if (match := _IMAGE_SETS.fullmatch(os.path.relpath(path, draft.root))) else ""
+    year = match[1] if (match := _IMAGE_SETS.fullmatch(paths.relative(path, draft.root))) else ""
     chosen: list[str] = []
     for line_number, line in read_lines(path):
         line = as_path(line.strip('",; \t'))

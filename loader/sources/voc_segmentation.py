@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Sequence
 
+from runflat.sources import paths
 from runflat.sources.base import FileSource
 from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft
@@ -11,6 +12,7 @@ from runflat.sources.mask_classes import classes_and_values
 from runflat.sources.mask_pairs import add_samples, listed, paired
 from runflat.sources.mask_values import Values
 from runflat.sources.splits import choose, usual_name
+from runflat.transforms.storage.urls import StorageOptions
 
 
 class VOCSegmentation(FileSource):
@@ -23,14 +25,18 @@ class VOCSegmentation(FileSource):
         classes: The names of the ids, with the background. By default those of labelmap.txt or class_names.txt.
         values: The id of each number or colour in the masks, or a list of them in class order. 255 is the id of
             pixels to ignore. By default the colours of labelmap.txt; without it, masks hold ids.
+        storage_options: For a URL, obstore's options, such as `endpoint` or `skip_signature`.
     """
 
+    @paths.opens
     def __init__(
         self,
         root: PathLike,
         split: PathLike | None = None,
         classes: Sequence[str] | None = None,
         values: Values | None = None,
+        *,
+        storage_options: StorageOptions | None = None,
     ) -> None:
         classes = checked_classes(classes)
         root = existing_folder(root)
@@ -54,12 +60,12 @@ class VOCSegmentation(FileSource):
         draft.counts["unannotated"] = sum(not found for found in pairs.values())
         if not any(pairs.values()):
             raise FileNotFoundError(f"No image of {listing or images} has a mask of its name in {masks}.")
-        paths = add_samples(draft, {name: found for name, found in pairs.items() if found}, masks)
-        classes, values = classes_and_values(draft, masks, paths, classes, values)
+        files = add_samples(draft, {name: found for name, found in pairs.items() if found}, masks)
+        classes, values = classes_and_values(draft, masks, files, classes, values)
         if (objects := _inside(root, "SegmentationObject")) and (names := list(walk(objects, (".png", ".npy")))):
-            draft.files += (os.path.join(objects, name) for name in names)
+            draft.files += (paths.join(objects, name) for name in names)
             draft.unread.append(f"{os.path.basename(objects)}: {len(names)} masks of single objects")
-        super().__init__(draft, classes, masks=paths, values=values)
+        super().__init__(draft, classes, masks=files, values=values)
 
 
 def _report_unlisted(draft: Draft, pairs: dict[str, list[str]], lists: Collection[str]) -> None:
@@ -85,8 +91,8 @@ def _split_lists(root: str) -> dict[str, str]:
     """The path of each split's list."""
     if not (folder := _inside(root, "ImageSets", "Segmentation")):
         return {}
-    paths = (os.path.join(folder, name) for name in list_folder(folder, (".txt",))[0])
-    return {stem(path): path for path in paths if os.path.getsize(path)}
+    files = (paths.join(folder, name) for name in list_folder(folder, (".txt",))[0])
+    return {stem(path): path for path in files if paths.size(path)}
 
 
 def _inside(folder: str, *names: str) -> str | None:
@@ -94,5 +100,5 @@ def _inside(folder: str, *names: str) -> str | None:
     for name in names:
         if not (found := [each for each in list_folder(folder, ())[1] if each.lower() == name.lower()]):
             return None
-        folder = os.path.join(folder, found[0])
+        folder = paths.join(folder, found[0])
     return folder

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from runflat.sources import paths
 from runflat.sources.base import FileSource, collector_paused
 from runflat.sources.classes import MAX_UNNAMED_CLASSES, checked_classes, class_number, numbers_in
 from runflat.sources.coco_shapes import draw_masks
@@ -19,7 +20,7 @@ from runflat.sources.yolo_labels import label_files
 from runflat.sources.yolo_layout import Settings, add_images, read_settings
 from runflat.sources.yolo_names import Names
 from runflat.sources.yolo_rows import ADVICE, RowFormat, Rows
-from runflat.transforms.ops.decode import upright_size
+from runflat.transforms.storage.urls import StorageOptions
 
 
 class YOLO(FileSource):
@@ -36,8 +37,11 @@ class YOLO(FileSource):
         rows: What long rows are, where that is in doubt: "polygon", or "box" to leave out all that follows the box.
         labels: The name of the folder that has the label files, if it is not labels, labelTxt or Annotations.
         allow_empty: Whether it is meant that every label file is empty.
+        storage_options: For a URL, obstore's options, such as `endpoint` or `skip_signature`.
+        urls: Whether to fetch the URLs in its annotations that lie outside the root.
     """
 
+    @paths.opens
     def __init__(
         self,
         path: PathLike,
@@ -49,6 +53,8 @@ class YOLO(FileSource):
         rows: RowFormat | None = None,
         labels: str | None = None,
         allow_empty: bool = False,
+        storage_options: StorageOptions | None = None,
+        urls: bool = False,
     ) -> None:
         if rows not in (None, "box", "polygon"):
             raise ValueError(f'rows must be "box" or "polygon", not {rows!r}.')
@@ -104,7 +110,7 @@ class YOLO(FileSource):
         sample["annotated_size"] = (0, 0)
         if self._polygons is None and not (self._in_shares and len(sample["boxes"])):
             return sample
-        height, width = upright_size(sample["path"])
+        height, width = self._image_size(sample)
         x, y = (width, height) if self._in_shares else (1, 1)
         sample["boxes"] *= np.array([x, y, x, y], np.float32)
         if "keypoints" in sample:
@@ -182,6 +188,6 @@ def _unnamed_classes(draft: Draft, table: Rows, used: list[str]) -> list[str]:
     """The numbers up to the largest. DOTA's names are sorted, with those of the other splits, so that splits agree."""
     if not table.named:
         return [str(label) for label in range(max(map(int, used), default=-1) + 1)]
-    paths = {os.path.join(draft.root, path) for path in walk(draft.root, (".txt",))}.difference(draft.files)
-    others = Rows(Draft(draft.origin, draft.root), list(paths))
+    files = {paths.join(draft.root, path) for path in walk(draft.root, (".txt",))}.difference(draft.files)
+    others = Rows(Draft(draft.origin, draft.root), list(files))
     return sorted({*used, *(name for name, _ in others.named.values())})

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from runflat.sources import paths
 from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, list_folder, walk
 from runflat.sources.yolo_layout import has_rows
@@ -26,10 +27,10 @@ def label_files(draft: Draft, folder_name: str | None) -> list[str | None]:
         # Splits share folders, and have images of the same names, so the other images' files are set aside first.
         keys = {*unlabelled.values(), *map(_key, spare)}
         everything = walk(draft.root, (*IMAGE_SUFFIXES, ".txt"))
-        namesakes = [os.path.join(draft.root, path) for path in everything if _key(path) in keys]
+        namesakes = [paths.join(draft.root, path) for path in everything if _key(path) in keys]
         beside = [path for folder in finder.image_folders for path in finder.images_in(folder) if _key(path) in keys]
         known.update(finder.match(beside + [path for path in namesakes if not _is_text(path)]).values())
-        predictions = os.path.join(draft.root, "runs", "")
+        predictions = paths.join(draft.root, "runs", "")
         texts = (path for path in namesakes if _is_text(path) and not path.startswith(predictions))
         strays = {_key(path): path for path in texts if path not in known and has_rows(path)}
 
@@ -90,7 +91,7 @@ class _Finder:
         return found
 
     def _match_in(self, place: str, folder: str, images: list[str]) -> dict[str, str]:
-        prefix, start = os.path.join(place, ""), len(folder) + 1
+        prefix, start = paths.join(place, ""), len(folder) + 1
         texts = {name[:-4]: prefix + name for name in self._list(place)[0] if _is_text(name)}
         found = {image: texts[name] for image in images if (name := image[start : image.rfind(".")]) in texts}
         if texts and len(found) < len(images):  # such as IMG.txt or img.jpg.txt, for img.jpg
@@ -105,24 +106,24 @@ class _Finder:
         """The folders that may have the labels, and whether each can only be for these images."""
         parts = folder.split(os.sep)
         for last in [n for n, part in enumerate(parts) if part.lower() in _IMAGE_FOLDERS][::-1]:
-            twins = [os.path.join(twin, *parts[last + 1 :]) for twin in self._label_folders(os.sep.join(parts[:last]))]
-            yield from ((twin, True) for twin in twins if os.path.isdir(twin))
+            twins = [paths.join(twin, *parts[last + 1 :]) for twin in self._label_folders(os.sep.join(parts[:last]))]
+            yield from ((twin, True) for twin in twins if paths.is_folder(twin))
         yield folder, True
         yield from ((inner, True) for inner in self._label_folders(folder))
-        for sibling in self._label_folders(os.path.dirname(folder)):
-            yield os.path.join(sibling, parts[-1]), False
+        for sibling in self._label_folders(paths.parent(folder)):
+            yield paths.join(sibling, parts[-1]), False
             yield sibling, False
 
     def _label_folders(self, parent: str) -> list[str]:
         if parent not in self._twins:
             folders = self._list(parent)[1]
             names = [name for wanted in self._names for name in folders if name.lower() == wanted]
-            self._twins[parent] = [os.path.join(parent, name) for name in names]
+            self._twins[parent] = [paths.reach(paths.join(parent, name)) for name in names]
         return self._twins[parent]
 
     def _list(self, folder: str) -> tuple[list[str], list[str]]:
         if folder not in self._listings:
-            readable = os.path.isdir(folder) and os.access(folder, os.R_OK)
+            readable = paths.can_list(folder)
             self._listings[folder] = list_folder(folder, (*IMAGE_SUFFIXES, ".txt")) if readable else ([], [])
         return self._listings[folder]
 
@@ -132,8 +133,8 @@ class _Finder:
     def seen(self) -> Iterator[str]:
         """The text files in the folders of labels, and in those below them that have no folder of images."""
         for place, folder in self._used.items():
-            (names, inner), prefix = self._list(place), os.path.join(place, "")
+            (names, inner), prefix = self._list(place), paths.join(place, "")
             yield from (prefix + name for name in names if _is_text(name))
             for name in inner:
-                if prefix + name not in self._used and not os.path.isdir(os.path.join(folder, name)):
+                if prefix + name not in self._used and not paths.is_folder(paths.join(folder, name)):
                     yield from (prefix + path for path in walk(place, (".txt",), name))

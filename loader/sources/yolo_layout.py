@@ -6,8 +6,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from runflat.sources import paths
 from runflat.sources.draft import Draft
-from runflat.sources.files import IMAGE_SUFFIXES, absolute, existing_file, find_images, list_folder, stem, walk
+from runflat.sources.files import (
+    IMAGE_SUFFIXES,
+    absolute,
+    existing_file,
+    find_images,
+    has_images,
+    list_folder,
+    stem,
+    walk,
+)
 from runflat.sources.splits import choose, is_split, usual_name
 from runflat.sources.text import as_path, read_lines, read_text, shown
 
@@ -25,13 +35,13 @@ class Layout(NamedTuple):
 
 def read_settings(path: str) -> Layout:
     """From a dataset YAML or a .data file, or from a folder that may have one."""
-    if not os.path.isdir(path):
+    if not paths.is_folder(path):
         if not (settings := _read_file(existing_file(path))):
             raise ValueError(f"{path} is not a dataset YAML, with train or val, and names. Pass one, or a folder.")
-        return Layout(os.path.dirname(path), settings, path)
+        return Layout(paths.folder_of(path), settings, path)
     names = list_folder(path, (".yaml", ".yml", ".data"))[0]
     for suffixes in ((".yaml", ".yml"), ".data"):
-        files = [os.path.join(path, name) for name in names if name.lower().endswith(suffixes)]
+        files = [paths.join(path, name) for name in names if name.lower().endswith(suffixes)]
         found = [Layout(path, settings, file) for file in files if (settings := _read_file(file))]
         if found[1:]:
             several = [os.path.basename(layout.file) for layout in found]
@@ -86,19 +96,19 @@ def splits(path: str) -> list[str]:
 def missing_splits(path: str) -> list[str]:
     """Those that its settings name, and the disk lacks. Templates name a test split whether there is one or not."""
     places = _places(read_settings(absolute(path)), None)
-    return [name for name in places if usual_name(name) != "test" and not all(map(os.path.exists, places[name]))]
+    return [name for name in places if usual_name(name) != "test" and not all(map(paths.exists, places[name]))]
 
 
 def _on_disk(places: dict[str, list[str]]) -> list[str]:
     first: dict[frozenset[str], str] = {}
     for name, parts in places.items():
-        if all(map(os.path.exists, parts)) and any(map(_has_content, parts)):
+        if all(map(paths.exists, parts)) and any(map(_has_content, parts)):
             first.setdefault(frozenset(parts), name)
     return sorted(first.values(), key=lambda name: (usual_name(name) != "train", usual_name(name) != "val"))
 
 
 def _has_content(place: str) -> bool:
-    return any(walk(place) if os.path.isdir(place) else read_lines(place))
+    return has_images(place) if paths.is_folder(place) else any(read_lines(place))
 
 
 def _places(layout: Layout, split: str | None) -> dict[str, list[str]]:
@@ -115,14 +125,14 @@ def _places(layout: Layout, split: str | None) -> dict[str, list[str]]:
 
 def _holds_images(place: str) -> bool:
     is_list = place.lower().endswith(".txt")
-    return os.path.isfile(place) if is_list else "images" in place.lower().split(os.sep)[-2:] and os.path.isdir(place)
+    return paths.is_file(place) if is_list else "images" in place.lower().split(os.sep)[-2:] and paths.is_folder(place)
 
 
 def _found_places(root: str, split: str | None) -> dict[str, str]:
     """Of images/X, X/images, X, X.txt and obj_X_data, the first that is there."""
 
     def inside(folder: str) -> dict[str, str]:
-        return {name: os.path.join(folder, name) for name in list_folder(folder, ())[1]}
+        return {name: paths.join(folder, name) for name in list_folder(folder, ())[1]}
 
     def images_in(folder: str) -> str:
         return next((path for name, path in inside(folder).items() if name.lower() == "images"), folder)
@@ -138,7 +148,7 @@ def _found_places(root: str, split: str | None) -> dict[str, str]:
         else {},
         {name: images_in(path) for name, path in folders.items() if wanted(name)},
         _lists_in(root),
-        {name: path for name in (split, *cvat) if name and os.path.isfile(path := os.path.join(root, f"{name}.txt"))},
+        {name: path for name in (split, *cvat) if name and paths.is_file(path := paths.join(root, f"{name}.txt"))},
         cvat,
     )
     found: dict[str, str] = {}
@@ -158,8 +168,8 @@ def _lists_in(root: str) -> dict[str, str]:
     images = {name.rpartition(".")[0] for name in names if not name.lower().endswith(".txt")}
     words = {}
     for name in (name for name in names if name.rpartition(".")[0] not in images):
-        path, word = os.path.join(root, name), next(filter(is_split, [stem(name), *stem(name).split("_")]), "")
-        if word and os.path.isfile(path) and os.path.getsize(path) and not has_rows(path):
+        path, word = paths.join(root, name), next(filter(is_split, [stem(name), *stem(name).split("_")]), "")
+        if word and paths.is_file(path) and paths.size(path) and not has_rows(path):
             words[path] = word
     counts = Counter(words.values())
     return {word if counts[word] == 1 else stem(path): path for path, word in words.items()}
@@ -178,14 +188,14 @@ def _deeper_places(root: str) -> dict[str, list[str]]:
     for folder in {image.rpartition(os.sep)[0] for image in walk(root)}:
         parts = folder.split(os.sep)
         if name := next(filter(is_split, parts), None):
-            places[name].add(os.path.join(root, *parts[: parts.index(name) + 1]))
+            places[name].add(paths.join(root, *parts[: parts.index(name) + 1]))
     return {name: sorted(places[name]) for name in sorted(places)} if len(places) > 1 else {}
 
 
 def locate(layout: Layout, entry: str) -> str:
     """Where a path in the settings leads."""
     guesses = list(_guesses(layout, os.path.expanduser(as_path(entry))))
-    return next(filter(os.path.exists, guesses), guesses[0])
+    return next(filter(paths.exists, guesses), guesses[0])
 
 
 def _guesses(layout: Layout, path: str) -> Iterator[str]:
@@ -196,13 +206,13 @@ def _guesses(layout: Layout, path: str) -> Iterator[str]:
     parts = path.split("/")
     marked = (n for n, part in enumerate(parts) if any(map(is_split, part.split("_"))))
     # A bare "images" could be the end of every split's path.
-    last = len(parts) - 1 - (parts[-1].lower() == "images" and not os.path.isabs(path))
+    last = len(parts) - 1 - (parts[-1].lower() == "images" and not paths.is_absolute(path))
     base = os.path.expanduser(as_path(str(layout.settings.get("path", ""))))
-    paths = [os.path.join(base, path), path, path.removeprefix("../")]
-    paths += ["/".join(parts[start:]) for start in range(max(1, len(parts) - 32), max(marked, default=last) + 1)]
+    guesses = [paths.join(base, path), path, path.removeprefix("../")]
+    guesses += ["/".join(parts[start:]) for start in range(max(1, len(parts) - 32), max(marked, default=last) + 1)]
     if _is_darknet(layout.file):  # which is run from the folder above cfg and data
-        paths.append(os.path.join("..", path))
-    return (os.path.normpath(os.path.join(layout.root, each)) for each in paths)
+        guesses.append(paths.join("..", path))
+    return (paths.normalised(paths.join(layout.root, each)) for each in guesses)
 
 
 def add_images(draft: Draft, layout: Layout, split: str | None) -> None:
@@ -210,15 +220,15 @@ def add_images(draft: Draft, layout: Layout, split: str | None) -> None:
     places = _places(layout, split)
     draft.files += filter(None, [layout.file])
     lists = list(_lists_in(layout.root).values())
-    draft.files += dict.fromkeys(filter(os.path.isfile, lists + [part for name in places for part in places[name]]))
+    draft.files += dict.fromkeys(filter(paths.is_file, lists + [part for name in places for part in places[name]]))
     if split is None and not places:
         inner = [name for name in list_folder(draft.root, ())[1] if name.lower() == "images"]
-        chosen = [os.path.join(draft.root, *inner[:1])]
+        chosen = [paths.join(draft.root, *inner[:1])]
     else:
         chosen = places[_chosen_split(draft, places, split)]
     for place in chosen:
-        if os.path.isdir(place):
-            prefix = os.path.join(place, "")
+        if paths.is_folder(place):
+            prefix = paths.join(place, "")
             draft.images += [prefix + image for image in find_images(place)]
         else:
             draft.images += _listed_images(draft, layout, place)
@@ -230,7 +240,7 @@ def add_images(draft: Draft, layout: Layout, split: str | None) -> None:
 
 
 def _chosen_split(draft: Draft, places: dict[str, list[str]], split: str | None) -> str:
-    absent = {name: place for name in places for place in places[name] if not os.path.exists(place)}
+    absent = {name: place for name in places for place in places[name] if not paths.exists(place)}
     if split is None:
         name = choose(None, _on_disk(places) or list(places)[:1], draft.origin)
         if absent and name not in absent:
@@ -238,6 +248,8 @@ def _chosen_split(draft: Draft, places: dict[str, list[str]], split: str | None)
     else:
         name = choose(split, places, draft.origin)
     if name in absent:
+        if refusal := paths.refusal(absent[name]):
+            raise FileNotFoundError(f"The split {name!r} of {draft.origin} is not read. {refusal}")
         present = [other for other in places if other not in absent]
         raise FileNotFoundError(f"{draft.origin} has no split {name!r} at {absent[name]}. Those on disk: {present}.")
     return name
@@ -253,7 +265,7 @@ def _listed_images(draft: Draft, layout: Layout, path: str) -> Iterator[str]:
         elif written in folders:
             yield folders[written] + name
         else:
-            plain = os.path.normpath(os.path.join(os.path.dirname(path), image))
-            if found := next(filter(os.path.isfile, (plain, *_guesses(layout, image))), None):
+            plain = paths.normalised(paths.join(os.path.dirname(path), image))
+            if found := next(filter(paths.is_file, (plain, *_guesses(layout, image))), None):
                 folders[written] = found.removesuffix(name)
             yield found or plain

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from runflat.nesting import parse_json
+from runflat.sources import paths
 from runflat.sources.classes import MAX_UNNAMED_CLASSES, class_number, distinct
 from runflat.sources.draft import Draft
 from runflat.sources.files import list_folder, walk
@@ -38,8 +39,8 @@ class Names:
         lists = [self.declared or self._names_in(draft.root)]
         if not self.declared and not (lists[0] and all(names == lists[0] for names in own.values())):
             # Those of the other splits count too, so that all splits number their classes alike.
-            paths = sorted(walk(draft.root, (*_FILES, *_SUFFIXES)), key=lambda path: "train" not in path.lower())
-            lists += [self._names_in(os.path.dirname(os.path.join(draft.root, path))) for path in paths]
+            files = sorted(walk(draft.root, (*_FILES, *_SUFFIXES)), key=lambda path: "train" not in path.lower())
+            lists += [self._names_in(os.path.dirname(paths.join(draft.root, path))) for path in files]
             lists += own.values()
         self.all = list(dict.fromkeys(name for names in lists for name in names))
         if not all(own.values()) and any(names != self.all[: len(names)] for names in lists):
@@ -53,18 +54,18 @@ class Names:
     def _above(self, folder: str) -> Iterator[str]:
         """Outside the root, this goes no further than from labels/train to their dataset."""
         root, start = self._draft.root, folder
-        top = os.path.commonpath([root, folder])
+        top = paths.common([root, folder])
         while folder != top and (top == root or start.count(os.sep) - folder.count(os.sep) < 3):
             yield folder
             folder = os.path.dirname(folder)
-        yield from (os.path.join(root, "labels"), root)
+        yield from (paths.join(root, "labels"), root)
         if folder == top and start.count(os.sep) - top.count(os.sep) < 3:
             yield top
 
     def _files_in(self, folder: str) -> list[str]:
-        names = list_folder(folder, (*_FILES, *_SUFFIXES))[0] if os.path.isdir(folder) else []
-        paths = (os.path.join(folder, name) for name in names if is_names_file(name))
-        return [path for path in paths if path not in self._known]
+        names = list_folder(folder, (*_FILES, *_SUFFIXES))[0] if paths.is_folder(folder) else []
+        files = (paths.reach(paths.join(folder, name)) for name in names if is_names_file(name))
+        return [path for path in files if path not in self._known]
 
     def _names_in(self, folder: str) -> list[str]:
         if folder not in self._in_folder:
@@ -84,7 +85,7 @@ class Names:
         if not (names := layout.settings.get("names")):
             return []
         if isinstance(names, str):
-            if not os.path.isfile(path := locate(layout, names)):
+            if not paths.is_file(path := locate(layout, names)):
                 raise FileNotFoundError(f"{layout.file}: names must be a list or a file, and there is no {path}.")
             self._draft.files.append(path)
             self._known.add(path)

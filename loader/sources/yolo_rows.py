@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from runflat.sources import paths
 from runflat.sources.draft import Draft
 from runflat.sources.files import progress
 from runflat.sources.objects import corners
@@ -31,6 +32,7 @@ class Rows:
         self._draft, self._files = draft, files
         self.named: dict[int, tuple[str, bool]] = {}  # by row: the class, and whether the object is difficult
         values, lengths, lines, counts = array("d"), array("q"), array("q"), [0] * len(files)
+        paths.read_ahead(filter(None, files))
         for sample, file in enumerate(progress(files, "files")):
             if file and (rows := self._read(sample, file, len(lines))):
                 counts[sample] = len(rows)

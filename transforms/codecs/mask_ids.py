@@ -1,13 +1,14 @@
 """From the pixels of a mask to class ids."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
 from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.errors import AnnotationError
+from runflat.transforms.storage.urls import Url
 
 IGNORE = 255
 Value = int | tuple[int, ...]  # a number, or a colour in RGB or RGBA
@@ -26,6 +27,33 @@ class MaskPath(str):
     """The path of a mask, which takes its source's `Meaning` along to `Decode`."""
 
     meaning = Meaning()
+
+
+class MaskUrl(Url):
+    meaning = Meaning()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return with_meaning, (self.beside(str(self)), "", self.meaning)
+
+
+class MaskBytes(bytes):
+    meaning = Meaning()
+    name = ""  # for errors
+
+
+def with_meaning(file: str | bytes, name: str, meaning: Meaning) -> MaskPath | MaskUrl | MaskBytes:
+    """The same path, Url or content."""
+    mask: MaskPath | MaskUrl | MaskBytes
+    if isinstance(file, bytes):
+        mask = MaskBytes(file)
+        mask.name = name
+    elif isinstance(file, Url):
+        mask = str.__new__(MaskUrl, file)
+        mask.access = file.access
+    else:
+        mask = MaskPath(file)
+    mask.meaning = meaning
+    return mask
 
 
 class Stored(NamedTuple):

@@ -114,7 +114,8 @@ class Decode(Transform):
         if isinstance(value, Image.Image):
             return masks.opened_mask(value, "The mask", self.max_pixels)
         meaning = getattr(value, "meaning", None)  # what its source says about the values
-        return masks.read_mask(*bytes_of(value), self.max_pixels, meaning) if _is_file(value) else value
+        name = getattr(value, "name", None)
+        return masks.read_mask(*bytes_of(value, name), self.max_pixels, meaning) if _is_file(value) else value
 
     def _map(self, value: Any) -> Any:
         return maps.read_map(*bytes_of(value), self.max_pixels) if _is_file(value) else value
@@ -223,9 +224,9 @@ def _labelled_orientation(orientation: int, stored_size: tuple[int, ...], labell
     return 1 if ignored else orientation
 
 
-def upright_size(path: str) -> tuple[int, int]:
+def upright_size(file: object) -> tuple[int, int]:
     """The height and width that `Decode` will give, from the file's header."""
-    data, name = bytes_of(path)
+    data, name = bytes_of(file)
     if data.startswith(START):
         return jpeg.Jpeg(data, name, 3, None).shape[:2]
     return readers.upright_size(data, name)
