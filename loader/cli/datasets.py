@@ -53,6 +53,7 @@ def in_words(error: Exception) -> str:
     """A source's advice names its own arguments, and not the command's."""
     names = {"split": "--split", "format": "--format", "root": "--images"}
     asked = dict.fromkeys(re.findall(r"(?<![\w=])([a-z_]+)=(?!int\b)", str(error)))
+    names |= {"urls": "--urls", "storage_options": "--storage-option NAME=VALUE"}
     options = [f"{name}= is {names.get(name, f'--option {name}=VALUE')}" for name in asked]
     return f"{error} On the command line, {'; '.join(options)}." if options else str(error)
 

@@ -10,7 +10,7 @@ from typing import Any
 from runflat.cli.census import Census, Counts
 from runflat.cli.datasets import Opened, Request, in_words
 from runflat.cli.terminal import Terminal
-from runflat.sources import unread
+from runflat.sources import paths, unread
 from runflat.sources.base import FileSource
 from runflat.sources.files import IMAGE_SUFFIXES, stem, walk
 from runflat.sources.layouts import Part
@@ -27,8 +27,8 @@ def findings(request: Request, opened: Opened, census: Census, ignored: Sequence
     files = _unread_files(request, opened, ignored)
 
     def is_ignored(part: Part) -> bool:
-        if os.path.isfile(part.path) or part.layout == "folder":
-            return _matches(os.path.relpath(part.path, request.path), ignored)
+        if paths.is_file(part.path) or part.layout == "folder":
+            return _matches(paths.relative(part.path, request.path), ignored)
         return bool(ignored) and not any(group.annotations for group in files)
 
     refused = [
@@ -65,7 +65,7 @@ def _names(parts: Sequence[Part], root: str) -> list[str]:
     names = []
     for part in parts:
         twins = [other for other in parts if other.split == part.split and other.layout == part.layout]
-        more = [part.layout] * (part.layout != parts[0].layout) + [os.path.relpath(part.path, root)] * len(twins[1:2])
+        more = [part.layout] * (part.layout != parts[0].layout) + [paths.relative(part.path, root)] * len(twins[1:2])
         names.append((part.split or "all") + (f" ({', '.join(more)})" if more else ""))
     return names
 
@@ -132,11 +132,11 @@ def _identical_files(opened: Opened, census: Census) -> list[Findings]:
 
 
 def _unread_files(request: Request, opened: Opened, ignored: Sequence[str]) -> list[unread.Unread]:
-    if not os.path.isdir(request.path):
+    if not paths.is_folder(request.path):
         return []
-    read = {os.path.normpath(file) for source in opened.sources for file in source.files()}
+    read = {paths.normalised(file) for source in opened.sources for file in source.files()}
     stems = {stem(file) for file in read if file.lower().endswith(IMAGE_SUFFIXES)}
-    files = [file for file in walk(request.path, ("",)) if os.path.join(request.path, file) not in read]
+    files = [file for file in walk(request.path, ("",)) if paths.join(request.path, file) not in read]
     files = [file for file in files if not _OWN_RECORDS.fullmatch(os.path.basename(file))]
     unread_stems = {stem(file) for file in files if file.lower().endswith(IMAGE_SUFFIXES)}
     files = [file for file in files if not _matches(file, ignored)]

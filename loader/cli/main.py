@@ -41,6 +41,7 @@ def _run_program(options: argparse.Namespace) -> NoReturn:
 
 
 def _run(options: argparse.Namespace) -> int:
+    from runflat.cli import access
     from runflat.cli.terminal import Terminal
     from runflat.errors import BatchError, EmptyEpoch, Outage, TooManyFailures
     from runflat.transforms import AnnotationError, ChainError
@@ -48,7 +49,8 @@ def _run(options: argparse.Namespace) -> int:
 
     terminal = Terminal(as_json=getattr(options, "json", False))
     try:
-        return int(importlib.import_module(f"runflat.cli.{options.command}").run(options, terminal))
+        with access.opening(options):
+            return int(importlib.import_module(f"runflat.cli.{options.command}").run(options, terminal))
     except UsageError as error:
         terminal.error(error)
         return WRONG_USE
@@ -100,7 +102,8 @@ def parser() -> argparse.ArgumentParser:
     report = command("report", "write one HTML page about a quarantine folder")
     report.add_argument("folder", metavar="DIR", help="a loader's quarantine_dir")
     report.add_argument("-o", "--output", metavar="FILE", help="default: DIR/report.html")
-    report.add_argument("--target", help="for the replay commands (default: what check was given)")
+    report.add_argument("--target", help="for the replay commands and remote thumbnails (default: what check had)")
+    _add_access(report)
     report.add_argument("--thumbnails", type=_natural, default=300, metavar="N", help="at most (default: %(default)s)")
 
     replay = command("replay", "run failed samples again, with the same random draws")
@@ -128,7 +131,7 @@ def add_target(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "target",
         metavar="TARGET",
-        help="a dataset's folder or file, a PaddleDetection YAML, or file.py:name for a loader or dataset",
+        help="a dataset's folder, file or URL, a PaddleDetection YAML, or file.py:name for a loader or dataset",
     )
     group = command.add_argument_group("how to read TARGET")
     group.add_argument("--format", choices=_FORMATS, help="default: recognised from its layout")
@@ -144,6 +147,28 @@ def add_target(command: argparse.ArgumentParser) -> None:
         help="an argument of the source or of Decode, such as label=diagnosis or value_range=0,4095",
     )
     group.add_argument("--import", dest="tags", metavar="FILE", help="a Python file that registers a config's own tags")
+    _add_access(command)
+
+
+def _add_access(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("remote files")
+    group.add_argument(
+        "--storage-option",
+        dest="storage_options",
+        action="append",
+        default=[],
+        type=_storage_option,
+        metavar="NAME=VALUE",
+        help="one of obstore's, such as endpoint=URL or skip_signature=true; keys are better in the environment",
+    )
+    group.add_argument("--urls", action="store_true", help="fetch the URLs in annotations that lie outside the root")
+
+
+def _storage_option(text: str) -> tuple[str, str]:
+    name, sign, value = text.partition("=")
+    if not (name.isidentifier() and sign):
+        raise argparse.ArgumentTypeError("it is not of the form NAME=VALUE")  # and may be a key, so it is not shown
+    return name, value
 
 
 def _assignment(text: str) -> str:

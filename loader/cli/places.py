@@ -9,6 +9,17 @@ from typing import Any
 
 from runflat.dataset import key_of, path_in
 from runflat.failures.failure import FATAL_KINDS, Failure
+from runflat.sources import paths
+from runflat.transforms.storage.urls import is_url
+
+
+def _real(folder: str) -> str:
+    return folder if is_url(folder) else os.path.realpath(folder)
+
+
+def _may_exist(path: str) -> bool:
+    """A URL outside the target is not asked for."""
+    return bool(paths.refusal(path)) or paths.exists(path)
 
 
 class Unsure(Exception):
@@ -29,8 +40,8 @@ class Places:
         if self._key(failure.index) == failure.key:
             return failure
         folder, name = os.path.split(failure.key)
-        folder = os.path.realpath(folder)
-        if not os.path.exists(folder) and os.path.dirname(folder) in self._parents and name not in self._names:
+        folder = _real(folder)
+        if not _may_exist(folder) and os.path.dirname(folder) in self._parents and name not in self._names:
             return None  # with its whole class
         if (names := self._folders.get(folder) or self._after_move(folder)) is None:
             raise Unsure("lies in no folder of this dataset. Is it the one that the run used?")
@@ -44,14 +55,14 @@ class Places:
         if path and failure.kind not in FATAL_KINDS:
             with contextlib.suppress(Exception):  # replay will meet it again
                 # A dataset that names no file cannot have read one that is not there.
-                path = path_in(self._dataset[failure.index]) or (path if os.path.exists(path) else None)
+                path = path_in(self._dataset[failure.index]) or (path if _may_exist(path) else None)
         if path != failure.key:
             raise Unsure("has lost its index to another sample. Run runflat check.")
         return failure
 
     def _after_move(self, folder: str) -> dict[str, int] | None:
         """The names in the folder whose path ends most like this one's."""
-        if os.path.exists(folder):  # so nothing was moved, and that would be another split with the same names
+        if _may_exist(folder):  # so nothing was moved, and that would be another split with the same names
             return None
         parts = folder.split(os.sep)
         for start in range(1, len(parts)):
@@ -81,5 +92,5 @@ class Places:
             given[folder].setdefault(name, index)
         real: defaultdict[str, dict[str, int]] = defaultdict(dict)
         for folder, names in given.items():
-            real[os.path.realpath(folder)] |= names
+            real[_real(folder)] |= names
         return dict(real)

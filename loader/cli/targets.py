@@ -12,17 +12,19 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
-from runflat.cli import datasets
+from runflat.cli import access, datasets
+from runflat.cli.access import script_in
 from runflat.cli.outcome import UsageError
 from runflat.data_loader import DataLoader
 from runflat.failures.failure import printable
 from runflat.runtime.engine import Engine
+from runflat.sources import paths
 from runflat.sources.layouts import SHARD_PATTERN
 from runflat.sources.text import read_text
 from runflat.transforms import AnnotationError, ChainError, Decode
+from runflat.transforms.storage.urls import redacted
 from runflat.views.variants import as_engine
 
-_SCRIPT = re.compile(r"(.+\.py)(?::(.*))?", re.DOTALL)
 _READER = re.compile(r"^(\w*Reader|_READER_)\s*:", re.MULTILINE)
 # What each option has a meaning for.
 _OPTIONS = {
@@ -79,8 +81,8 @@ def open_target(
 
 def request_of(options: argparse.Namespace) -> datasets.Request:
     for_source, for_decode = datasets.arguments(options.options)
-    for_source |= {"root": os.path.abspath(options.images)} if options.images else {}
-    return datasets.Request(os.path.abspath(options.target), options.format, options.split, for_source, for_decode)
+    for_source |= {"root": paths.absolute(options.images)} if options.images else {}
+    return datasets.Request(paths.absolute(options.target), options.format, options.split, for_source, for_decode)
 
 
 def check_config(options: argparse.Namespace) -> None:
@@ -93,18 +95,14 @@ def check_config(options: argparse.Namespace) -> None:
 
 def as_arguments(options: argparse.Namespace) -> list[str]:
     """What names the same target from any working directory."""
-    return [os.path.join(os.getcwd(), options.target), *(f"{name}={value}" for name, value in _given(options))]
+    given = (f"{name}={redacted(value)}" for name, value in _given(options))
+    return [access.as_argument(options.target), *given, *access.given(options)]
 
 
 def _given(options: argparse.Namespace) -> list[tuple[str, str]]:
-    images, tags = (path and os.path.abspath(path) for path in (options.images, options.tags))
+    images, tags = (path and paths.normalised(access.as_argument(path)) for path in (options.images, options.tags))
     values = {"--format": options.format, "--split": options.split, "--images": images, "--import": tags}
     return [(name, value) for name, value in values.items() if value] + [("--option", each) for each in options.options]
-
-
-def script_in(target: str) -> tuple[str, str | None] | None:
-    match = _SCRIPT.fullmatch(target)
-    return (match[1], match[2]) if match and not os.path.isdir(target) else None
 
 
 def kind_of(options: argparse.Namespace) -> Kind:
@@ -114,6 +112,8 @@ def kind_of(options: argparse.Namespace) -> Kind:
     for name, _ in _given(options):
         if kind not in _OPTIONS[name]:
             raise _meaningless(name, options.target, kind)
+    if kind != "dataset" and (options.storage_options or options.urls):
+        raise _meaningless("--urls" if options.urls else "--storage-option", options.target, kind)
     return kind
 
 
@@ -124,6 +124,10 @@ def _meaningless(option: str, target: str, read_as: str) -> UsageError:
 def _kind(path: str, named: str | None) -> Kind:
     if script_in(path):
         return "script"
+    if not paths.is_on_disk(paths.absolute(path)):
+        if named == "ppdet":
+            raise UsageError(f"{path} is not a local file, as a PaddleDetection config must be. Copy it first.")
+        return "dataset"
     if not os.path.exists(path):
         if SHARD_PATTERN.fullmatch(path):
             return "dataset"

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TextIO
 
 from runflat.failures.failure import printable
+from runflat.transforms.storage.urls import redacted
 
 _ANSI_CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33"}
 
@@ -43,8 +44,9 @@ class Terminal:
                 print(json.dumps(document, indent=2, default=repr, skipkeys=True), file=self._stdout)
 
     def error(self, error: Exception, message: str | None = None) -> None:
-        _print(sys.stderr, f"runflat: {message or error}", "red")
-        self.json({"error": {"type": type(error).__name__, "message": message or str(error)}})
+        message = redacted(message or str(error))
+        _print(sys.stderr, f"runflat: {message}", "red")
+        self.json({"error": {"type": type(error).__name__, "message": message}})
 
 
 def _print(stream: TextIO, text: str, style: str, indent: int = 0) -> None:

@@ -133,6 +133,9 @@ class TarShards(FileSource):
         """The bytes of the sample at this `index`, for the loader to read ahead."""
         return [] if index in self._lost else [self._part(index, self._spans[index].tolist())]
 
+    def _image(self, path: str) -> str:
+        return path  # which is a key, and no file
+
     def files(self) -> Iterator[str]:
         """The paths of the shards."""
         return iter(self._shards)
