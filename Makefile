@@ -26,7 +26,7 @@ lint: install
 # Wheels only: DALI's source packages are stubs that fail to build.
 peers:
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/python -m pip install --only-binary :all: --editable . --requirement benchmarks/peers.txt
+	$(PEERS)/bin/python -m pip install --only-binary :all: --editable '.[remote]' --requirement benchmarks/peers.txt
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

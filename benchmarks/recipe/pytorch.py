@@ -19,8 +19,15 @@ def with_pillow(folder: Path, workers: int) -> Batches:
 
 def with_v2(folder: Path, workers: int) -> Batches:
     """As torchvision recommends for speed: no Pillow, and uint8 tensors until after the resize."""
-    import torch
     from torchvision import datasets, io
+
+    dataset = datasets.ImageFolder(folder, v2_steps(), loader=io.read_file)
+    return pytorch_loader(dataset, workers, batch_size=BATCH_SIZE)
+
+
+def v2_steps() -> Any:
+    """For a file's bytes in a tensor."""
+    import torch
     from torchvision.transforms import v2
 
     steps = [
@@ -29,8 +36,7 @@ def with_v2(folder: Path, workers: int) -> Batches:
         v2.ToDtype(torch.float32, scale=True),
         v2.Normalize(MEAN, STD, inplace=True),
     ]
-    dataset = datasets.ImageFolder(folder, v2.Compose([_decode_to_tensor, *steps]), loader=io.read_file)
-    return pytorch_loader(dataset, workers, batch_size=BATCH_SIZE)
+    return v2.Compose([_decode_to_tensor, *steps])
 
 
 def _decode_to_tensor(encoded: Any) -> Any:

@@ -16,7 +16,12 @@ from photos import Photos
 from recipe import BATCH_SIZE, SIZE
 
 # No peer is to look for updates or probe for a cloud.
-os.environ.update(NO_ALBUMENTATIONS_UPDATE="1", NO_GCE_CHECK="true")
+os.environ.update(
+    NO_ALBUMENTATIONS_UPDATE="1",
+    LITDATA_DISABLE_VERSION_CHECK="1",
+    NO_GCE_CHECK="true",
+    AWS_EC2_METADATA_DISABLED="true",
+)
 
 # Each pass is one epoch. A batch is (images, labels), or a dict with "image" and "label".
 Batches = Iterable[Any]

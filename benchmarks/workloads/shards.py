@@ -17,6 +17,7 @@ SHUFFLE_BUFFER = 1000
 
 def prepare(photos: Photos) -> Workload:
     folder = write_shards(photos.epoch, photos.scratch / "shards")
+    paths = sorted(map(str, folder.glob("*.tar")))
     # Copies, as in the shards: links to a few files would stay in the processor's cache.
     files = shutil.copytree(photos.folder, photos.scratch / "copies")
     return Workload.of_crops(
@@ -25,8 +26,8 @@ def prepare(photos: Photos) -> Workload:
         loaders={
             "runflat": Loader(with_runflat, folder, RUNFLAT_MODULES),
             "runflat-files": Loader(imagenet.with_runflat, files, RUNFLAT_MODULES),
-            "webdataset-pillow": Loader(partial(with_webdataset, pillow=True), folder, ("webdataset", "torchvision")),
-            "webdataset-v2": Loader(with_webdataset, folder, ("webdataset", "torchvision.transforms.v2")),
+            "webdataset-pillow": Loader(partial(with_webdataset, pillow=True), paths, ("webdataset", "torchvision")),
+            "webdataset-v2": Loader(with_webdataset, paths, ("webdataset", "torchvision.transforms.v2")),
         },
     )
 
@@ -51,7 +52,7 @@ def with_runflat(folder: Path, workers: int) -> Batches:
     return runflat_loader(source, workers, batch_size=BATCH_SIZE, transform=imagenet.runflat_steps())
 
 
-def with_webdataset(folder: Path, workers: int, pillow: bool = False) -> Batches:
+def with_webdataset(shards: list[str], workers: int, pillow: bool = False) -> Batches:
     """Shuffled while still encoded, decoded by torchvision, uint8 until after the resize, batched in the workers.
 
     With `pillow`, it decodes and resizes as webdataset's own examples do.
@@ -73,7 +74,7 @@ def with_webdataset(folder: Path, workers: int, pillow: bool = False) -> Batches
     if pillow:
         steps = [partial(webdataset.imagehandler("pil"), "jpg"), *steps[:2], v2.PILToTensor(), *steps[2:]]
     dataset = (
-        webdataset.WebDataset(sorted(map(str, folder.glob("*.tar"))), shardshuffle=SHARDS, empty_check=False)
+        webdataset.WebDataset(shards, shardshuffle=SHARDS, empty_check=False)
         .shuffle(SHUFFLE_BUFFER)
         .to_tuple("jpg", "cls")
         .map_tuple(v2.Compose(steps if pillow else [decode, *steps]), int)

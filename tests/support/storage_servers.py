@@ -79,7 +79,7 @@ class S3(Server):
         command += [f"{name}={port}" for name, port in zip(names, self._ports, strict=True)]
         command += [f"-{part}.localSocket={self.folder}/{part}.sock" for part in ("filer", "s3")]
         command += ["-s3.config=s3.json", "-s3.port.iceberg=0", "-master.telemetry=false", "-volume.max=10000"]
-        command += ["-master.volumeSizeLimitMB=1024", "-volume.minFreeSpace=1MiB", "-master.electionTimeout=1s"]
+        command += ["-master.volumeSizeLimitMB=1024", "-volume.minFreeSpace=1MiB", "-master.peers=none"]
         environment = os.environ | {"AWS_EC2_METADATA_DISABLED": "true", "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
         with open(self.folder / "log", "ab") as log:
             self.process = subprocess.Popen(command, cwd=self.folder, env=environment, stdout=log, stderr=log)
@@ -89,6 +89,8 @@ class S3(Server):
     def stop(self):
         self.process.kill()
         self.process.wait()
+        for part, port in zip(("master", "volume", "filer", "s3"), self._ports[1::2], strict=True):
+            Path(f"/tmp/seaweedfs-{part}-grpc-{port}.sock").unlink(missing_ok=True)
 
     def put(self, bucket, files):
         """`files` has the bytes for each key. The bucket is made if need be."""

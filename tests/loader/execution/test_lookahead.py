@@ -161,18 +161,28 @@ def test_an_object_that_is_replaced_is_read_anew(load, folder, bucket, s3):
     assert as_bytes(loader) == as_bytes(local)
 
 
-def test_a_server_that_is_stopped_and_started_again_costs_nothing(make_loader, folder, s3, on_outage, num_workers):
+def test_a_server_that_is_stopped_and_started_again_costs_nothing(make_loader, folder, s3, on_outage):
     with tempfile.TemporaryDirectory() as place, storage_servers.S3(place) as server:
         root = server.upload(folder)
         files = Files([Url(f"{root}/{name}", server.options | QUICK_RETRIES) for name in FILES] * 8)
         on_outage(server.start)
-        batches = iter(loader := make_loader(files, 16, transform=STEPS, num_workers=num_workers))
+        batches = iter(loader := make_loader(files, 16, transform=STEPS, num_workers=2))
         first = next(batches)
         server.stop()
         local = make_loader(Files([str(folder / name) for name in FILES] * 8), 16, transform=STEPS)
         assert as_bytes([first, *batches]) == as_bytes(local)
     assert not loader.quarantine
     assert loader.stats().outage_seconds > 0
+
+
+def test_an_outage_is_waited_out_with_no_workers_too(load, folder, bucket, make_proxy, on_outage):
+    proxy = make_proxy()
+    on_outage(proxy.start)
+    loader, local = load(bucket, proxy.options | QUICK_RETRIES), load(folder)
+    list(loader), list(local)
+    proxy.stop()
+    assert as_bytes(loader) == as_bytes(local)
+    assert not loader.quarantine
 
 
 def test_a_reading_process_that_is_killed_costs_nothing(load, folder, bucket, s3):
