@@ -16,6 +16,7 @@ import math
 import os
 import pickle
 import selectors
+import signal
 import threading
 import weakref
 from collections import Counter, deque
@@ -181,6 +182,9 @@ class Pool:
             now = monotonic()
             elapsed, self._last_look = min(now - self._last_look, 4 * interval), now
             seconds = min((handle.watch(elapsed) for handle in self._workers.values()), default=math.inf)
+            for handle in list(self._workers.values()):
+                if handle.cannot_exit and handle.serial in self._workers:
+                    self._lose_worker(handle, -signal.SIGKILL)
             finished = [ticket for ticket in tickets if ticket.outcome]
             if finished or not block:
                 return finished
@@ -270,7 +274,7 @@ class Pool:
             event, serial, detail = message
             if event == "started":
                 self._workers[serial].attach(detail)
-            else:
+            elif serial in self._workers:  # or it took so long to exit that it was given up
                 self._lose_worker(self._workers[serial], detail)
 
     def _lose_worker(self, handle: WorkerHandle, exit_code: int) -> None:

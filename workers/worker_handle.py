@@ -19,6 +19,7 @@ _START_SECONDS = 300.0  # imports from a cold network disk can take minutes
 _WAKE_SECONDS = 2.0
 _SLOW_SECONDS = 1.0
 _DUMP_SECONDS = 0.1
+_EXIT_SECONDS = 2.0
 _serials = itertools.count()
 
 
@@ -111,6 +112,11 @@ class WorkerHandle:
     @property
     def is_far_behind(self) -> bool:
         return bool(self._stuck_at or (self._clock and self._clock[0] != STARTING and self._stalled >= _SLOW_SECONDS))
+
+    @property
+    def cannot_exit(self) -> bool:
+        """It was killed, but waits in the kernel, as for a stalled file system. It will run no more code."""
+        return bool(self._stuck_at) and self._stalled >= _EXIT_SECONDS
 
     def dismiss(self) -> None:
         """Have it exit once its present task is done."""

@@ -4,7 +4,6 @@ The server is SeaweedFS behind nginx, and both take their CPU time from the load
 """
 
 import atexit
-import os
 import shutil
 import tempfile
 from dataclasses import dataclass
@@ -95,7 +94,7 @@ def with_litdata(place: Place, workers: int) -> Batches:
     import torch
 
     torch.set_num_threads(1)
-    os.environ["AWS_ALLOW_HTTP"] = "true"
+    litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # it has no setting for that
     dataset = litdata.StreamingDataset(
         f"s3://{BUCKET}/chunks",
         cache_dir=tempfile.mkdtemp(dir=place.scratch),

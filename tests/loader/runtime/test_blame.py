@@ -1,5 +1,6 @@
 """A good sample is not blamed for an outage, for its worker's state, or for the sample before it."""
 
+import contextlib
 import errno
 import functools
 import json
@@ -9,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -374,28 +376,33 @@ def test_a_second_thread_on_one_iterator_gets_an_error_and_the_first_every_batch
 
 
 @pytest.mark.slow
-def test_a_file_system_that_stalls_gives_the_bytes_of_an_undisturbed_run(make_loader, tmp_path, on_outage):
+@pytest.mark.parametrize("layers", [1, 2])
+def test_a_file_system_that_stalls_gives_the_bytes_of_an_undisturbed_run(make_loader, tmp_path, on_outage, layers):
+    """Where a second layer has taken a request and waits for the first, the reader cannot even be killed."""
     if not (shutil.which("bindfs") and os.access("/dev/fuse", os.R_OK | os.W_OK)):
         pytest.skip("it needs bindfs and FUSE")
-    root, mount = tmp_path / "data", tmp_path / "mount"
+    root = mount = tmp_path / "data"
     write_files(root, {f"{number % 3}/{number}.jpg": encoded(photo(seed=number), "JPEG") for number in range(120)})
-    mount.mkdir()
 
     def build(folder, workers):
         steps, options = [T.Decode(), T.RandomResizedCrop(16)], {"shuffle": True, "sample_timeout": 1}
         return make_loader(ImageFolder(folder), 4, transform=steps, num_workers=workers, **options)
 
-    with subprocess.Popen(["bindfs", "-f", root, mount]) as server:
-        try:
-            wait_until(lambda: os.listdir(mount))
-            on_outage(lambda: server.send_signal(signal.SIGCONT))
-            loader = build(mount, 2)
-            first = next(batches := iter(loader))
-            server.send_signal(signal.SIGSTOP)
-            images = [batch["image"].tobytes() for batch in (first, *batches)]
-        finally:
-            server.send_signal(signal.SIGCONT)
-            server.terminate()  # which unmounts
+    with contextlib.ExitStack() as stack:
+        servers = []
+        for layer in range(layers):
+            below, mount = mount, tmp_path / f"mount{layer}"
+            mount.mkdir()
+            servers.append(stack.enter_context(subprocess.Popen(["bindfs", "-f", "--multithreaded", below, mount])))
+            stack.callback(servers[-1].wait)
+            stack.callback(servers[-1].terminate)  # which unmounts
+            wait_until(partial(os.listdir, mount))
+        on_outage(go_on := partial(servers[0].send_signal, signal.SIGCONT))
+        stack.callback(go_on)
+        loader = build(mount, 2)
+        first = next(batches := iter(loader))
+        servers[0].send_signal(signal.SIGSTOP)
+        images = [batch["image"].tobytes() for batch in (first, *batches)]
     assert images == [batch["image"].tobytes() for batch in build(root, 0)]
     assert not loader.quarantine
     assert loader.stats().outage_seconds > 0
