@@ -11,6 +11,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import time
 import urllib.parse
 import urllib.request
@@ -103,6 +104,12 @@ class S3(Server):
         files, root = ([path], path.parent) if path.is_file() else (filter(Path.is_file, path.rglob("*")), path)
         self.put(bucket, {os.path.join(below, file.relative_to(root)): file.read_bytes() for file in files})
         return "/".join(filter(None, (f"s3://{bucket}", below, path.name if path.is_file() else "")))
+
+    def mark_folders(self, bucket, keys):
+        """The empty objects, with a slash at their end, that a console makes for folders."""
+        code = "import boto3, sys\nfor key in sys.argv[2:]: boto3.client('s3').put_object(Bucket=sys.argv[1], Key=key)"
+        keys_and_place = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_ENDPOINT_URL": self.endpoint}
+        subprocess.run([sys.executable, "-c", code, bucket, *keys], env=os.environ | keys_and_place, check=True)
 
     def delete(self, bucket, key):
         self._filer("DELETE", bucket, key)
