@@ -46,7 +46,7 @@ class Draft:
         files = [paths.join(self.root, self.images[sample]) for sample in tried if sample not in self.errors]
         if files and not any(map(paths.is_file, files)):
             if refusal := paths.refusal(files[0]):
-                raise FileNotFoundError(f"{self.origin} names images that are not read. {refusal} {advice}")
+                raise FileNotFoundError(f"{self.origin} names images that are not read. {refusal}")
             raise FileNotFoundError(f"{self.origin} names images that do not exist, such as {files[0]!r}. {advice}")
 
     def conclude(self) -> None:

@@ -39,6 +39,7 @@ class _Session:
         self.expected: dict[tuple[str, int | None], Callable[[], reads.Content]] = {}
         self.kept: dict[tuple[str, int | None], bytes] = {}
         self.kept_bytes = 0
+        self.unreadable: dict[str, str] = {}  # and why
         self.outage: OSError | None = None
 
     def refusal(self, path: str) -> str:
@@ -134,7 +135,8 @@ def written(text: str) -> str:
 
 def refusal(path: str) -> str:
     """Why the source may not read this, or nothing."""
-    return _current().refusal(path)
+    session = _current()
+    return session.refusal(path) or session.unreadable.get(normalised(path), "")
 
 
 def join(path: str, *names: str) -> str:
@@ -174,7 +176,17 @@ def is_on_disk(path: str) -> bool:
 def is_file(path: str) -> bool:
     if not (session := _asked(path)):
         return os.path.isfile(path)
-    return not session.refusal(path) and session.listings.size(normalised(path)) is not None
+    if session.refusal(path := normalised(path)) or path in session.unreadable:
+        return False
+    try:
+        return session.listings.size(path) is not None
+    except OSError as error:
+        # A file that an annotation names costs only its sample, unless the dataset's own storage is down.
+        roots = session.storage.roots
+        if path in roots or (is_within(path, roots) and not isinstance(error, PermissionError)):
+            raise
+        session.unreadable[path] = f"{error}."
+        return False
 
 
 def is_folder(path: str) -> bool:

@@ -136,11 +136,13 @@ def _described(error: BaseException, place: Place) -> tuple[int | None, str]:
     brief = re.sub(r"https?://\S+", "the server", re.split(r"[\n<]", text)[0]).rstrip(" :.")
     for secret in _secrets(pickle.loads(place[1])):
         brief = brief.replace(secret, "...")
-    if kind == "FileNotFoundError":
+    # A listing's errors are all of one kind.
+    status = re.search(r"status code: (\d+)", brief) if "list request" in brief else None
+    if kind == "FileNotFoundError" or (status and status[1] == "404"):
         return errno.ENOENT, f"No such object ({code[1]})" if code else "No such object"
     if kind == "AlreadyExistsError":
         return errno.EEXIST, "The object exists"
-    if kind in ("PermissionDeniedError", "UnauthenticatedError"):
+    if kind in ("PermissionDeniedError", "UnauthenticatedError") or (status and status[1] in ("401", "403")):
         return errno.EACCES, f"Access is denied{f' ({code[1]})' if code else ''}. Check the credentials for"
     if isinstance(error, ImportError):
         return None, f'{brief}. Run: pip install "runflat[remote]"'

@@ -3,6 +3,7 @@
 import json
 import logging
 import pickle
+import re
 
 import pytest
 from annotated import PNG, coco_json, failures, save
@@ -56,7 +57,7 @@ def test_a_remote_yaml_names_nothing_outside_its_root(entry, s3, make_proxy, tmp
     proxy = make_proxy()
     with pytest.raises(FileNotFoundError, match="is not read"):
         sources.YOLO("s3://yaml/data/d.yaml", storage_options=proxy.options)
-    assert not [path for *_, path in proxy.requests() if "private" in path]
+    assert not [path for *_, path in proxy.requests() if re.match(r"/yaml/private|.*prefix=private", path)]
 
 
 def test_with_urls_other_buckets_get_no_keys(s3, make_proxy, make_loader):
@@ -81,7 +82,7 @@ def test_with_urls_other_hosts_get_no_query_or_header_of_the_root(make_proxy, ma
 
 
 def test_urls_in_local_annotations_keep_their_own_queries(make_proxy, tmp_path):
-    rules = "location = /get { try_files /$arg_id.png =404; root %s; }" % tmp_path
+    rules = f"location = /get {{ try_files /$arg_id.png =404; root {tmp_path}; }}"
     web = make_proxy(tmp_path, rules=rules).endpoint
     urls = [f"{web}/get?id=1", f"{web}/get?id=2", f"{web}/a%20b.png"]
     images = [{"id": n, "coco_url": url} for n, url in enumerate(urls)]
@@ -115,7 +116,7 @@ def test_no_secret_is_written_or_shown(kind, s3, make_proxy, make_loader, tmp_pa
     }[kind]()
 
     source = sources.open(target, **options)
-    loader = make_loader(source, transform=T.Decode(), quarantine_dir=out / "run", max_failures=None)
+    loader = make_loader(source, transform=T.Decode(), quarantine_dir=out / "run", max_failures=1.0)
     assert len(images_of(loader)) == 2
     seen = [source, loader, list(source), source.reads(0), list(source.files()), list(loader.quarantine), loader.stats]
     seen += [pickle.dumps(loader.state_dict()), caplog.text]

@@ -69,16 +69,17 @@ def test_http_serves_what_needs_no_listing_and_zip_files(name, both, make_proxy)
 
 
 @pytest.mark.parametrize("name", ["Paired", "YOLO with labels beside it", "VOCSegmentation"])
-def test_an_epoch_fetches_each_file_once(name, both, make_proxy, make_loader, num_workers):
+def test_an_epoch_fetches_each_file_once(name, both, make_proxy, make_loader):
     (root, url), proxy = both, make_proxy()
     source, local = SOURCES[name](below(url), storage_options=proxy.options), SOURCES[name](root.joinpath)
     steps = [T.Fields(depth="image"), T.Decode()] if name == "Paired" else T.Decode()
     proxy.requests()
-    ours, theirs = (images_of(make_loader(each, transform=steps, num_workers=num_workers)) for each in (source, local))
-    assert [image.tolist() for image in ours] == [image.tolist() for image in theirs]
+    expected = [image.tolist() for image in images_of(make_loader(local, transform=steps))]
+    assert [image.tolist() for image in images_of(make_loader(source, transform=steps))] == expected
     files = [file for index in range(len(source)) for file in source.reads(index)]
     assert all(isinstance(file, Url) for file in files)
     assert sorted(path for *_, path in proxy.requests()) == sorted(f"/layouts/{file.path}" for file in files)
+    assert [image.tolist() for image in images_of(make_loader(source, transform=steps, num_workers=2))] == expected
 
 
 def test_a_split_is_listed_once_in_pages_and_its_siblings_are_not(s3, make_proxy):
@@ -126,14 +127,25 @@ def test_buckets_of_one_name_on_two_servers_do_not_mix(s3, make_proxy, make_load
 
 def test_mistakes_have_clear_errors(both, s3):
     for read in (sources.open, sources.ImageFolder):
-        with pytest.raises(FileNotFoundError, match="s3://layouts/dat is not a folder.*nothing is stored there"):
+        with pytest.raises(FileNotFoundError, match=r"s3://layouts/dat is not a folder.*nothing is stored there"):
             read("s3://layouts/dat", storage_options=s3.options)
-        with pytest.raises(OSError, match="no-bucket"):
+        with pytest.raises(FileNotFoundError, match="no-bucket"):
             read("s3://no-bucket/data", storage_options=s3.options)
         with pytest.raises(PermissionError, match="Access is denied"):
             read(both[1], storage_options=s3.options | {"secret_access_key": "wrong"})
-        with pytest.raises(ValueError, match="anon.*storage_options"):
+        with pytest.raises(ValueError, match=r"anon.*storage_options"):
             read(both[1], storage_options=s3.options | {"anon": True})
+
+
+def test_a_table_needs_no_right_to_list_and_says_if_its_images_are_denied(both, make_proxy):
+    root, url = both
+    no_listing = "if ($arg_prefix) { return 403; }"
+    source = sources.open(f"{url}/list.txt", storage_options=make_proxy(rules=no_listing).options)
+    assert everything(source, url) == everything(sources.open(root / "list.txt"), root)
+    with pytest.raises(FileNotFoundError, match="Access is denied"):
+        sources.CSV(
+            f"{url}/table.csv", storage_options=make_proxy(rules=no_listing + "location ~ png { return 403; }").options
+        )
 
 
 def test_trouble_with_the_storage_while_labels_are_read_stops_the_opening(both, make_proxy):
