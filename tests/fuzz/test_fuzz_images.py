@@ -204,6 +204,7 @@ def taken_or_refused(data, mode):
     return image.dtype == np.uint8 and image.ndim == 3 and image.size and mode in ("all", "RGB"[: image.shape[2]])
 
 
+@pytest.mark.slow
 @fuzz(300)
 @given(data=st.sampled_from(list(OTHERS.values())).flatmap(edited_bytes), mode=st.sampled_from(["RGB", "all"]))
 def test_the_rarer_formats_give_an_image_or_a_decode_error(data, mode):

@@ -5,6 +5,7 @@ import struct
 import tarfile
 import zlib
 
+import pytest
 from pictures import encoded, jpeg, photo, write_files
 from trainers import finish, python
 
@@ -137,6 +138,7 @@ PAST = {
 }
 
 
+@pytest.mark.slow
 def test_past_a_limit_the_refusal_is_clear_and_takes_little_time_and_memory(tmp_path):
     roots = {name: str(save(tmp_path / str(n), PAST[name][0])) for n, name in enumerate(PAST)}
     expressions = [PAST[name][1].format(root=repr(root), m=repr(f"{root}/m")) for name, root in roots.items()]

@@ -134,6 +134,7 @@ def test_ctrl_c_leaves_the_callers_generators_alone(make_loader):
     assert len(sweep.places) > 20
 
 
+@pytest.mark.slow
 def test_letting_go_of_a_batch_runs_no_code_that_could_swallow_ctrl_c(make_loader):
     batches = iter(make_loader(Numbered(8, shape=LARGE), 2, num_workers=1))
     held = [next(batches)]

@@ -47,6 +47,7 @@ def test_hang_costs_one_sample_and_its_worker(make_loader, start_method, tmp_pat
     assert not hung & {worker.pid for worker in workers_of_this_process()}
 
 
+@pytest.mark.slow
 def test_crash_or_hang_that_does_not_repeat_blames_nothing(make_loader, start_method, tmp_path):
     faults = {1: Once(tmp_path / "a", faulty.segfault), 2: Once(tmp_path / "b", faulty.sleep_forever)}
     options = {"num_workers": 2, "start_method": start_method, "sample_timeout": SHORT_TIMEOUT}
@@ -67,6 +68,7 @@ def test_sample_is_blamed_for_a_third_kill_but_not_for_two(make_loader, tmp_path
     assert loader.stats().restarts == 5
 
 
+@pytest.mark.slow
 def test_kills_of_a_worker_that_has_nothing_to_do_never_add_up_to_an_error(make_loader):
     loader = make_loader(Numbered(1), transform=lambda _: os.getpid(), num_workers=2, start_method="forkserver")
     for _ in range(25):
@@ -180,6 +182,7 @@ def test_worker_that_is_stopped_while_idle_is_replaced(make_loader):
     assert not loader.quarantine
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start_method", "fault", "words"),
     [
@@ -196,6 +199,7 @@ def test_workers_that_die_at_start_are_an_error(make_loader, start_method, fault
     assert not psutil.Process().children()
 
 
+@pytest.mark.slow
 def test_workers_that_are_always_killed_are_an_error(make_loader):
     loader = make_loader(Numbered(4), num_workers=1, worker_init_fn=lambda _: os.kill(os.getpid(), signal.SIGKILL))
     with pytest.raises(WorkerError, match=r"no sample to blame \(SIGKILL\)"):

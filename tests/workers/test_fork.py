@@ -141,6 +141,7 @@ def test_one_open_handle_serves_many_workers(make_loader, tmp_path, opener):
     close()
 
 
+@pytest.mark.slow
 def test_workers_read_on_from_the_trainers_place_in_a_file_and_leave_it_there(make_loader, tmp_path):
     (tmp_path / "data").write_bytes(bytes(range(SIZE)))
     with open(tmp_path / "data", "rb", buffering=0) as file:
@@ -149,6 +150,7 @@ def test_workers_read_on_from_the_trainers_place_in_a_file_and_leave_it_there(ma
         assert file.tell() == 10
 
 
+@pytest.mark.slow
 def test_a_datasets_logger_and_prints_are_heard(make_loader, tmp_path):
     logger = logging.Logger("mine", logging.INFO)
     logger.addHandler(handler := logging.FileHandler(tmp_path / "log"))
@@ -183,6 +185,7 @@ def test_shared_memory_is_shared_both_ways_in_mid_epoch(make_loader, kind):
     assert (first, list(batches)[-1], cells[1]) == (0, 7, 9)
 
 
+@pytest.mark.slow
 def test_each_worker_has_its_own_connection_to_a_manager(make_loader):
     with multiprocessing.get_context("fork").Manager() as manager:
         labels = manager.list(range(600))
@@ -195,6 +198,7 @@ def test_what_a_step_puts_in_a_queue_arrives(make_loader):
     assert [queue.get(timeout=10) for _ in range(50)] == all_but(50)
 
 
+@pytest.mark.slow
 def test_a_memmap_keeps_the_trainers_values_when_its_file_is_replaced(make_loader, tmp_path):
     np.save(tmp_path / "rows.npy", np.ones(8))
     rows = np.load(tmp_path / "rows.npy", mmap_mode="r")
@@ -205,6 +209,7 @@ def test_a_memmap_keeps_the_trainers_values_when_its_file_is_replaced(make_loade
     assert flat(batches) == [1] * 8
 
 
+@pytest.mark.slow
 def test_nothing_that_a_method_leads_to_is_pickled(make_loader):
     class Module:
         def __reduce__(self):
@@ -218,6 +223,7 @@ def test_nothing_that_a_method_leads_to_is_pickled(make_loader):
     ) == all_but(4)
 
 
+@pytest.mark.slow
 def test_a_huge_list_is_not_copied_into_the_workers():
     printed, _ = run_trainer("""
         import psutil
@@ -265,6 +271,7 @@ def test_a_persistent_worker_that_falls_far_behind_gives_up_its_batches(make_loa
     assert indices(run_epoch(loader)) == all_but(6)
 
 
+@pytest.mark.slow
 def test_a_fork_for_each_pass_leaves_few_slabs_however_many_loaders_are_kept(make_loader):
     counts = []
     for _ in range(8):
@@ -285,6 +292,7 @@ def held_lock():
     thread.join()
 
 
+@pytest.mark.slow
 def test_a_lock_that_was_held_at_the_fork_costs_a_new_fork_and_no_sample(make_loader, held_lock):
     loader = make_loader(Numbered(8), 2, transform=faulty.take_lock, num_workers=2, sample_timeout=faulty.SHORT_TIMEOUT)
     batches = iter(loader)
@@ -301,6 +309,7 @@ def test_a_lock_that_is_held_at_both_forks_is_an_error_with_the_way_out(make_loa
     assert not loader.quarantine
 
 
+@pytest.mark.slow
 def test_a_sample_that_deadlocks_by_itself_is_quarantined():
     run_trainer("""
         import threading

@@ -59,6 +59,7 @@ def test_ctrl_c_interrupts_the_trainer_alone(start_method, tmp_path):
         assert finish(process) == (f"interrupted\n{all_but(8)} 0\n", "")
 
 
+@pytest.mark.slow
 def test_ctrl_c_at_any_moment_leaves_a_loader_that_works():
     _, errors = run_trainer("""
         import sys, psutil
@@ -88,6 +89,7 @@ def test_ctrl_c_at_any_moment_leaves_a_loader_that_works():
     assert errors == ""
 
 
+@pytest.mark.slow
 def test_exit_without_close_is_quiet(start_method):
     code = """
         import sys
@@ -98,6 +100,7 @@ def test_exit_without_close_is_quiet(start_method):
     assert run_trainer(code, start_method) == ("", "")
 
 
+@pytest.mark.slow
 def test_pass_after_a_break_has_no_stale_batch(make_loader, start_method):
     options = {"shuffle": True, "transform": add_noise}
     loader = make_loader(Numbered(40, shape=LARGE), 2, num_workers=2, start_method=start_method, **options)
@@ -116,6 +119,7 @@ def test_two_loaders_interleave(make_loader):
     assert all(map(is_intact, first + second))
 
 
+@pytest.mark.slow
 def test_two_live_iterators_are_two_epochs_each_with_its_own_dataset(make_loader, start_method):
     def both(**options):
         loader = make_loader(Numbered(12, shape=LARGE), 2, shuffle=True, transform=add_noise, **options)
@@ -152,6 +156,7 @@ def test_workers_outlive_the_thread_that_started_them_and_the_epoch(make_loader)
     assert {int(pid) for _ in range(2) for batch in loader for pid in batch} == {first[0]}
 
 
+@pytest.mark.slow
 def test_fork_of_the_trainer_leaves_the_workers_alone(start_method):
     code = """
         import sys

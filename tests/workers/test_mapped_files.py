@@ -73,6 +73,7 @@ def test_new_file_mapped_at_the_same_path_is_a_change(make_loader, tmp_path):
     assert values(loader) == [2] * 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [12, 2])
 def test_file_replaced_before_a_restart_is_an_error(make_loader, tmp_path, start_method, rows):
     dataset = Rows(tmp_path)

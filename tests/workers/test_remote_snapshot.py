@@ -23,6 +23,7 @@ class Holding:
         return {"dataset": self}
 
 
+@pytest.mark.slow
 def test_neither_the_environment_nor_the_key_leaves_the_machine(monkeypatch):
     monkeypatch.setenv("TOKEN", "not for other machines")
     job = Holding(os.environ)

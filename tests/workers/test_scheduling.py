@@ -84,6 +84,7 @@ def test_default_prefetch_shrinks_when_memory_is_short(make_loader, tmp_path, mo
         assert len(visits.indices()) <= taken + 1
 
 
+@pytest.mark.slow
 def test_worker_init_fn_runs_once_in_each_worker_before_its_samples(make_loader, start_method, tmp_path):
     starts, gate = Visits(tmp_path / "starts"), Gate(tmp_path / "gate")
 

@@ -57,6 +57,7 @@ def test_restarted_worker_has_the_environment_of_its_pass(make_loader, monkeypat
     assert loader.stats().restarts == 1
 
 
+@pytest.mark.slow
 def test_module_that_a_later_pass_brings_is_imported_in_its_environment(make_loader, monkeypatch, tmp_path):
     (tmp_path / "late.py").write_text("import os\nSPLIT = os.getenv('SPLIT')\ndef step(_):\n    return SPLIT")
     monkeypatch.syspath_prepend(tmp_path)

@@ -86,6 +86,7 @@ def test_batches_above_64_mb_put_nothing_in_dev_shm(make_loader):
         assert not _maps_in_dev_shm(process) - others
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", ["RLIMIT_FSIZE", pytest.param("RLIMIT_AS", marks=linux_only)])
 def test_no_memory_for_a_batch_is_an_error_with_the_sizes(limit):
     code = """

@@ -46,6 +46,7 @@ for OFFSET in (100, 200):
 PRINTED = "body\nTrue True [100, 102, 108, 118]\nTrue True [200, 202, 208, 218]\n"
 
 
+@pytest.mark.slow
 def test_script_without_a_main_guard_runs_once(tmp_path, start_method):
     (tmp_path / "train.py").write_text(SCRIPT.replace("METHOD", repr(start_method)))
     with python(tmp_path / "train.py") as process:
@@ -67,6 +68,7 @@ def test_classes_and_closures_with_no_file_work():
         assert finish(process) == (PRINTED, "")
 
 
+@pytest.mark.slow
 def test_class_redefined_as_in_a_notebook_takes_effect(make_loader, start_method):
     loader = make_loader(range(2), 2, num_workers=1, start_method=start_method)
     for factor in (2, 3):
@@ -125,6 +127,7 @@ def test_lock_held_by_a_thread_of_the_trainer_does_not_stop_workers(make_loader,
         thread.join()
 
 
+@pytest.mark.slow
 def test_change_between_epochs_holds_from_the_first_batch(make_loader, start_method):
     class Mosaic:
         def __init__(self):
@@ -150,6 +153,7 @@ def test_change_between_epochs_holds_from_the_first_batch(make_loader, start_met
     assert seen() == {(False, 7)}
 
 
+@pytest.mark.slow
 def test_restart_uses_the_snapshot_of_its_pass(make_loader, start_method, tmp_path):
     dataset = Numbered(8, {5: Once(tmp_path / "once", segfault)})
     loader = make_loader(dataset, 2, num_workers=1, prefetch=1, start_method=start_method)
@@ -170,6 +174,7 @@ def test_unchanged_dataset_is_not_sent_again(make_loader, tmp_path):
     assert len(starts.pids()) == 1
 
 
+@pytest.mark.slow
 def test_workers_follow_a_change_of_directory(make_loader, start_method, tmp_path, monkeypatch):
     loader = make_loader(range(1), transform=lambda _: os.getcwd(), num_workers=1, start_method=start_method)
     run_epoch(loader)

@@ -34,6 +34,7 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"numpy", "cv2"}
 
 
+@pytest.mark.slow
 def test_a_second_check_replaces_the_failures_of_the_first(here):
     before = contents(data := pets(here / "data", ["cat/1.jpg", "dog/0.jpg"]))
     first = runflat("check", "data", "--quarantine", "failed")
@@ -93,6 +94,7 @@ def test_a_stream_that_raises_is_an_error_in_json(here):
     assert (ended.code, ended.json["error"]["type"]) == (1, "ZeroDivisionError")
 
 
+@pytest.mark.slow
 def test_a_configs_chain_is_checked_without_data(here):
     (here / "sound.yml").write_text(CONFIG % "!Permute {}")
     (here / "wrong.yml").write_text(CONFIG % "!NormalizeImage {is_channel_first: false}, !RandomDistort {}")
@@ -102,6 +104,7 @@ def test_a_configs_chain_is_checked_without_data(here):
     assert "RandomDistort" in wrong.errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -124,6 +127,7 @@ def test_wrong_use_says_why_and_changes_nothing(here, arguments, words):
     assert contents(here) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--json"]])
 def test_a_closed_pipe_ends_it_quietly(here, options):
     pets(here / "data")

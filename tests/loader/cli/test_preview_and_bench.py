@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pytest
 from PIL import Image
 from running import contents, pets, refusal, runflat, script
 
@@ -22,6 +23,7 @@ def test_preview_refuses_samples_without_an_image(here):
     assert not (here / "preview.png").exists()
 
 
+@pytest.mark.slow
 def test_bench_times_each_step_and_leaves_the_cache_folder_alone(here):
     pets(here / "data")
     target = script(

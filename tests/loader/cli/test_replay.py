@@ -21,6 +21,7 @@ def run(make_loader):
     return epoch
 
 
+@pytest.mark.slow
 def test_each_sample_is_found_after_files_were_deleted_and_mended(here, run):
     data = pets(here / "data", ["cat/0.jpg", "cat/2.jpg", "dog/1.jpg"])
     run(ImageFolder(data))
@@ -72,6 +73,7 @@ def test_a_dataset_without_keys_does_not_answer_for_another_sample(here, run):
         Places(Paths()).find(failure)
 
 
+@pytest.mark.slow
 def test_pdb_stops_at_an_exception_and_before_a_crash(here):
     target = script(
         here,

@@ -8,6 +8,7 @@ import re
 import subprocess
 
 import numpy as np
+import pytest
 from pictures import write_files
 from PIL import Image
 from running import CUT, JPEG, refusal, runflat
@@ -26,6 +27,7 @@ def data_of(page):
     return json.loads(re.search(r'type="application/json">(.*?)</script>', page, re.DOTALL)[1])
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_the_terminal_the_page_and_the_command(here):
     root = here / "- -- $(touch made)'\n<!--<" / "script>"
     write_files(root, {f"{name}/script>.jpg": CUT for name in NAMES} | {"fine/a.jpg": JPEG})

@@ -98,6 +98,7 @@ def test_failure_that_needs_the_whole_batch_is_an_error_with_its_indices(make_lo
     assert not loader.quarantine
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [fail, segfault], ids=["raises", "crashes"])
 @pytest.mark.parametrize("batch_size", [1, 8])
 def test_step_that_always_fails_blames_no_sample(make_loader, fault, batch_size):

@@ -62,6 +62,7 @@ def test_generator_made_on_first_use_is_seeded_from_the_next_sample():
     assert len(np.unique(draws)) == 22
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("holder", [list, tuple, dict, "objects"])
 def test_generator_far_down_a_long_container_repeats_with_the_seed(holder):
     def make_step():

@@ -164,6 +164,7 @@ def ids(batches):
     return [batch["index"].tolist() for batch in batches]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("has_generator", [False, True])
 @pytest.mark.parametrize("order", ["shuffled", "weighted", "eager", "batches"])

@@ -246,6 +246,7 @@ def test_where_nothing_has_passed_the_run_stops_at_once(make_loader, num_workers
         list(make_loader(Numbered(200), 8, transform=fault, num_workers=num_workers))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["a step", "an epoch", "a flag"])
 def test_a_fault_in_the_code_stops_the_run_without_a_wait(make_loader, num_workers, tmp_path, change):
     flagged = Storage(tmp_path, lambda _: None)
@@ -260,6 +261,7 @@ def test_a_fault_in_the_code_stops_the_run_without_a_wait(make_loader, num_worke
         list(loader)
 
 
+@pytest.mark.slow
 def test_a_bar_is_tried_in_the_next_epoch_and_then_the_wait_doubles(make_loader, tmp_path):
     visits, storage = Visits(tmp_path / "visits"), Storage(tmp_path, segfault, lambda index: index == 5)
     loader, tried = make_loader(Numbered(8), 8, transform=[At({5: visits}), storage], num_workers=1), []
@@ -274,6 +276,7 @@ def test_a_bar_is_tried_in_the_next_epoch_and_then_the_wait_doubles(make_loader,
     assert not loader.state_dict()["barred"]
 
 
+@pytest.mark.slow
 def test_the_bars_of_a_checkpoint_are_tried_before_they_count(make_loader, tmp_path):
     storage = Storage(tmp_path, segfault, lambda index: index in (5, 6))
     loader = make_loader(Numbered(8), 4, transform=storage, num_workers=1)

@@ -90,6 +90,7 @@ def test_replay_returns_the_sample_once_it_is_mended(make_loader):
     np.testing.assert_array_equal(loader.replay(loader.quarantine[0])["noise"], expected["noise"][2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "kind"),
     [

@@ -28,6 +28,7 @@ def test_labels_stay_on_the_paint(make_loader, seed):
         assert_labels_on_paint(sample, tight=not turned and not covered)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_a_users_function_between_the_steps_changes_nothing(make_loader, seed):
     draw = random.Random(seed)
