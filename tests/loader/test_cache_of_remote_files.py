@@ -9,7 +9,7 @@ from storage_servers import SECRET
 
 from runflat import Cache
 from runflat import transforms as T
-from runflat.transforms.storage.urls import Url
+from runflat.sources import Url
 
 COUNT = 24
 

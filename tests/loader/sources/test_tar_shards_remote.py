@@ -13,7 +13,7 @@ from storage_servers import SECRET
 
 from runflat import Cache
 from runflat import transforms as T
-from runflat.sources import TarShards, tar_remote
+from runflat.sources import TarShards, Url, tar_remote
 
 SHARDS, EACH = 4, 128
 
@@ -176,3 +176,9 @@ def test_cached_shards_need_no_network(s3, make_proxy, tmp_path, make_loader, in
     proxy.stop()
     assert pixels(loader) == pixels(local)
     assert in_memory or pixels(make_loader(source, 16, **cached)) == first
+
+
+def test_local_and_remote_shards_can_be_in_one_list(s3, make_proxy, url, folder):
+    web = Url(f"{make_proxy(folder).endpoint}/s-1.tar", {})
+    source = TarShards([folder / "s-0.tar", web, f"{url}/s-[23].tar"], storage_options=s3.options)
+    assert [each["image"] for each in source] == [each["image"] for each in TarShards(folder)]
