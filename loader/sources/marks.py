@@ -1,5 +1,6 @@
 """The files that mark each layout, and the search for them in a folder."""
 
+import errno
 import itertools
 import os
 import re
@@ -67,7 +68,9 @@ _HAS_HEAD = re.compile(
 def head(file: str) -> str:
     try:
         return decode_text(paths.read(file, _HEAD), "replace").replace("\r", "\n")
-    except OSError:
+    except OSError as error:
+        if error.errno == errno.ENOTSUP:  # as in an encrypted zip file, where no layout could be recognised
+            raise
         return ""
 
 

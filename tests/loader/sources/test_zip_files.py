@@ -83,6 +83,11 @@ def test_a_member_that_cannot_be_unpacked_fails_by_name(method, offset, value, w
     assert "a.zip/dog/2.png" in message
 
 
+def test_open_says_why_it_cannot_read_the_annotations(both, tmp_path):
+    with pytest.raises(OSError, match="bzip2"):
+        sources.open(zipped(both[0] / "voc", tmp_path / "a.zip", zipfile.ZIP_BZIP2))
+
+
 def test_a_wrong_path_or_a_cut_file_is_refused(tmp_path):
     path = pets(tmp_path / "a.zip")
     with pytest.raises(FileNotFoundError, match=r"a\.zip/train is not a folder"):
