@@ -16,7 +16,7 @@ FRAMEWORKS = {"torch", "torchvision", "paddle", "jax", "ray", "albumentations"}
 # Each may import only from the lines above its own.
 ORDER = [
     "workers transforms checks errors log nesting seeds",
-    "dataset",
+    "dataset shared_rows",
     "collation generators sources",
     "failures",
     "sampling",

@@ -35,7 +35,7 @@ class TaskRunner:
         self._fetcher = fetcher
         self._samples = SampleRunner(pipeline, in_caller=in_caller)
         self._batches = BatchRunner(self._samples)
-        self._lookahead = Lookahead(self._samples)
+        self._lookahead = Lookahead(self._samples, in_caller)
         self._in_caller = in_caller
         self._preserves = self._samples.generators if in_caller or fetcher.draws_between_tasks else None
 

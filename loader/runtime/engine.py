@@ -38,6 +38,7 @@ from runflat.sampling.computed import BucketPlan, SamplerPlan
 from runflat.sampling.indexed import IndexedPlan
 from runflat.sampling.items import Items
 from runflat.sampling.plan import Plan
+from runflat.sampling.row_groups import RowGroupPlan, group_readers
 from runflat.sampling.stream import StreamHistory, StreamPlan
 from runflat.sampling.worker_iterators import WorkerPlan
 from runflat.seeds import epoch_seed
@@ -203,7 +204,10 @@ class Engine:
         if config.indexed:
             samplers = config.sampler, config.batch_sampler
             own = BucketPlan if isinstance(config.batch_sampler, Buckets) else SamplerPlan
-            plan = (own if config.computed_sampler is not None else self._indexed_plan)(
+            usual = self._indexed_plan
+            if usual is IndexedPlan and all(each is None for each in samplers) and group_readers(config.dataset):
+                usual = RowGroupPlan
+            plan = (own if config.computed_sampler is not None else usual)(
                 config.batch_size, config.drop_last, shard, config.dataset, config.shuffle, *samplers, launch
             )
             plan.resumed_order = self._resumed_order

@@ -11,6 +11,7 @@ from runflat.sources.manifests import CSV, JSONLines
 from runflat.sources.mask_folder import MaskFolder
 from runflat.sources.opening import open as open
 from runflat.sources.paired import Paired
+from runflat.sources.parquet import Parquet
 from runflat.sources.tar_shards import TarShards
 from runflat.sources.voc import VOC
 from runflat.sources.voc_segmentation import VOCSegmentation
@@ -32,6 +33,7 @@ __all__ = [
     "ListFile",
     "MaskFolder",
     "Paired",
+    "Parquet",
     "Subset",
     "TarShards",
     "Url",

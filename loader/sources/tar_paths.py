@@ -12,6 +12,7 @@ from runflat.transforms.storage.urls import Url, is_url, redacted
 
 MAX_SHARDS = 1_000_000  # of one pattern
 _COMPRESSED = (".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst", ".tar.lz4")
+_SUFFIXES = (".tar", *_COMPRESSED)
 _WILDCARD = re.compile(r"[*?[]")
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 
@@ -21,7 +22,7 @@ def find_shards(shards: PathLike | Iterable[PathLike]) -> list[str]:
     given = [shards] if isinstance(shards, (str, os.PathLike)) else shards
     if isinstance(given, (set, frozenset)):
         given = sorted(given, key=os.fspath)
-    if not (files := [file for item in given for file in _files(os.fspath(item))]):
+    if not (files := [file for item in given for file in files_of(os.fspath(item), _SUFFIXES)]):
         raise ValueError("shards is empty. Give a folder, a pattern or a list of tar files.")
     return files
 
@@ -43,24 +44,25 @@ def compressed_error(path: str) -> ValueError:
     )
 
 
-def _files(given: str) -> Iterator[str]:
+def files_of(given: str, suffixes: tuple[str, ...]) -> Iterator[str]:
+    """A folder gives those with the first suffix, or else with any."""
     if given.startswith("pipe:"):
         raise ValueError("A pipe: cannot be read by index. Give the shards' URL itself, such as s3://bucket/shards.")
     for name in [given] if not is_url(given) and os.path.exists(located(given)) else _expanded(given):
         file = located(given.beside(name) if isinstance(given, Url) else name)
         if _is_pattern(name, file):
             found = paths.glob(file if isinstance(file, Url) else name)
-        elif _is_folder(file):
+        elif _is_folder(file, suffixes):
             root = paths.absolute(file)
-            found = [paths.join(root, shard) for shard in walk(root, (".tar", *_COMPRESSED))]
+            found = [paths.join(root, shard) for shard in walk(root, suffixes)]
             # An archive may have been kept beside what was unpacked from it.
-            found = [shard for shard in found if shard.lower().endswith(".tar")] or found
+            found = [shard for shard in found if shard.lower().endswith(suffixes[0])] or found
         else:
             yield file
             continue
         if not found:
             where = "the URL and the endpoint" if isinstance(file, Url) else "the path and the working directory"
-            raise FileNotFoundError(f"{file} gives no .tar files. Check {where}.")
+            raise FileNotFoundError(f"{file} gives no {suffixes[0]} files. Check {where}.")
         yield from map(file.beside, found) if isinstance(file, Url) else found
 
 
@@ -70,11 +72,11 @@ def _is_pattern(name: str, file: str) -> bool:
     return bool(_WILDCARD.search(name)) and not os.path.exists(file)
 
 
-def _is_folder(file: str) -> bool:
+def _is_folder(file: str, suffixes: tuple[str, ...]) -> bool:
     """The storage is asked only where the name does not tell."""
     if not isinstance(file, Url):
         return os.path.isdir(file)
-    if is_web(file) or file.lower().endswith((".tar", *_COMPRESSED)):
+    if is_web(file) or file.lower().endswith(suffixes):
         return file.endswith("/")
     return not paths.is_file(paths.absolute(file))
 

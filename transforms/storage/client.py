@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -74,7 +75,9 @@ class _Connection:
                 raise
 
     def receive(self, awaited: Call) -> None:
-        """One reply, to any call."""
+        """At most one reply, to any call."""
+        if self._receiving.locked():  # by a thread that may receive this reply, and then wait long for its own
+            return time.sleep(0.001)
         with self._receiving:
             if awaited.reply:  # another thread has received it
                 return

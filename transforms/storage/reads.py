@@ -31,9 +31,14 @@ def kept_files() -> KeptFiles | None:
     return ahead.kept if ahead else None
 
 
-def read_all(parts: Iterable[Part]) -> Iterator[Callable[[], Content]]:
+def are_direct() -> bool:
+    """Whether the loader is testing the storage, so that a source's own cache must not answer for it."""
+    return _active.get(False) is None
+
+
+def read_all(parts: Iterable[Part], kept: KeptFiles | None = None) -> Iterator[Callable[[], Content]]:
     """For many files at once, outside a loader. Each function gives a part's content, or raises its error."""
-    ahead, parts = ReadAhead(), list(parts)
+    ahead, parts = ReadAhead(kept), list(parts)
     ahead.expect({None: lambda: parts})
     for part in parts:
         yield lambda part=part: ahead.read(part)  # type: ignore[misc]
