@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import threading
+import time
 
 import numpy as np
 
@@ -176,6 +177,7 @@ class Drive:
         return [(self._rng.uniform(0, 0.003), "trainer", 0)] if self._rng.random() < 0.25 else None
 
     def _train(self, seen, batch, info):
+        time.sleep(self._scenario.step_seconds)
         seen.add(batch, info)
         largest = batch.get("x", batch.get("image"))
         luck = seen.batches[-1].checksum / 2**32  # not from the scenario's generator, whose draws would shift

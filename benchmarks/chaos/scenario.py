@@ -49,6 +49,7 @@ class Scenario:
         self._draw_surroundings()
         self.built_in_sampler = {0: "Mixture", 1: "Buckets"}.get(seed % 6) if self.options.get("shuffle") else None
         self.device = "cpu" if self.output == "torch" and seed % 4 else None
+        self.step_seconds = 0.006 if self.form == "untouched" and seed % 3 else 0  # then a thread sends the tasks
         self.faults = {} if self.form == "untouched" or self.harm == "delayed crash" else self._draw_faults()
 
     def _draw_surroundings(self):

@@ -1,6 +1,7 @@
 """Batches as a framework's tensors, over the same memory or on a device."""
 
 import importlib
+import threading
 from collections.abc import Callable
 from functools import cache, partial
 from types import ModuleType
@@ -17,6 +18,7 @@ class Delivery:
     """What is done to a batch on its way to the training loop. This one does nothing."""
 
     copies = False  # whether `send` takes long, and so runs in a thread of its own
+    _thread: threading.Thread | None = None
 
     def begin(self) -> None:
         """In the loop's thread, once the pass has its workers."""
@@ -27,6 +29,12 @@ class Delivery:
     def send(self, batch: Any) -> Any:
         """When it returns, nothing reads the batch's memory any more, except through references to it."""
         return batch
+
+    def send_in_thread(self, batch: Any) -> Any:
+        if self._thread is not threading.current_thread():
+            self.enter_thread()
+            self._thread = threading.current_thread()
+        return self.send(batch)
 
     def receive(self, sent: Any) -> Any:
         """In the loop's thread."""

@@ -19,10 +19,9 @@ from runflat.execution.job import Job
 from runflat.execution.task import Task
 from runflat.failures.failure import FATAL_KINDS, Failure, SampleError
 from runflat.failures.jsonl import RecordWriter
-from runflat.runtime import checkpoint
+from runflat.runtime import background, checkpoint
 from runflat.runtime.checkpoint import Checkpoint
 from runflat.runtime.controls import Controls
-from runflat.runtime.copier import stop_copiers
 from runflat.runtime.darkness import DarknessCheck
 from runflat.runtime.delivery import Delivery, delivery_for
 from runflat.runtime.iterator import EpochIterator
@@ -81,7 +80,8 @@ class Engine:
         self._first_items: Items = {}
         self._iterated: WorkerPlan | None = None  # of the latest pass
         self._controls: Controls | None = None
-        self.reads_ahead = False
+        self.reads_ahead = False  # whether a worker has in the latest pass
+        self.has_long_steps = False  # whether the training loop's latest step was long
         weakref.finalize(self, self._pools.close)
 
     def variant(self, **changes: Any) -> "Engine":
@@ -95,6 +95,7 @@ class Engine:
         self.delivery()
 
     def __iter__(self) -> Iterator[Any]:
+        background.stop_all()  # the last pass may still be sending tasks
         plan = self._plan_for_pass()
         self._position.check_in_step(plan)
         seed = self._begin(plan, self._position.upcoming(plan))
@@ -115,10 +116,18 @@ class Engine:
         self._iterated = plan if isinstance(plan, WorkerPlan) else None
         return batches
 
+    def is_self_contained(self, scheduler: Scheduler, plan: Plan) -> bool:
+        """Whether tasks may be sent early, or by another thread: no code of the user's takes part, here or in a worker.
+
+        The snapshot must show every change too. It does if it was pickled, and shares no memory with the trainer.
+        """
+        is_computed = isinstance(plan, SamplerPlan | BucketPlan) or (type(plan) is IndexedPlan and not plan.samplers())
+        is_frozen = bool((snapshot := scheduler.snapshot) and snapshot.segments and not snapshot.shared)
+        return is_computed and is_frozen and isinstance(scheduler.pool, Pool) and scheduler.job.is_built_in
+
     def next_epoch(self, scheduler: Scheduler, plan: Plan, epoch: int) -> tuple[NextEpoch, int] | None:
-        """Only where no code of the user's would run early, and the order follows from the seed."""
-        is_known = isinstance(plan, SamplerPlan | BucketPlan) or (type(plan) is IndexedPlan and not plan.samplers())
-        if not (is_known and scheduler.job.is_built_in) or (early := self._pools.next_epoch(scheduler)) is None:
+        """Where to send that epoch's first tasks, and its seed."""
+        if (early := self._pools.next_epoch(scheduler)) is None:
             return None
         return early, self._pass_seed(epoch, plan.draws_rank)
 
@@ -159,6 +168,7 @@ class Engine:
         self._resumed_order = plan.resumed_order
         self._position.restore(loaded, plan)
         self._iterated = None
+        background.stop_all()
         self._pools.discard_next_epoch()
         plan.load_dataset_state(loaded.dataset_state)
         self.quarantine.bar(bars)
@@ -190,8 +200,8 @@ class Engine:
         return result.batch
 
     def close(self) -> None:
+        background.stop_all()
         self._pools.close()
-        stop_copiers()
         client.stop()
         self._memory = DecodingMemory()
 

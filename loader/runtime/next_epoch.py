@@ -23,7 +23,6 @@ Versions = dict[str, tuple[int, ...] | None]
 class NextEpoch:
     def __init__(self, pool: AnyPool, snapshot: Snapshot, job: Job) -> None:
         self.is_open = True  # to further tasks
-        self.largest_reply = 0  # of the pass before
         self._pool, self._snapshot, self._dataset = pool, snapshot, job.dataset
         self._sent: deque[tuple[Task, Ticket]] = deque()
         self._versions: Versions = {}

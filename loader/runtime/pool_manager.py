@@ -10,7 +10,6 @@ from typing import NamedTuple
 from runflat.dataset import is_indexed
 from runflat.execution.job import Job
 from runflat.runtime.controls import Controls
-from runflat.runtime.copier import stop_copiers
 from runflat.runtime.next_epoch import NextEpoch
 from runflat.runtime.scheduler import Scheduler
 from runflat.sampling.items import Items
@@ -74,7 +73,6 @@ class PoolManager:
             kernels.load_all(job.kernel_names())  # here, or the workers of every pass would do it again
             self._snapshot, self._pool = Snapshot(job), (pool := Pool(*settings, slabs=self._slabs))
             self._slabs.clear()
-            stop_copiers()
             pool.start(self._snapshot)  # before the loader starts a thread
         self._settings, self._fingerprint = settings, fingerprint
         assert self._pool
@@ -82,6 +80,8 @@ class PoolManager:
         scheduler = Scheduler(
             self._pool, self._snapshot, job, first_items, controls, partial(self._end_pass, self._pool)
         )
+        for other in filter(len, list(self._schedulers)):
+            other.is_alone = scheduler.is_alone = False
         self._schedulers.add(scheduler)
         if forks and not persistent:
             self._replace(None)
@@ -90,10 +90,9 @@ class PoolManager:
     def next_epoch(self, scheduler: Scheduler) -> NextEpoch | None:
         """Where a pass can send the next one's first tasks, if its workers will last. Only one pass at a time can."""
         pool, snapshot = scheduler.pool, scheduler.snapshot
-        lasts = isinstance(pool, Pool) and pool is self._pool and snapshot is self._snapshot
-        # A snapshot shows every change, but only if it was pickled, and not in memory that it shares with the trainer.
-        if not (lasts and snapshot and snapshot.segments and not snapshot.shared) or self._next_epoch is not None:
+        if pool is not self._pool or snapshot is not self._snapshot or self._next_epoch is not None:
             return None
+        assert snapshot
         assert isinstance(pool, Pool)
         self._next_epoch, self._prefetched_on = NextEpoch(pool, snapshot, scheduler.job), pool
         return self._next_epoch

@@ -57,7 +57,7 @@ class Quarantine(Sequence[Failure]):
 
     def holding(self, *, is_guarded: bool) -> dict[Hashable, Failure]:
         """The bars that will hold in the next pass. With no workers, all do: a crash would end the trainer."""
-        return {name: each for name, each in self.bars.items() if self._sits_out.get(name) or not is_guarded}
+        return {name: each for name, each in self.bars.copy().items() if self._sits_out.get(name) or not is_guarded}
 
     def start_pass(self, *, is_guarded: bool) -> dict[Hashable, Failure]:
         """The bars that hold in this pass."""

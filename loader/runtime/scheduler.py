@@ -47,6 +47,7 @@ class Scheduler:
         self.controls = controls
         self.largest_reply = 0
         self.has_needed_spares = False
+        self.is_alone = True  # until another pass has tasks at the same time
         self._first_items = first_items  # of a stream
         self._snapshot: Snapshot | None = snapshot
         self._on_end = on_end
@@ -76,13 +77,14 @@ class Scheduler:
         ticket = early or self._submit(task, preferred=preferred)
         self._entries.append(_Entry(task, ticket, find_spares, self.controls.outages, early is not None))
 
-    def take(self, *, ordered: bool) -> tuple[Task, Result]:
-        """Wait for the oldest task, or if not `ordered` for any."""
+    def take(self, *, ordered: bool, polls: bool = True) -> tuple[Task, Result]:
+        """Wait for the oldest task, or if not `ordered` for any. `polls` is False if the pool has just had a turn."""
         while self._snapshot:
             # Listed before looking for a result, since a pass in another thread may bring one in at any moment.
             running = [each.ticket for each in self._entries if each.ticket and not _awaits_its_turn(each)]
             # Even with a result at hand, give the pool its turn: it has no thread of its own.
-            self.pool.wait(running, block=self._ready(ordered) is None)
+            if (blocks := self._ready(ordered) is None) or polls:
+                self.pool.wait(running, block=blocks)
             for entry in list(self._entries):
                 if entry.ticket and entry.ticket.outcome and not _awaits_its_turn(entry):
                     self._advance(entry)

@@ -110,8 +110,9 @@ class TorchEngine(Engine):
     def delivery(self) -> Delivery:
         return Pinning() if self.pins else Delivery()
 
-    def next_epoch(self, scheduler: Scheduler, plan: Plan, epoch: int) -> None:
-        """A pass's seed is drawn when it starts."""
+    def is_self_contained(self, scheduler: Scheduler, plan: Plan) -> bool:
+        """A pass's seed is drawn from the user's generator."""
+        return False
 
     def _plan_for_pass(self) -> Plan:
         loaded = self._position.loaded

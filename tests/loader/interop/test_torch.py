@@ -317,8 +317,8 @@ def test_pin_memory_needs_an_accelerator(torch, make, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda *_: threading.current_thread().name)
     assert list(loader) == [[main, main]]
     loader = make([(torch.ones(2), 1)] * 3, pin_memory=True, num_workers=1, with_info=True)
-    assert [(batch, info.indices) for batch, info in loader] == [(["runflat-copier"] * 2, [at]) for at in range(3)]
-    assert devices == {"runflat-copier": 3}
+    assert [(batch, info.indices) for batch, info in loader] == [(["runflat-background"] * 2, [at]) for at in range(3)]
+    assert devices == {"runflat-background": 3}
 
 
 def test_a_loader_can_be_pickled(make):

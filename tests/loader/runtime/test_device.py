@@ -15,7 +15,7 @@ from trainers import finish, python
 from runflat import DataLoader
 from runflat.workers import Pool
 
-COPIER = "runflat-copier"
+COPIER = "runflat-background"
 
 
 def is_copying():
@@ -97,9 +97,10 @@ def test_a_slab_is_kept_until_its_copy_has_ended(make_loader, on_move, quick_wor
         Numbered(12, shape=LARGE), output="torch", device="cpu", num_workers=1, prefetch=2, persistent_workers=True
     )
     batches = iter(loader)
-    next(batches)
     loader.device = None
-    assert all(map(is_intact, loader))  # a whole pass on the same slabs
+    other = iter(loader)  # a whole pass on the same slabs
+    next(batches)
+    assert all(map(is_intact, other))
     may_go_on.set()
     assert is_intact(batch := next(batches))
     assert indices([batch]) == [1]

@@ -1,17 +1,19 @@
 """The next epoch's first batches are made while this one ends, and nothing shows it but the wait."""
 
+import errno
+import math
 import os
 import threading
 from dataclasses import replace
 
 import pytest
-from faulty import keep, wait_until
+from faulty import Raises, keep, wait_until
 from pictures import encoded, noise, write_files
 from trainers import kill, workers_of_this_process
 
-from runflat import samplers, sources
+from runflat import WorkerError, samplers, sources
 from runflat import transforms as T
-from runflat.runtime import next_epoch
+from runflat.runtime import iterator, next_epoch
 from runflat.runtime.scheduler import Scheduler
 from runflat.workers import Pool
 
@@ -45,6 +47,12 @@ def sent(monkeypatch):
 
     monkeypatch.setattr(Pool, "submit", noting)
     return tasks
+
+
+@pytest.fixture(autouse=True, params=[pytest.param(math.inf, marks=slow), 0], ids=["short steps", "long steps"])
+def step_length(request, monkeypatch):
+    """During a long step, a thread sends the tasks."""
+    monkeypatch.setattr(iterator, "_LONG_STEP_SECONDS", request.param)
 
 
 @pytest.fixture
@@ -117,7 +125,7 @@ def test_a_loop_that_counts_its_steps_gains_too_within_the_usual_depth(pair, sen
         if taken % STEPS == 0:
             batches = iter(loader)
         next(batches)
-        assert len(sent) == taken + 1 + DEPTH
+        wait_until(lambda: len(sent) == taken + 1 + DEPTH)  # noqa: B023
 
 
 @slow
@@ -143,6 +151,19 @@ def test_any_change_holds_from_the_first_batch(pair, sent, tmp_path):
         for loader in loaders:
             change(loader)
         agree(loaders)
+
+
+@slow
+def test_an_error_of_the_pool_during_a_step_reaches_the_loop_and_no_thread_stays(pair, monkeypatch):
+    loader, _ = pair()
+    before, batches = set(threading.enumerate()), iter(loader)
+    next(batches), next(batches)
+    monkeypatch.setattr(Pool, "_submit", lambda *_: Raises(OSError, errno.ENOMEM, "no memory")(None))
+    received = [None, None]
+    with pytest.raises(WorkerError, match="no memory"):
+        received.extend(batches)
+    assert loader.state_dict()["step"] == len(received)
+    assert set(threading.enumerate()) <= before
 
 
 @slow
