@@ -20,6 +20,7 @@ from workloads import is_installed
 
 LABELS = {
     "percent": ("waiting, % of the time", ".2f"),
+    "later_percent": ("the same, from the second epoch on", ".2f"),
     "epoch_start_ms": ("for a later epoch's first batch, ms", ".1f"),
     "step_ms": ("for any other batch, ms", ".2f"),
     "first_batch_s": ("the run's first batch, s", ".2f"),

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import mean
 
 from recipe import BATCH_SIZE
 from workloads import Batches, imagenet, torch_imagenet
@@ -16,6 +17,7 @@ class Waiting:
 
     first_batch_s: float
     percent: float
+    later_percent: float  # without the first epoch, in which memory is new and files are met for the first time
     epoch_start_ms: float  # from the end of an epoch's last step to the next one's first batch
     step_ms: float  # for any other batch
 
@@ -41,18 +43,25 @@ LOADERS: dict[str, tuple[Callable[[Path, int], Batches], str]] = {
 def measure_waiting(name: str, folder: Path, workers: int, epochs: int, step_s: float) -> Waiting:
     """All the time outside the steps is waiting: also that in `iter`, at the epoch's end, and in freeing a batch."""
     loader = LOADERS[name][0](folder, workers)
-    starts: list[float] = []
-    others: list[float] = []
-    working, step_ended = 0.0, time.perf_counter()
-    for _ in range(epochs):
-        for step, _batch in enumerate(loader):
+    waits: list[list[float]] = [[] for _ in range(epochs)]  # by epoch and step
+    steps: list[list[float]] = [[] for _ in range(epochs)]
+    step_ended = time.perf_counter()
+    for epoch in range(epochs):
+        for _batch in loader:
             step_began = time.perf_counter()
-            (others if step else starts).append(step_began - step_ended)
+            waits[epoch].append(step_began - step_ended)
             time.sleep(step_s)
             step_ended = time.perf_counter()
-            working += step_ended - step_began
-    first = starts.pop(0)
-    waiting = sum(starts) + sum(others)
+            steps[epoch].append(step_ended - step_began)
     return Waiting(
-        first, 100 * waiting / (waiting + working), 1e3 * sum(starts) / len(starts), 1e3 * sum(others) / len(others)
+        first_batch_s=waits[0][0],
+        percent=_percent([waits[0][1:], *waits[1:]], steps),
+        later_percent=_percent(waits[1:], steps[1:]),
+        epoch_start_ms=1e3 * mean(each[0] for each in waits[1:]),
+        step_ms=1e3 * mean(wait for each in waits for wait in each[1:]),
     )
+
+
+def _percent(waits: list[list[float]], steps: list[list[float]]) -> float:
+    waiting = sum(map(sum, waits))
+    return 100 * waiting / (waiting + sum(map(sum, steps)))
