@@ -9,7 +9,18 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from runflat.log import logger, quiet
-from runflat.sources import coco_search, cvat, labelme, manifests, mask_layouts, paths, voc, yolo_layout, yolo_names
+from runflat.sources import (
+    coco_search,
+    cvat,
+    labelme,
+    manifests,
+    mask_layouts,
+    parquet_paths,
+    paths,
+    voc,
+    yolo_layout,
+    yolo_names,
+)
 from runflat.sources.base import FileSource
 from runflat.sources.coco import COCO
 from runflat.sources.columns import Choice
@@ -18,12 +29,14 @@ from runflat.sources.image_folder import ImageFolder, are_splits, class_folders
 from runflat.sources.list_file import ListFile
 from runflat.sources.marks import TRIES, UNSUPPORTED, Survey, folders_in, mark_of, near_folders
 from runflat.sources.mask_folder import MaskFolder
+from runflat.sources.parquet import Parquet
 from runflat.sources.splits import in_usual_order, is_split, split_in, usual_name
+from runflat.sources.tar_paths import files_of
 from runflat.sources.tar_shards import TarShards
 from runflat.sources.unread import ABOUT_THE_DATASET
 from runflat.sources.yolo import YOLO
 
-SHARD_PATTERN = re.compile(r".*[{*?].*\.tar")
+SHARD_PATTERN = re.compile(r".*[{*?].*\.(tar|parquet)")
 _TABLES = {"csv": manifests.CSV, "jsonl": manifests.JSONLines}
 _ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".7z", ".rar")
 _ANNOTATIONS = re.compile(r"(mask|annotation|label|ground.?truth)s?$", re.IGNORECASE)
@@ -128,6 +141,13 @@ def _shards(path: str, files: list[str]) -> Found:
     return [(split, path, partial(TarShards, shards)) for split, shards in (by_split or {"": [path]}).items()]
 
 
+def _parquet(path: str, _: list[str]) -> Found:
+    """`Parquet` has what callers use of a FileSource."""
+    source: Callable[..., Any] = Parquet
+    splits = parquet_paths.by_split(list(files_of(path, parquet_paths.SUFFIXES)))
+    return [(split, path, partial(source, path, split=split)) for split in splits]
+
+
 def _folders(path: str, _: list[str]) -> Found:
     def read(folder: str, classes: Sequence[str] | None = None) -> FileSource:
         names = class_folders(folder)
@@ -188,6 +208,7 @@ LAYOUTS: dict[str, Callable[[str, list[str]], Found]] = {
     **{name: partial(_each_file, manifests.splits, source) for name, source in _TABLES.items()},
     "list": _lists,
     "shards": _shards,
+    "parquet": _parquet,
     "folder": _folders,
 }
 
@@ -206,8 +227,9 @@ def find_parts(path: str, layout: str | None = None, split_column: Choice = None
     marked = dict(survey.marked)
     if _mask_roots(path):
         marked.setdefault("masks", [])
-    if len(marked.get("shards", ())) < len(survey.stems):  # an archive beside its content
-        marked.pop("shards", None)
+    for name in ("shards", "parquet"):
+        if len(marked.get(name, ())) < len(survey.stems):  # an archive beside its content, or a table of it
+            marked.pop(name, None)
     # Any table that names images has a mark, also one that belongs to another format.
     if (others := sorted(marked.keys() - LAYOUTS.keys())) and marked.keys() <= {*others, "csv", "jsonl", "list"}:
         raise unsupported(others[0], marked[others[0]][0])
@@ -233,7 +255,7 @@ def _parts(layout: str, path: str, files: list[str], split_column: Choice = None
 
 def _layout_of_file(path: str) -> str:
     if not paths.exists(path) and SHARD_PATTERN.fullmatch(path):
-        return "shards"
+        return "shards" if path.endswith(".tar") else "parquet"
     if not paths.is_file(path):
         raise not_found(path, "a folder or a file")
     if (mark := mark_of(path, set())) in UNSUPPORTED:
@@ -257,7 +279,7 @@ def unsupported(name: str, file: str) -> ValueError:
 def shared_classes(parts: Sequence[Part], options: dict[str, Any]) -> list[str] | None:
     """Those of all the parts of one layout, the training split's first. None where their sources agree anyway."""
     places = list(dict.fromkeys(part.path for part in parts))
-    if not places[1:] and parts[0].layout != "shards":
+    if not places[1:] and parts[0].layout not in ("shards", "parquet"):
         return None
     if parts[0].layout == "coco" and len({repr(coco_search.categories_of(path)) for path in places}) == 1:
         return None

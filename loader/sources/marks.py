@@ -58,6 +58,7 @@ MARKS = (
     Mark("csv", r"\.[ct]sv", None),
     Mark("jsonl", r"\.(jsonl|ndjson)", None),
     Mark("list", r"\.(txt|lst)", rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})[\"']?[ \t,;|]+\S"),
+    Mark("parquet", r"\.parquet"),
     Mark("shards", r"\.(tar|tgz|tar\.gz)"),
 )
 _HAS_HEAD = re.compile(

@@ -32,7 +32,7 @@ def open(
         path: The dataset's folder, or a file that lists it, such as a COCO file, a dataset YAML or a table.
         split: A name such as "train" or "val". It is needed where the dataset has several splits.
         format: The layout, as `runflat check` prints it: "coco", "cvat", "labelme", "voc", "yolo", "masks", "csv",
-            "jsonl", "list", "shards" or "folder". By default it is the first of these that the dataset has.
+            "jsonl", "list", "shards", "parquet" or "folder". By default it is the first of these that the dataset has.
         classes: The class names in label order.
         storage_options: For a URL, obstore's options, such as `endpoint` or `skip_signature`.
         urls: Whether to fetch the URLs in its annotations that lie outside the root.

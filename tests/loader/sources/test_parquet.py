@@ -21,7 +21,7 @@ from parquet_files import (
 )
 from pictures import encoded
 
-from runflat import samplers
+from runflat import samplers, sources
 from runflat import transforms as T
 from runflat.sources import Parquet, parquet_file
 from runflat.transforms import AnnotationError, DecodeError
@@ -125,6 +125,15 @@ def test_splits_are_never_mixed_in_silence(tmp_path, name):
             Parquet(everything)
         assert len(Parquet(everything, split="val")) == 2
     assert len(Parquet(files)) == 5
+
+
+def test_open_recognises_them_and_gives_all_splits_the_same_classes(tmp_path):
+    write(tmp_path / "data/train-00000-of-00001.parquet", {"image": TWO, "label": ["owl", "bee"]})
+    write(tmp_path / "data/test-00000-of-00001.parquet", {"image": TWO, "label": ["owl", "owl"]})
+    for path, split in ((tmp_path, "test"), (tmp_path / "data/*.parquet", "test")):
+        source = sources.open(path, split)
+        assert (type(source), source.classes, source.labels.tolist()) == (Parquet, ["bee", "owl"], [1, 1])
+    assert len(sources.open(tmp_path / "data/test-00000-of-00001.parquet")) == 2
 
 
 def test_configurations_are_not_joined(tmp_path):
