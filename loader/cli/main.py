@@ -10,19 +10,8 @@ from typing import NoReturn
 from runflat.cli.outcome import FAILURES, INTERRUPTED, PIPE_CLOSED, WRONG_USE, UsageError
 
 _FORMATS = (
-    "folder",
-    "coco",
-    "cvat",
-    "labelme",
-    "voc",
-    "yolo",
-    "masks",
-    "list",
-    "csv",
-    "jsonl",
-    "shards",
-    "parquet",
-    "ppdet",
+    *("folder", "coco", "cvat", "labelme", "voc", "yolo", "masks"),
+    *("list", "csv", "jsonl", "shards", "parquet", "ppdet"),
 )
 _TIMEOUT = "for one sample (default: the loader's, or 60)"
 _EPILOG = "Exit codes: 0 clean, 1 failures, 2 wrong use."

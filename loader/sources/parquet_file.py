@@ -21,7 +21,7 @@ MAX_GROUP_BYTES = 2 << 30  # of the columns that are read, stored or decoded
 MAX_GROUP_ROWS = 1 << 22
 _MAGIC, _TRAILER = b"PAR1", 8
 _TAIL = 64 << 10  # holds most footers
-_PIECE_BYTES, _PIECE_ROWS = 1 << 30, 128
+_USUAL_PIECE, _LARGEST_PIECE = 1 << 20, 1 << 30  # the bytes that are decoded at once; few stay in the CPU's cache
 _REQUEST_BYTES = 16 << 20
 _COPY_AGAIN = "Copy or write the file again."
 
@@ -156,7 +156,7 @@ def _place(chunk: Any) -> Span:
 
 def parts_of(file: File, spans: Iterable[Span]) -> list[Part]:
     """Several requests are quicker than one long one."""
-    step = _REQUEST_BYTES if isinstance(file.path, Url) else _PIECE_BYTES
+    step = _REQUEST_BYTES if isinstance(file.path, Url) else _LARGEST_PIECE
     return [
         Part(file.path, at, min(at + step, end), (file.size, file.version))
         for start, end in spans
@@ -177,7 +177,7 @@ def rows_of(file: File, group: int, columns: Sequence[str], fetched: dict[int, b
     with decoding(what):
         reader, leaves = _reader(file, _Fetched(fetched, file.size)), _leaves(file.metadata, columns)
         # Through a dictionary, each row may be as large as the whole group is in the file.
-        at_once = min(max(_PIECE_BYTES // max(size_of(file, group, columns), 1), 1), _PIECE_ROWS)
+        at_once = max(min(_USUAL_PIECE * facts.num_rows, _LARGEST_PIECE) // max(size_of(file, group, columns), 1), 1)
         count = size = 0
         for batch in reader.iter_batches(at_once, [group], leaves, use_threads=False):
             count, size = count + len(batch), size + batch.nbytes
@@ -219,7 +219,8 @@ class _Fetched(io.RawIOBase):
         self._at = offset + (0, self._at, self._size)[whence]
         return self._at
 
-    def read(self, size: int = -1) -> bytes:
+    def read_buffer(self, size: int) -> bytes | memoryview:
+        """pyarrow prefers this to `read`, and takes the result with no copy."""
         found, self.was_read = [], True
         while size > 0 and (number := bisect.bisect_right(self._starts, self._at)):
             start = self._starts[number - 1]
@@ -227,4 +228,7 @@ class _Fetched(io.RawIOBase):
                 break
             found.append(data)
             self._at, size = self._at + len(data), size - len(data)
-        return b"".join(found)
+        return found[0] if len(found) == 1 else b"".join(found)
+
+    def read(self, size: int = -1) -> bytes:
+        return bytes(self.read_buffer(size))

@@ -6,7 +6,7 @@ import threading
 from collections import Counter
 
 import pytest
-from epochs import as_bytes, blamed, indices, run_epoch
+from epochs import all_but, as_bytes, blamed, indices, run_epoch
 from parquet_files import picture, write_numbered, write_split
 
 from runflat import Outage
@@ -129,6 +129,18 @@ def test_a_worker_that_is_killed_while_it_loads_a_group_costs_nothing(source, ma
     loader = make_loader(source, batch_size=4, shuffle=True, num_workers=2, start_method="fork")
     assert sorted(indices(run_epoch(loader))) == list(range(SIZE))
     assert loader.stats().restarts
+
+
+@pytest.mark.slow
+def test_a_stuck_group_costs_only_its_own_rows(tmp_path, make_loader, monkeypatch):
+    source = Parquet(write_numbered(tmp_path / "a.parquet", range(30), rows=2), fields=["index"])
+    rows_of = parquet_groups.rows_of
+    monkeypatch.setattr(
+        parquet_groups, "rows_of", lambda *args: threading.Event().wait(100) if args[1] == 9 else rows_of(*args)
+    )
+    loader = make_loader(source, batch_size=3, num_workers=2, start_method="fork", sample_timeout=1, max_failures=2)
+    assert indices(run_epoch(loader)) == all_but(30, 18, 19)
+    assert blamed(loader) == [(18, "timeout"), (19, "timeout")]
 
 
 @pytest.mark.slow
