@@ -121,11 +121,12 @@ class Store:
                 if offset + pixels.nbytes > self._limit or self._free_slot(key) is None:
                     return
                 os.ftruncate(self._fd, offset + pixels.nbytes)
-            # If the write fails, stop adding: each further try would use up more of the budget for nothing.
-            limit, self._limit = self._limit, 0
-            if os.pwrite(self._fd, pixels.data, offset) < pixels.nbytes:
+            written = 0
+            with contextlib.suppress(OSError):
+                written = os.pwrite(self._fd, pixels.data, offset)
+            if written < pixels.nbytes:  # stop adding: each further try would use up more of the budget for nothing
+                self._limit = 0
                 return
-            self._limit = limit
             height, width, channels = pixels.shape
             checksum = _checksum(pixels) if self._verify else 0
             form = height, width, *image.full_size, channels & 255, pixels.dtype.char.encode()
