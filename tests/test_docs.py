@@ -12,11 +12,21 @@ EXAMPLES = [example for example in manual.examples() if "torchvision" not in exa
 
 
 @pytest.mark.parametrize(
-    "example", [pytest.param(each, id=each.name, marks=[pytest.mark.slow] * bool(each.frameworks)) for each in EXAMPLES]
+    "example",
+    [
+        pytest.param(each, id=each.name, marks=[pytest.mark.slow] * bool(each.frameworks))
+        for each in EXAMPLES
+        if not each.is_remote
+    ],
 )
 def test_example_runs(example, tmp_path, monkeypatch):
     monkeypatch.setattr(tags, "TAGS", dict(tags.TAGS))  # an example registers one
     manual.run(example, tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize("example", [each for each in EXAMPLES if each.is_remote], ids=lambda each: each.name)
+def test_example_runs_on_s3(example, tmp_path, monkeypatch, s3):
+    manual.run(example, tmp_path, monkeypatch, s3)
 
 
 def anchors(page):

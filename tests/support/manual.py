@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import re
+import shutil
 import tarfile
 from pathlib import Path
 from typing import NamedTuple
@@ -83,6 +84,10 @@ class Example(NamedTuple):
         return {module for word, module in FRAMEWORKS.items() if re.search(rf"\b{word}\b", self.code)}
 
     @property
+    def is_remote(self):
+        return "://" in self.code
+
+    @property
     def prelude(self):
         if self.page.name == "README.md":
             return ""
@@ -130,6 +135,7 @@ def write_data(root):
     texts["train.csv"] = "file,tags\nimages/0.jpg,clear forest\nimages/1.jpg,road"
     texts["train/metadata.jsonl"] = '{"file_name": "cat/0.jpg", "objects": {"bbox": [[1, 2, 9, 9]], "categories": [0]}}'
     write_files(root, images | {name: text.encode() for name, text in texts.items()})
+    shutil.make_archive(root / "pets", "zip", root / "data/pets")
     with tarfile.open(root / "shard.tar", "w") as shard:
         for member in sorted((root / "member").iterdir()):
             shard.add(member, member.name)
@@ -137,12 +143,16 @@ def write_data(root):
     write_files(root, dict.fromkeys(shards, (root / "shard.tar").read_bytes()))
 
 
-def run(example, folder, monkeypatch):
+def run(example, folder, monkeypatch, s3=None):
     """Each loader that the example builds must deliver, and lose nothing. So must each source."""
     write_data(folder)
     monkeypatch.chdir(folder)
     for name, value in {"XDG_CACHE_HOME": str(folder), "TL_BACKEND": "torch", "HF_HUB_OFFLINE": "1"}.items():
         monkeypatch.setenv(name, value)
+    if s3:
+        s3.upload(folder, "bucket")
+        for name, value in s3.options.items():
+            monkeypatch.setenv(f"AWS_{name.upper()}", value)
     for module in example.frameworks:
         pytest.importorskip(module)
     with loopback_only() if "ray" in example.frameworks else contextlib.nullcontext():

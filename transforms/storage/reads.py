@@ -81,7 +81,7 @@ class ReadAhead:
 
     def __init__(self, kept: KeptFiles | None = None) -> None:
         self.kept = kept
-        self.is_on = False
+        self.is_on = self._has_read_urls = False
         self._slow_in_a_row = 0
         self._bytes, self._count = 0, 0  # of the reads so far, for the size of a usual one
         self._expected: Mapping[Hashable, Callable[[], list[Part]]] = {}
@@ -100,8 +100,8 @@ class ReadAhead:
         self._expected = {}  # which refer to the caller, and in a cycle would keep its cache after close()
 
     def turn_off(self) -> None:
-        """Until reads are slow again: by now the files may be in the page cache."""
-        self.is_on, self._slow_in_a_row = False, 0
+        """Until reads are slow again: by now local files may be in the page cache."""
+        self.is_on, self._slow_in_a_row = self._has_read_urls, 0
 
     def read(self, part: Part) -> Content:
         if not (self.kept and isinstance(part.file, Url)):
@@ -133,7 +133,8 @@ class ReadAhead:
     def _note_slow(self, part: Part, content: Content) -> None:
         self._slow_in_a_row += 1
         self._bytes, self._count = self._bytes + _length(part, content.size), self._count + 1
-        if not self.is_on and (self._slow_in_a_row >= _SLOW_IN_A_ROW or isinstance(part.file, Url)):
+        self._has_read_urls |= isinstance(part.file, Url)
+        if not self.is_on and (self._slow_in_a_row >= _SLOW_IN_A_ROW or self._has_read_urls):
             self.is_on = True
             self._plan(after=part)
 
