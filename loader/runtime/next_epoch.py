@@ -9,6 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from runflat.dataset import reads_of
 from runflat.execution.job import Job
@@ -24,6 +25,7 @@ class NextEpoch:
     def __init__(self, pool: AnyPool, snapshot: Snapshot, job: Job) -> None:
         self.is_open = True  # to further tasks
         self._pool, self._snapshot, self._dataset = pool, snapshot, job.dataset
+        self._mixes = job.mixes
         self._sent: deque[tuple[Task, Ticket]] = deque()
         self._versions: Versions = {}
 
@@ -35,8 +37,19 @@ class NextEpoch:
         """Those tasks will run again, and count in their own epoch."""
         return sum(isinstance(ticket.outcome, Death) for _, ticket in self._sent.copy())
 
+    def may_read(self, references: Iterable[Any], *, is_storage_slow: bool) -> bool:
+        """Whether it is safe to read these early. A shard cannot change under its source, but a single file can.
+
+        On slow storage, to look at those files would take as long as to read them. Partners are not known here.
+        """
+        if not (is_storage_slow or self._mixes):
+            return True
+        return all(part.end is not None for each in references for part in reads_of(self._dataset, each))
+
     def submit(self, task: Task, preferred: int | None, *, is_storage_slow: bool) -> None:
-        """On slow storage, to look at the files would take as long as to read them."""
+        if not self.may_read(task.references, is_storage_slow=is_storage_slow):
+            self.is_open = False
+            return
         parts = [] if is_storage_slow else [part for each in task.references for part in reads_of(self._dataset, each)]
         if (versions := _versions_of({part.file for part in parts if not is_url(part.file)})) is None:
             return self.discard()

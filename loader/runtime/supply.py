@@ -10,7 +10,7 @@ from runflat.runtime.delivery import Delivery
 from runflat.runtime.next_epoch import NextEpoch
 from runflat.runtime.quarantine import Quarantine
 from runflat.runtime.scheduler import Scheduler
-from runflat.runtime.tasks import Tasks
+from runflat.runtime.tasks import Ahead, Tasks, batches_ahead
 from runflat.sampling.plan import Plan, PlannedBatch
 from runflat.workers import available_memory
 
@@ -94,7 +94,7 @@ class Supply:
     def _send(self, planned: PlannedBatch, early: NextEpoch | None) -> None:
         task, find_spares = self._tasks.task(planned, needs_spares=self._scheduler.has_needed_spares)
         if self._reads_ahead:
-            task.ahead = self._tasks.ahead_of(task, self._next_tasks)
+            task.ahead = self._tasks.ahead_of(task, self._next_ahead)
         worker = self._tasks.worker_for(task, reads_ahead=self._reads_ahead)
         self._scheduler.add(task, find_spares, worker, early.claim(task) if early else None)
 
@@ -103,9 +103,15 @@ class Supply:
         while early.is_open and len(early) < room and (planned := tasks.feed.take(wait=False)):
             if not planned.dropped:
                 task, _ = tasks.task(planned)
-                task.ahead = tasks.ahead_of(task) if self._reads_ahead else ()
+                task.ahead = self._next_ahead(task.step, batches_ahead(task)) if self._reads_ahead else ()
                 worker = tasks.worker_for(task, reads_ahead=self._reads_ahead)
                 early.submit(task, worker, is_storage_slow=self._reads_ahead)
+
+    def _next_ahead(self, step: int, count: int) -> Ahead:
+        if not (self._next_tasks() and self._next):
+            return []
+        early, tasks = self._next
+        return [each for each in tasks.coming(step, count) if early.may_read(each[1], is_storage_slow=True)]
 
     def _next_tasks(self) -> Tasks | None:
         if self._may_look_on:

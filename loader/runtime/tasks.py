@@ -13,6 +13,11 @@ from runflat.sampling.plan import Plan, PlannedBatch
 
 _SAMPLES_AHEAD, _MAX_BATCHES_AHEAD = 192, 32  # for each worker, where reads are slow
 FindSpares = Callable[[], Sequence[Any]]
+Ahead = list[tuple[int, list[Any]]]
+
+
+def batches_ahead(task: Task) -> int:
+    return min(-(-_SAMPLES_AHEAD // max(len(task.references), 1)), _MAX_BATCHES_AHEAD)
 
 
 class Tasks:
@@ -52,17 +57,12 @@ class Tasks:
     def worker_for(self, task: Task, *, reads_ahead: bool) -> int | None:
         return task.step % self._workers if self._workers and (self._prefers_workers or reads_ahead) else None
 
-    def ahead_of(
-        self, task: Task, next_epoch: Callable[[], "Tasks | None"] = lambda: None
-    ) -> list[tuple[int, list[Any]]]:
+    def ahead_of(self, task: Task, of_next_epoch: Callable[[int, int], Ahead]) -> Ahead:
         """The next batches of the worker that gets this one."""
-        count = min(-(-_SAMPLES_AHEAD // max(len(task.references), 1)), _MAX_BATCHES_AHEAD)
-        coming = self.coming(task.step, count)
-        if len(coming) < count and (following := next_epoch()):
-            coming += following.coming(task.step, count - len(coming))
-        return coming
+        coming = self.coming(task.step, count := batches_ahead(task))
+        return coming + of_next_epoch(task.step, count - len(coming)) if len(coming) < count else coming
 
-    def coming(self, step: int, count: int) -> list[tuple[int, list[Any]]]:
+    def coming(self, step: int, count: int) -> Ahead:
         """The seeds and references of this epoch's next batches, for the worker that gets `step` in any epoch."""
         workers = max(self._workers, 1)
         own = (each for each in self.feed.peek(count * workers) if (each.step - step) % workers == 0)

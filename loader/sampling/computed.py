@@ -87,15 +87,18 @@ class BucketPlan(_ComputedPlan):
     def bucket_size_for(self, index: Any) -> tuple[int, int] | None:
         return self.batch_sampler.size_of(index)
 
-    def _from_dataset(self, seed: int, first_step: int) -> Iterator[PlannedBatch]:
-        buckets, shard, steps = self.batch_sampler, self.shard, len(self)
-        if never := buckets.never_delivered(shard):
+    def open(self, draws: SamplerDraws | None, seed: int | None) -> None:
+        super().open(draws, seed)
+        if never := self.batch_sampler.never_delivered(self.shard):
             logger.warning(
                 "runflat: drop_last leaves out %d samples in every epoch, as their buckets have fewer than the %d of "
                 "one step. Use fewer buckets, or drop_last=False.",
                 never,
                 self.global_batch_size,
             )
+
+    def _from_dataset(self, seed: int, first_step: int) -> Iterator[PlannedBatch]:
+        buckets, shard, steps = self.batch_sampler, self.shard, len(self)
         others = range(len(self.dataset) if self.equal_steps else 0)
         batches = chain(buckets.batches(seed, shard, first_step), buckets.dropped(seed, shard))
         for step, (bucket, slot, indices) in enumerate(batches, first_step):

@@ -3,6 +3,7 @@
 import errno
 import math
 import os
+import tarfile
 import threading
 from dataclasses import replace
 
@@ -78,6 +79,16 @@ def pair(make_loader, tmp_path, files):
         ]
 
     return make
+
+
+@pytest.fixture
+def slow_storage(monkeypatch):
+    def slowly(scheduler, **arguments):
+        task, result = take(scheduler, **arguments)
+        return task, replace(result, reads_ahead=True)
+
+    take = Scheduler.take
+    monkeypatch.setattr(Scheduler, "take", slowly)
 
 
 def outcome(loader):
@@ -241,14 +252,23 @@ def test_no_code_of_the_users_runs_early(pair, sent, options):
 
 
 @slow
-def test_slow_storage_is_read_ahead_across_the_epochs_end(pair, sent, monkeypatch):
-    def slowly(scheduler, **arguments):
-        task, result = take(scheduler, **arguments)
-        return task, replace(result, reads_ahead=True)
+def test_single_files_that_cannot_be_checked_are_not_read_early(pair, sent, request):
+    agree(pair(lambda: {"transform": [T.Decode(), T.Mosaic(16)]}))
+    request.getfixturevalue("slow_storage")
+    agree(pair())
+    assert not sent.steps(1)
+    assert [task.ahead for task, _ in sent[-2:]] == [[], []]
 
-    take = Scheduler.take
-    monkeypatch.setattr(Scheduler, "take", slowly)
+
+@slow
+@pytest.mark.usefixtures("slow_storage")
+def test_slow_shards_are_read_ahead_across_the_epochs_end(pair, sent, files, tmp_path):
+    with tarfile.open(tmp_path / "0.tar", "w") as shard:
+        for file in files:
+            shard.add(file, file.name)
     loaders = pair()
+    for loader in loaders:
+        loader.dataset = sources.TarShards(tmp_path / "0.tar", index_dir=tmp_path / "indexes")
     agree(loaders)
     agree(loaders)
     tasks = {(task.epoch, task.step): task for task, _ in sent}
