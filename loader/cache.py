@@ -11,9 +11,8 @@ from typing import NamedTuple
 from runflat import checks
 from runflat.dataset import Dataset, key_of
 from runflat.sampling.sharding import launched_as
-from runflat.transforms import Decode, Transform
+from runflat.transforms import Decode, Transform, kept_files
 from runflat.transforms.kernels import seek_format
-from runflat.transforms.storage import kept
 from runflat.transforms.store import FORMAT_VERSION, Store
 from runflat.workers import Segment, available_memory, machine_segment, uninterrupted
 
@@ -110,8 +109,8 @@ class FileStorage(NamedTuple):
     files: Storage
     notes: Storage
 
-    def open(self) -> kept.KeptFiles:
-        return kept.KeptFiles(self.files.open(), self.notes.open())
+    def open(self) -> kept_files.KeptFiles:
+        return kept_files.KeptFiles(self.files.open(), self.notes.open())
 
 
 class DecodingMemory:
@@ -153,12 +152,14 @@ def _pixel_storage(cache: Cache, name: str | None, samples: int) -> Storage:
 
 def _file_storage(cache: Cache, name: str | None, samples: int) -> FileStorage:
     def in_memory(kind: str, budget: int | None, share: float) -> Storage:
-        return Storage.in_memory(name and f"{kind}-{kept.FORMAT_VERSION}-{name}", _PIXEL_SLOTS * samples, budget, share)
+        return Storage.in_memory(
+            name and f"{kind}-{kept_files.FORMAT_VERSION}-{name}", _PIXEL_SLOTS * samples, budget, share
+        )
 
     files, share = None, _FILE_SHARE if cache.pixels else _PIXEL_SHARE
     if cache.folder:
         try:
-            files = _in_folder(cache.folder, f"files-v{kept.FORMAT_VERSION}.bin", cache.budget, share)
+            files = _in_folder(cache.folder, f"files-v{kept_files.FORMAT_VERSION}.bin", cache.budget, share)
         except ValueError:
             if not cache.pixels:  # else it is a read-only folder with someone else's pixels
                 raise

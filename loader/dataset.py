@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from runflat.transforms.storage.reads import Part
-from runflat.transforms.storage.urls import redacted
+from runflat.storage.reads import Part
+from runflat.storage.urls import redacted
 
 _MAX_PATH = 2000
 _MAX_WRAPPERS = 16  # a wrapper may refer to itself

@@ -12,7 +12,7 @@ import pytest
 import storage_servers
 
 from runflat import DataLoader
-from runflat.transforms.storage import client
+from runflat.storage import client
 from runflat.workers import system
 
 os.environ["RES_OPTIONS"] = "attempts:0"  # torch.distributed would ask a name server about 127.0.0.1

@@ -15,6 +15,7 @@ ROOT = Path(__file__).parent.parent
 FRAMEWORKS = {"torch", "torchvision", "paddle", "jax", "ray", "albumentations"}
 # Each may import only from the lines above its own.
 ORDER = [
+    "storage",
     "workers transforms checks errors log nesting seeds",
     "dataset shared_rows",
     "collation generators sources",
@@ -29,7 +30,7 @@ ORDER = [
     "cli",
     "__init__ __main__",
 ]
-TRANSFORMS_ORDER = ["errors", "storage", "kernels", "codecs", "render", "shared", "ops", "__init__"]
+TRANSFORMS_ORDER = ["errors", "kernels", "codecs", "render", "shared", "ops", "__init__"]
 CORE = ("sampling", "runtime", "execution", "collation", "failures")
 # Those of named tuples, and those of other libraries for which there is no public way.
 BORROWED = {

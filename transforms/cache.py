@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import xxhash
 
+from runflat.storage import reads
+from runflat.storage.parts import Part, Stamp
+from runflat.storage.urls import Url
 from runflat.transforms.codecs.jpeg import Jpeg
 from runflat.transforms.codecs.pixels import Array
+from runflat.transforms.kept_files import lasting_name
 from runflat.transforms.render.pending import Pending
 from runflat.transforms.render.unloaded import Downscaled
-from runflat.transforms.storage import reads
-from runflat.transforms.storage.kept import lasting_name
-from runflat.transforms.storage.parts import Part, Stamp
-from runflat.transforms.storage.urls import Url
 from runflat.transforms.store import Store, Stored
 
 Settings = tuple[object, ...]

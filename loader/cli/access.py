@@ -10,7 +10,7 @@ from urllib.parse import quote
 from runflat.cli.outcome import UsageError
 from runflat.sources import paths
 from runflat.sources.storage import SAYS_WHERE, is_web, origin_of
-from runflat.transforms.storage.urls import is_url, redacted
+from runflat.storage.urls import is_url, redacted
 
 _SCRIPT = re.compile(r"(.+\.py)(?::(.*))?", re.DOTALL)
 

@@ -10,7 +10,7 @@ from typing import Any
 from runflat.dataset import key_of, path_in
 from runflat.failures.failure import FATAL_KINDS, Failure
 from runflat.sources import paths
-from runflat.transforms.storage.urls import is_url
+from runflat.storage.urls import is_url
 
 
 def _real(folder: str) -> str:

@@ -12,7 +12,7 @@ from runflat.failures.jsonl import read_quarantine
 from runflat.reports.commands import remembered_target
 from runflat.reports.pages import report_page
 from runflat.sources import paths
-from runflat.transforms.storage.urls import is_url
+from runflat.storage.urls import is_url
 
 
 def run(options: argparse.Namespace, terminal: Terminal) -> int:

@@ -21,8 +21,8 @@ from runflat.runtime.engine import Engine
 from runflat.sources import paths
 from runflat.sources.layouts import SHARD_PATTERN
 from runflat.sources.text import read_text
+from runflat.storage.urls import redacted
 from runflat.transforms import AnnotationError, ChainError, Decode
-from runflat.transforms.storage.urls import redacted
 from runflat.views.variants import as_engine
 
 _READER = re.compile(r"^(\w*Reader|_READER_)\s*:", re.MULTILINE)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TextIO
 
 from runflat.failures.failure import printable
-from runflat.transforms.storage.urls import redacted
+from runflat.storage.urls import redacted
 
 _ANSI_CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33"}
 

@@ -14,8 +14,8 @@ from runflat.execution.sample_runner import SampleRunner, partner_draw
 from runflat.execution.task import Task
 from runflat.failures.failure import identity
 from runflat.sampling.row_groups import expect_rows, group_readers
-from runflat.transforms.storage import reads
-from runflat.transforms.storage.reads import Part, ReadAhead
+from runflat.storage import reads
+from runflat.storage.reads import Part, ReadAhead
 
 
 class Lookahead:

@@ -21,6 +21,7 @@ from runflat.failures import diagnose
 from runflat.failures.failure import Failure, identity
 from runflat.generators import Generators
 from runflat.seeds import derive
+from runflat.storage import reads
 from runflat.transforms import ChainError, Decode, DecodeError
 from runflat.transforms.cache import PixelCache, SeekIndexes
 from runflat.transforms.compose import UserStep
@@ -28,7 +29,6 @@ from runflat.transforms.context import Context
 from runflat.transforms.fields import map_pending
 from runflat.transforms.render.pending import Pending
 from runflat.transforms.roles import Roles
-from runflat.transforms.storage import reads
 from runflat.workers import Progress, WorkerError, WorkerUnfit
 
 MAX_DRAWS = 64  # for one stand-in or partner

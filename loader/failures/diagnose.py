@@ -15,9 +15,9 @@ from runflat.collation import shape_check
 from runflat.collation.tree import Path, field_at, field_name, leaves
 from runflat.dataset import class_names
 from runflat.failures.failure import Failure, Kind, Step
+from runflat.storage.urls import redacted
 from runflat.transforms import AnnotationError, DecodeError
 from runflat.transforms.render.clip import LAZY
-from runflat.transforms.storage.urls import redacted
 
 History = dict[int, Any]  # what each step got, by its position
 NONE_HINT = "cv2.imread gives None for a file that it cannot read; Decode says why."

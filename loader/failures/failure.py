@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from runflat.transforms.storage.urls import redacted
+from runflat.storage.urls import redacted
 
 Kind = Literal["read", "decode", "annotation", "error", "none", "mismatch", "crash", "timeout"]
 FATAL_KINDS = ("crash", "timeout")  # those that cost a worker

@@ -17,10 +17,10 @@ from runflat.reports.drawing import Scene, draw
 from runflat.sampling.sharding import default_workers
 from runflat.sources import TarShards, paths
 from runflat.sources.storage import Storage
+from runflat.storage.urls import is_url
 from runflat.transforms.codecs import formats, readers
 from runflat.transforms.codecs.pixels import upright
 from runflat.transforms.codecs.raster import Conversion, Raster
-from runflat.transforms.storage.urls import is_url
 from runflat.workers import CLEAN_START_METHOD, Outbox, Pool, Progress, Reply, Snapshot
 from runflat.workers.job import Handler
 

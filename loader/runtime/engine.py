@@ -41,11 +41,11 @@ from runflat.sampling.row_groups import RowGroupPlan, group_readers
 from runflat.sampling.stream import StreamHistory, StreamPlan
 from runflat.sampling.worker_iterators import WorkerPlan
 from runflat.seeds import epoch_seed
+from runflat.storage import client
 from runflat.transforms.check import check_chain
 from runflat.transforms.compose import as_steps
 from runflat.transforms.errors import ChainError
 from runflat.transforms.ops.resize import NO_BUCKET, ResizeToBucket
-from runflat.transforms.storage import client
 from runflat.workers import CLEAN_START_METHOD, USERS_START_METHOD, AnyPool, Pool
 
 

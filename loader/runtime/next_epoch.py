@@ -14,7 +14,7 @@ from typing import Any
 from runflat.dataset import reads_of
 from runflat.execution.job import Job
 from runflat.execution.task import Task
-from runflat.transforms.storage.urls import is_url
+from runflat.storage.urls import is_url
 from runflat.workers import AnyPool, Death, Snapshot, Ticket
 
 _STAT_SECONDS = 1.0

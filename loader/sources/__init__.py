@@ -16,7 +16,7 @@ from runflat.sources.tar_shards import TarShards
 from runflat.sources.voc import VOC
 from runflat.sources.voc_segmentation import VOCSegmentation
 from runflat.sources.yolo import YOLO
-from runflat.transforms.storage.urls import Url
+from runflat.storage.urls import Url
 
 # Without `open`, or `import *` would hide Python's own.
 __all__ = [

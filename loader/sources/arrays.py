@@ -9,7 +9,7 @@ from runflat.sources.base import facts_of
 from runflat.sources.classes import MAX_UNNAMED_CLASSES, checked_classes, read_labels
 from runflat.sources.draft import Draft
 from runflat.sources.text import class_name
-from runflat.transforms.storage.urls import StorageOptions, Url, is_url, redacted
+from runflat.storage.urls import StorageOptions, Url, is_url, redacted
 
 Values = Collection[object]  # an array, a tensor or a list, with an entry for each image
 _FILES = ("mask", "image")

@@ -12,11 +12,11 @@ from runflat.sources.draft import Draft
 from runflat.sources.mask_values import Values, meaning_of
 from runflat.sources.objects import Objects
 from runflat.sources.packed import PackedStrings, PackedValues
+from runflat.storage.reads import read_file
+from runflat.storage.urls import Url
 from runflat.transforms.codecs.mask_ids import with_meaning
 from runflat.transforms.errors import AnnotationError
 from runflat.transforms.ops.decode import upright_size
-from runflat.transforms.storage.reads import read_file
-from runflat.transforms.storage.urls import Url
 
 _FACTS = {"boxes": "xyxy", "label": "hard", "mask": "present", "keypoints": "present"}
 

@@ -20,8 +20,8 @@ from runflat.sources.keypoint_names import keypoint_pairs
 from runflat.sources.objects import LEFT_OUT, Objects, corners
 from runflat.sources.shapes import hull, rectangle
 from runflat.sources.text import flag, is_number, number, shown
+from runflat.storage.urls import StorageOptions
 from runflat.transforms.errors import AnnotationError
-from runflat.transforms.storage.urls import StorageOptions
 
 
 class COCO(FileSource):

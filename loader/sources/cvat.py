@@ -27,7 +27,7 @@ from runflat.sources.shapes import Keypoint, Points, Shape, bitmap, ellipse, hul
 from runflat.sources.splits import choose, is_split
 from runflat.sources.text import as_path, class_name, flag, image_size, number, read_text, whole_number
 from runflat.sources.xml_file import parse_xml
-from runflat.transforms.storage.urls import StorageOptions
+from runflat.storage.urls import StorageOptions
 
 _NO_SUBSET = "default"  # CVAT's name
 _CUBOID = [(f"x{corner}{face}", f"y{corner}{face}") for face in "12" for corner in ("tl", "bl", "tr", "br")]

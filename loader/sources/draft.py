@@ -2,8 +2,8 @@ from collections import Counter
 
 from runflat.log import logger
 from runflat.sources import paths
+from runflat.storage.urls import redacted
 from runflat.transforms.errors import AnnotationError
-from runflat.transforms.storage.urls import redacted
 
 # The counts that are worth a line in the log.
 _LOSSES = {

@@ -7,7 +7,7 @@ from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, PathLike, existing_folder, list_folder, progress, walk
 from runflat.sources.splits import is_split, split_in
-from runflat.transforms.storage.urls import StorageOptions
+from runflat.storage.urls import StorageOptions
 
 UNLABELLED = "no_label"  # where CVAT puts the images that have no class
 _NOT_CLASSES = ("images", "imgs", "jpegimages")

@@ -19,8 +19,8 @@ from runflat.sources.shape_source import Annotated, Project, ShapeSource
 from runflat.sources.shapes import Bitmap, Shape, bitmap, check_mask_size, ellipse, hull, label_of, points_of, rectangle
 from runflat.sources.splits import choose, is_split, usual_name
 from runflat.sources.text import as_path, class_name, flag, image_size, read_lines, read_text, shown, text_of
+from runflat.storage.urls import StorageOptions
 from runflat.transforms.errors import AnnotationError
-from runflat.transforms.storage.urls import StorageOptions
 
 _IGNORE = "__ignore__"  # LabelMe's label for what is not to be learned
 _NAMES_FILES = ("labels.txt", "classes.txt", "flags.txt")

@@ -16,7 +16,7 @@ from runflat.sources.objects import Objects
 from runflat.sources.repeated_rows import merged
 from runflat.sources.splits import is_split
 from runflat.sources.text import as_path, class_name, read_lines, shown
-from runflat.transforms.storage.urls import StorageOptions
+from runflat.storage.urls import StorageOptions
 
 # The path ends at its suffix, so it may hold spaces and commas, and any separator may follow it.
 _LINE = re.compile(

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from runflat.sources.progress import progress
 from runflat.sources.storage import Storage, is_web, origin_of
-from runflat.transforms.storage import objects, reads
-from runflat.transforms.storage.urls import Url
+from runflat.storage import objects, reads
+from runflat.storage.urls import Url
 
 _PAGE = 1000
 _FEW_FOLDERS = 16  # that are listed one by one, where the folder that holds them is known

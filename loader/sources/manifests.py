@@ -25,7 +25,7 @@ from runflat.sources.roles import Roles
 from runflat.sources.split_column import SPLIT_NAMES, SplitColumn
 from runflat.sources.tables import Sheet, csv_sheet, json_sheet
 from runflat.sources.text import plain
-from runflat.transforms.storage.urls import StorageOptions
+from runflat.storage.urls import StorageOptions
 
 Kind = TypeVar("Kind")
 _RESERVED = {"image", "path", "label", "mask", "boxes", "labels", "annotated_size"}

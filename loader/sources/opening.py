@@ -12,7 +12,7 @@ from runflat.sources.files import IMAGE_SUFFIXES, PathLike, absolute
 from runflat.sources.layouts import Part
 from runflat.sources.marks import Survey
 from runflat.sources.splits import choose, is_split, matching, usual_name
-from runflat.transforms.storage.urls import StorageOptions
+from runflat.storage.urls import StorageOptions
 
 
 @paths.opens

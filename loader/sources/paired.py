@@ -13,8 +13,8 @@ from runflat.sources.files import IMAGE_SUFFIXES, PathLike, existing_folder, pro
 from runflat.sources.mask_classes import classes_and_values
 from runflat.sources.mask_pairs import Owners, masks_among, of_one_kind
 from runflat.sources.mask_values import Values
+from runflat.storage.urls import StorageOptions, redacted
 from runflat.transforms.roles import USUAL_ROLES
-from runflat.transforms.storage.urls import StorageOptions, redacted
 
 _SUFFIXES = (*IMAGE_SUFFIXES, ".npy")
 _PATTERNS = 'If names differ, put * for the part that they share, as in image="rgb/rgb_*.jpg", depth="gt/depth_*.png".'

@@ -26,9 +26,9 @@ from runflat.sources.parquet_labels import NONE, Numbering, is_missing, within
 from runflat.sources.parquet_paths import find_files, folder_of
 from runflat.sources.storage import is_within
 from runflat.sources.text import as_path
+from runflat.storage.urls import StorageOptions, Url, is_url, redacted
 from runflat.transforms.arguments import one_of
 from runflat.transforms.errors import AnnotationError, DecodeError
-from runflat.transforms.storage.urls import StorageOptions, Url, is_url, redacted
 
 
 class Parquet:

@@ -10,11 +10,11 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from runflat.storage import client, reads
+from runflat.storage.reads import Content, Part
+from runflat.storage.server import read as read_local
+from runflat.storage.urls import Url
 from runflat.transforms.errors import DecodeError
-from runflat.transforms.storage import client, reads
-from runflat.transforms.storage.reads import Content, Part
-from runflat.transforms.storage.server import read as read_local
-from runflat.transforms.storage.urls import Url
 
 MAX_FOOTER_BYTES = 64 << 20
 MAX_GROUP_BYTES = 2 << 30  # of the columns that are read, stored or decoded

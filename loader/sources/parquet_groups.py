@@ -17,11 +17,10 @@ from runflat.log import logger
 from runflat.shared_rows import SharedRows
 from runflat.sources.packed import PackedBytes
 from runflat.sources.parquet_file import File, parts_of, rows_of, spans_of, unchanged
+from runflat.storage import reads
+from runflat.storage.reads import Part
+from runflat.storage.urls import Url
 from runflat.transforms.errors import DecodeError
-from runflat.transforms.storage import reads
-from runflat.transforms.storage.kept import KeptFiles
-from runflat.transforms.storage.reads import Part
-from runflat.transforms.storage.urls import Url
 
 _LEAST_MEMORY = 512 << 20
 _ROW_OVERHEAD = 200  # its entry, and what pickle adds
@@ -121,7 +120,7 @@ class GroupReader:
                 threading.Thread(target=self._load_wanted, args=(activity, reads.kept_files()), daemon=True).start()
                 activity.threads += 1
 
-    def _load_wanted(self, activity: _Activity, kept: KeptFiles | None) -> None:
+    def _load_wanted(self, activity: _Activity, kept: reads.Kept | None) -> None:
         while True:
             with activity.lock:
                 if not activity.wanted:
@@ -131,7 +130,7 @@ class GroupReader:
             with contextlib.suppress(Exception):
                 self._load_unless_claimed(group, self.starts.item(group), kept)
 
-    def _load_unless_claimed(self, group: int, index: int, kept: KeptFiles | None) -> bytes | None:
+    def _load_unless_claimed(self, group: int, index: int, kept: reads.Kept | None) -> bytes | None:
         activity = self._activity
         with activity.lock:
             if group in activity.loading or not self._rows.claim(group):
@@ -144,7 +143,7 @@ class GroupReader:
                 activity.loading.discard(group)
                 self._rows.release(group)
 
-    def _load(self, group: int, index: int, kept: KeptFiles | None) -> bytes:
+    def _load(self, group: int, index: int, kept: reads.Kept | None) -> bytes:
         """Returns the row at this index, which may not stay in memory for long enough to be looked up."""
         file, first, end = self._file(group), self.starts.item(group), self.starts.item(group + 1)
         fetched, found = self._fetch(group, kept), b""
@@ -167,7 +166,7 @@ class GroupReader:
         self._note_load(group)
         return found
 
-    def _fetch(self, group: int, kept: KeptFiles | None) -> dict[int, bytes]:
+    def _fetch(self, group: int, kept: reads.Kept | None) -> dict[int, bytes]:
         file, number, failed = self._file(group), self._file_of.item(group), self._activity.failed_files
         if number in failed:  # each row of a replaced file will come here
             self._probe(group)

@@ -20,9 +20,9 @@ from runflat.sources.listings import Folder, Listings
 from runflat.sources.storage import Storage, is_web, is_within, origin_of
 from runflat.sources.storage import normalised as normalised
 from runflat.sources.zips import Archive
-from runflat.transforms.storage import reads
-from runflat.transforms.storage.reads import Part
-from runflat.transforms.storage.urls import StorageOptions, Url, is_url, redacted
+from runflat.storage import reads
+from runflat.storage.reads import Part
+from runflat.storage.urls import StorageOptions, Url, is_url, redacted
 
 PathLike = str | os.PathLike[str]
 Function = TypeVar("Function", bound=Callable[..., Any])

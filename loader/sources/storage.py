@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable
 
 from runflat.sources.zips import Archive
+from runflat.storage import reads
+from runflat.storage.reads import Part
+from runflat.storage.urls import StorageOptions, Url, is_url, redacted
 from runflat.transforms.errors import AnnotationError
-from runflat.transforms.storage import reads
-from runflat.transforms.storage.reads import Part
-from runflat.transforms.storage.urls import StorageOptions, Url, is_url, redacted
 
 SAYS_WHERE = re.compile(r"(aws_|azure_|google_)?(storage_)?(endpoint(_url)?|region|account_name)", re.IGNORECASE)
 

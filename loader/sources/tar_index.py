@@ -16,10 +16,10 @@ from runflat.sources.tar_index_folder import CLAIM_SECONDS, IndexFolder
 from runflat.sources.tar_paths import located
 from runflat.sources.tar_remote import RemoteShard
 from runflat.sources.tar_scan import Listing, scan
-from runflat.transforms.storage import objects
-from runflat.transforms.storage.kept import lasting_name
-from runflat.transforms.storage.parts import NO_VERSION, Stamp
-from runflat.transforms.storage.urls import Url
+from runflat.storage import objects
+from runflat.storage.parts import NO_VERSION, Stamp
+from runflat.storage.urls import Url
+from runflat.transforms.kept_files import lasting_name
 
 _LOOKUPS, _REMOTE_SCANS = 64, 8  # at once
 _POLL_SECONDS = 0.5

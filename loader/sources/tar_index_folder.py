@@ -18,9 +18,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from runflat.sources.tar_scan import Listing
-from runflat.transforms.storage import reads
-from runflat.transforms.storage.client import Call
-from runflat.transforms.storage.urls import Url
+from runflat.storage import reads
+from runflat.storage.client import Call
+from runflat.storage.urls import Url
 
 _VERSION = 1
 CLAIM_SECONDS = 30  # after which its process is taken for dead

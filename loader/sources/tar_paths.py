@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from runflat.sources import paths
 from runflat.sources.files import PathLike, walk
 from runflat.sources.storage import is_web, is_within
-from runflat.transforms.storage.urls import Url, is_url, redacted
+from runflat.storage.urls import Url, is_url, redacted
 
 MAX_SHARDS = 1_000_000  # of one pattern
 _COMPRESSED = (".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst", ".tar.lz4")

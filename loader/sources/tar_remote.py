@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from runflat.transforms.storage import client
-from runflat.transforms.storage.client import Call
-from runflat.transforms.storage.parts import Stamp
-from runflat.transforms.storage.urls import Url
+from runflat.storage import client
+from runflat.storage.client import Call
+from runflat.storage.parts import Stamp
+from runflat.storage.urls import Url
 
 PIECE = 8 << 20
 

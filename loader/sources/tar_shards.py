@@ -19,10 +19,10 @@ from runflat.sources.tar_index import index_shards
 from runflat.sources.tar_paths import find_shards
 from runflat.sources.tar_scan import BLOCK, LABEL_SUFFIX, Listing
 from runflat.sources.text import decode_text
+from runflat.storage import reads
+from runflat.storage.parts import Part
+from runflat.storage.urls import StorageOptions
 from runflat.transforms.errors import AnnotationError
-from runflat.transforms.storage import reads
-from runflat.transforms.storage.parts import Part
-from runflat.transforms.storage.urls import StorageOptions
 
 _COPY_AGAIN = "Copy or write the shard again."
 _ADD_MEMBER = "Add one. A sample's members must be neighbours in the shard, as with tar --sort=name."

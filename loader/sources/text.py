@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from runflat.sources import paths
-from runflat.transforms.storage.urls import redacted
+from runflat.storage.urls import redacted
 
 _THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _FLAGS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}

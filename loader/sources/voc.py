@@ -20,7 +20,7 @@ from runflat.sources.voc_layout import (
     listed_background,
     name_of,
 )
-from runflat.transforms.storage.urls import StorageOptions
+from runflat.storage.urls import StorageOptions
 
 _NAMES_FILES = ("labelmap.txt", "label_list.txt", "labels.txt", "classes.txt")
 

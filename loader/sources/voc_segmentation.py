@@ -12,7 +12,7 @@ from runflat.sources.mask_classes import classes_and_values
 from runflat.sources.mask_pairs import add_samples, listed, paired
 from runflat.sources.mask_values import Values
 from runflat.sources.splits import choose, usual_name
-from runflat.transforms.storage.urls import StorageOptions
+from runflat.storage.urls import StorageOptions
 
 
 class VOCSegmentation(FileSource):

@@ -20,7 +20,7 @@ from runflat.sources.yolo_labels import label_files
 from runflat.sources.yolo_layout import Settings, add_images, read_settings
 from runflat.sources.yolo_names import Names
 from runflat.sources.yolo_rows import ADVICE, RowFormat, Rows
-from runflat.transforms.storage.urls import StorageOptions
+from runflat.storage.urls import StorageOptions
 
 
 class YOLO(FileSource):

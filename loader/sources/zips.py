@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from runflat.sources.packed import PackedStrings
-from runflat.transforms.storage import reads
-from runflat.transforms.storage.reads import Part
+from runflat.storage import reads
+from runflat.storage.reads import Part
 
 MAX_MEMBER_BYTES = 2 << 30
 _HEADER = struct.Struct("<4s22xHH")  # before a member's data: a signature, and the lengths of two fields that follow

@@ -202,7 +202,7 @@ def test_a_damaged_cache_gives_the_same_pixels(tmp_path, data):
     for path in tmp_path.iterdir():
         path.unlink()
     epoch()
-    [path] = tmp_path.iterdir()
+    [path] = tmp_path.glob("pixels-*")
     with path.open("r+b", buffering=0) as file:
         # The table is sparse, so only its pages with data are worth damaging.
         pixels_at = path.stat().st_size - 3 * 3648

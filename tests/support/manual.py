@@ -23,6 +23,7 @@ FRAMEWORKS = {
     "torchvision": "torchvision",
     "huggingface": "transformers",
     "ray": "ray",
+    "Parquet": "pyarrow",
     "tensorlayerx": "torch",
 }
 COMMON = """
@@ -143,6 +144,14 @@ def write_data(root):
     write_files(root, dict.fromkeys(shards, (root / "shard.tar").read_bytes()))
 
 
+def write_parquet(root):
+    import pyarrow.parquet
+
+    rows = [{"image": {"bytes": jpeg(photo(48, 64)), "path": None}, "label": label} for label in ("cat", "dog")]
+    (root / "hub").mkdir()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), root / "hub/train-0.parquet")
+
+
 def run(example, folder, monkeypatch, s3=None):
     """Each loader that the example builds must deliver, and lose nothing. So must each source."""
     write_data(folder)
@@ -155,6 +164,8 @@ def run(example, folder, monkeypatch, s3=None):
             monkeypatch.setenv(f"AWS_{name.upper()}", value)
     for module in example.frameworks:
         pytest.importorskip(module)
+    if "pyarrow" in example.frameworks:
+        write_parquet(folder)
     with loopback_only() if "ray" in example.frameworks else contextlib.nullcontext():
         _execute(example, monkeypatch)
 

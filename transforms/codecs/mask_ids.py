@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
+from runflat.storage.urls import Url
 from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.errors import AnnotationError
-from runflat.transforms.storage.urls import Url
 
 IGNORE = 255
 Value = int | tuple[int, ...]  # a number, or a colour in RGB or RGBA

@@ -7,6 +7,7 @@ from PIL import Image
 
 import runflat.transforms.images as images
 import runflat.transforms.objects as objects
+from runflat.storage.reads import read_file
 from runflat.transforms.arguments import Fill, one_of, positive_number
 from runflat.transforms.base import PLAIN_IMAGE, Transform
 from runflat.transforms.cache import Decoded, Earlier
@@ -19,7 +20,6 @@ from runflat.transforms.errors import AnnotationError, DecodeError
 from runflat.transforms.fields import Fields
 from runflat.transforms.render.clip import Clip
 from runflat.transforms.render.pending import Pending
-from runflat.transforms.storage.reads import read_file
 
 _JPEG_CHANNELS = {"RGB": 3, "L": 1, "all": 0}
 _ENCODED = (str, bytes, os.PathLike)

@@ -253,7 +253,7 @@ def test_no_code_of_the_users_runs_early(pair, sent, options):
 
 @slow
 def test_single_files_that_cannot_be_checked_are_not_read_early(pair, sent, request):
-    agree(pair(lambda: {"transform": [T.Decode(), T.Mosaic(16)]}))
+    agree(pair(lambda: {"transform": [T.Decode(), T.MixUp(num_classes=1)]}))
     request.getfixturevalue("slow_storage")
     agree(pair())
     assert not sent.steps(1)

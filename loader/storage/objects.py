@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from runflat.transforms.storage.client import Call
-from runflat.transforms.storage.urls import Url
+from runflat.storage.client import Call
+from runflat.storage.urls import Url
 
 _listings = itertools.count()
 

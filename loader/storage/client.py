@@ -14,8 +14,8 @@ import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from runflat.transforms.storage import server
-from runflat.transforms.storage.urls import Url
+from runflat.storage import server
+from runflat.storage.urls import Url
 
 _SOCKET_BYTES = 4 << 20
 _MAX_STARTS = 3  # for one call

@@ -10,9 +10,9 @@ import struct
 import numpy as np
 import xxhash
 
-from runflat.transforms.storage.parts import NO_VERSION, Content, Part, Stamp
-from runflat.transforms.storage.server import Tag, tag_of
-from runflat.transforms.storage.urls import Url
+from runflat.storage.parts import NO_VERSION, Content, Part, Stamp
+from runflat.storage.server import Tag, tag_of
+from runflat.storage.urls import Url
 from runflat.transforms.store import Store, Stored
 
 FORMAT_VERSION = 1

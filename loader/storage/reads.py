@@ -6,13 +6,14 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from time import monotonic
+from typing import Protocol
 
-from runflat.transforms.storage import client, server
-from runflat.transforms.storage.client import Call
-from runflat.transforms.storage.kept import KeptFiles
-from runflat.transforms.storage.parts import Content as Content
-from runflat.transforms.storage.parts import Part as Part
-from runflat.transforms.storage.urls import Url, is_url, redacted
+from runflat.storage import client, server
+from runflat.storage.client import Call
+from runflat.storage.parts import Content as Content
+from runflat.storage.parts import Part as Part
+from runflat.storage.parts import Stamp
+from runflat.storage.urls import Url, is_url, redacted
 
 MAX_BYTES_AHEAD = 128 << 20  # for each worker
 _MAX_GAP, _MAX_REQUEST = 64 << 10, 16 << 20  # of parts that are read as one
@@ -20,12 +21,28 @@ _MAX_GAP, _MAX_REQUEST = 64 << 10, 16 << 20  # of parts that are read as one
 _SLOW_SECONDS, _SECONDS_PER_BYTE, _SLOW_IN_A_ROW = 1e-3, 1e-9, 4
 
 
+class Kept(Protocol):
+    """A cache of remote files. `transforms/kept_files.py` describes each part."""
+
+    def stamp(self, part: Part) -> Stamp | None: ...
+
+    def tag(self, part: Part) -> server.Tag | None: ...
+
+    def is_at_hand(self, part: Part) -> bool: ...
+
+    def note_decoded(self, url: Url) -> None: ...
+
+    def get(self, part: Part) -> Content | None: ...
+
+    def add(self, part: Part, content: Content) -> Content: ...
+
+
 def read(part: Part) -> Content:
     ahead = _active.get()
     return ahead.read(part) if ahead else _read_now(part)
 
 
-def kept_files() -> KeptFiles | None:
+def kept_files() -> Kept | None:
     """Those that serve the reads of this moment."""
     ahead = _active.get()
     return ahead.kept if ahead else None
@@ -36,7 +53,7 @@ def are_direct() -> bool:
     return _active.get(False) is None
 
 
-def read_all(parts: Iterable[Part], kept: KeptFiles | None = None) -> Iterator[Callable[[], Content]]:
+def read_all(parts: Iterable[Part], kept: Kept | None = None) -> Iterator[Callable[[], Content]]:
     """For many files at once, outside a loader. Each function gives a part's content, or raises its error."""
     ahead, parts = ReadAhead(kept), list(parts)
     ahead.expect({None: lambda: parts})
@@ -79,7 +96,7 @@ class _Request:
 class ReadAhead:
     """Reads what the coming batches will need, once reads have proved slow. A step never sees the difference."""
 
-    def __init__(self, kept: KeptFiles | None = None) -> None:
+    def __init__(self, kept: Kept | None = None) -> None:
         self.kept = kept
         self.is_on = self._has_read_urls = False
         self._slow_in_a_row = 0
