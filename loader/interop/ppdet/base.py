@@ -44,6 +44,7 @@ class Setting(NamedTuple):
     fields: Sequence[str] = ()
     mixup_epoch: int | None = None  # None if the config does not say
     num_classes: int = 80
+    mosaic_epoch: int = -1
 
 
 class Operator(Transform):
@@ -51,6 +52,7 @@ class Operator(Transform):
 
     reads: tuple[str, ...] = ()  # fields that the dataset must have
     adds: tuple[str, ...] = ()
+    removes: tuple[str, ...] = ()
     # By fact: what would come of it, and the way out where moving the step at fault is not it.
     effects = NOTHING
     fixes = NOTHING
@@ -76,7 +78,7 @@ class Operator(Transform):
             if review.holds("fields", "known") and not review.holds(f"field {name}", "present"):
                 review.report(self, self.lacks(name))
         self.review_more(review)
-        review.learn(self, {**self.gives, **present(self.adds)})
+        review.learn(self, {**self.gives, **present(self.adds), **{f"field {name}": "absent" for name in self.removes}})
 
     def review_more(self, review: Review) -> None:
         """Problems that are not one unmet need."""

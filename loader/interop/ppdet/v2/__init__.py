@@ -1,0 +1,1 @@
+"""What is particular to PaddleDetection 2.x."""
