@@ -29,13 +29,7 @@ _WORDS = {
     "varied": "images of several sizes",
     "equal": "images of one size",
 }
-_PROVIDERS = {
-    "decoded": "DecodeImage",
-    "shares": "NormalizeBox",
-    "xywh": "BboxXYXY2XYWH",
-    "CHW": "Permute",
-    "equal": "RandomShape",
-}
+_PROVIDERS = {"shares": "NormalizeBox", "xywh": "BboxXYXY2XYWH", "CHW": "Permute"}
 
 
 class Setting(NamedTuple):
@@ -56,6 +50,7 @@ class Operator(Transform):
     # By fact: what would come of it, and the way out where moving the step at fault is not it.
     effects = NOTHING
     fixes = NOTHING
+    decoder = "DecodeImage"  # as the config's version calls it
     place = ""  # file and line
     setting = Setting()
 
@@ -83,6 +78,11 @@ class Operator(Transform):
     def review_more(self, review: Review) -> None:
         """Problems that are not one unmet need."""
 
+    def set_image(self, fields: Fields, image: Pending) -> None:
+        """For an image that is at the scale of its boxes."""
+        fields["image"], fields["h"], fields["w"] = image, float(image.height), float(image.width)
+        fields["im_info"] = np.array([image.height, image.width, 1], np.float32)
+
     def lacks(self, field: str) -> str:
         return f"needs the field {field}, but the dataset has none. Remove {self.name}, or use annotated data."
 
@@ -92,15 +92,16 @@ class Operator(Transform):
                 review.report(self, f"cannot keep {name} in step with the image. Remove one of the two.")
 
     def _unmet(self, name: str, needed: str, found: str, set_by: str | None) -> str:
+        providers = {**_PROVIDERS, "decoded": self.decoder}
         if set_by is None:
             source = "the dataset gives"
-            fix = f"Put {_PROVIDERS[needed]} before it." if needed in _PROVIDERS else f"Remove {self.name}."
+            fix = f"Put {providers[needed]} before it." if needed in providers else f"Remove {self.name}."
         else:
             place, _, culprit = set_by.rpartition(", ")
             source = f"after {culprit} ({_nearby(place, self.place)}) it gets"
             fix = "Remove one of them." if culprit == self.name else f"Move {culprit} after {self.name}."
-            if culprit == "DecodeImage" and needed in _PROVIDERS:
-                fix = f"Put {_PROVIDERS[needed]} before it."
+            if culprit == self.decoder and needed in providers:
+                fix = f"Put {providers[needed]} before it."
         effect = f" {self.effects[name]}" if name in self.effects else ""
         return f"needs {_words(needed)}, but {source} {_words(found)}.{effect} {self.fixes.get(name, fix)}"
 
@@ -115,12 +116,6 @@ def facts_after(steps: Sequence[Transform]) -> Facts:
     for step in steps:
         step.review(review)
     return {name: found.value for name, found in review.known.items()}
-
-
-def set_image(fields: Fields, image: Pending) -> None:
-    """For an image that is at the scale of its boxes."""
-    fields["image"], fields["h"], fields["w"] = image, float(image.height), float(image.width)
-    fields["im_info"] = np.array([image.height, image.width, 1], np.float32)
 
 
 def _words(value: str) -> str:

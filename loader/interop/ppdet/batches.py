@@ -30,14 +30,22 @@ class PadBatch(Operator, BatchStep):
     def apply_to_batch(self, batch: list[Fields], context: Context) -> None:
         if (stride := int(self.pad_to_stride)) <= 0:
             return
-        sizes = np.array([(fields["image"].height, fields["image"].width) for fields in batch])
-        largest = -(-sizes.max(0) // stride) * stride
-        for fields, (rows, columns) in zip(batch, (largest - sizes).tolist(), strict=True):
-            fields["image"] = fields["image"].pad(0, 0, columns, rows, 0)
-            if self.use_padded_im_info:
+        largest = pad_to_largest(batch, stride)
+        if self.use_padded_im_info:
+            for fields in batch:
                 fields["im_info"] = np.array([*largest, *fields["im_info"][2:]], np.float32)
-            if "semantic" in fields:
-                fields["semantic"] = np.pad(fields["semantic"], [(0, 0), (0, rows), (0, columns)])
+
+
+def pad_to_largest(batch: list[Fields], stride: int) -> tuple[int, int]:
+    """With zeros at the bottom and right. Returns the new height and width."""
+    height = -(-max(fields["image"].height for fields in batch) // stride) * stride
+    width = -(-max(fields["image"].width for fields in batch) // stride) * stride
+    for fields in batch:
+        rows, columns = height - fields["image"].height, width - fields["image"].width
+        fields["image"] = fields["image"].pad(0, 0, columns, rows, 0)
+        for name in fields.keys() & {"semantic", "gt_segm"}:
+            fields[name] = np.pad(fields[name], [(0, 0), (0, rows), (0, columns)])
+    return height, width
 
 
 @dataclass(repr=False, eq=False)
@@ -66,7 +74,8 @@ class Gt2YoloTarget(Operator, BatchStep):
     num_classes: int = 80  # the reader's replaces it
     iou_thresh: float = 1.0
 
-    reads = ("gt_bbox", "gt_class", "gt_score")
+    extras_overwrite = True  # whether an anchor that is not a box's best takes a slot that another box has
+    class_fix = "Raise it, or set the dataset's with_background: false."
 
     def prepare(self) -> None:
         masks, ratios, known = self.anchor_masks, self.downsample_ratios, range(len(self.anchors))
@@ -78,6 +87,7 @@ class Gt2YoloTarget(Operator, BatchStep):
         )
         self.needs = {"stage": "decoded", "layout": "CHW"}
         self.label_needs = {"units": "shares", "corners": "xywh"}
+        self.reads = ("gt_bbox", "gt_class", "gt_score")
         self.adds = tuple(f"target{level}" for level in range(len(masks)))
 
     def apply_to_batch(self, batch: list[Fields], context: Context) -> None:
@@ -91,14 +101,14 @@ class Gt2YoloTarget(Operator, BatchStep):
         boxes, labels, scores = boxes[real], labels[real], scores[real]
         if len(labels) and not 0 <= labels.min() <= labels.max() < classes:
             raise AnnotationError(
-                f"The classes are {sorted(set(labels.tolist()))}, but num_classes is {classes}. "
-                "Raise it, or set the dataset's with_background: false."
+                f"The classes are {sorted(set(labels.tolist()))}, but num_classes is {classes}. {self.class_fix}"
             )
         anchors = np.array(self.anchors) / (width, height)
         shared = np.minimum(boxes[:, None, 2:], anchors).prod(2)  # of the sizes alone
         overlap = shared / (boxes[:, None, 2:].prod(2) + anchors.prod(1) - shared)
         chosen = overlap > self.iou_thresh if self.iou_thresh < 1 else np.zeros(overlap.shape, bool)
-        chosen[np.arange(len(boxes)), overlap.argmax(1)] = True
+        best = overlap.argmax(1)
+        chosen[np.arange(len(boxes)), best] = True
         for name, mask, ratio in zip(self.adds, self.anchor_masks, self.downsample_ratios, strict=True):
             rows, columns = height // ratio, width // ratio
             target = fields[name] = np.zeros((len(mask), 6 + classes, rows, columns), np.float32)
@@ -107,5 +117,7 @@ class Gt2YoloTarget(Operator, BatchStep):
                 column, row = min(int(x * columns), columns - 1), min(int(y * rows), rows - 1)
                 logs = map(math.log, boxes[box, 2:] / anchors[mask[slot]])
                 cell = target[slot, :, row, column]
+                if cell[5] and not self.extras_overwrite and mask[slot] != best[box]:
+                    continue
                 cell[:6] = x * columns - column, y * rows - row, *logs, 2 - across * down, scores[box]
                 cell[6 + labels[box]] = 1

@@ -17,7 +17,7 @@ from runflat.transforms.ops.colour import recolour
 from runflat.transforms.render import tones
 from runflat.transforms.render.pending import Change
 
-_ORDERS = ("brightness", "contrast", "saturation", "hue"), ("brightness", "saturation", "hue", "contrast")
+ORDERS = ("brightness", "contrast", "saturation", "hue"), ("brightness", "saturation", "hue", "contrast")
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])
 _FROM_YIQ = np.array([[1, 0.956, 0.621], [1, -0.272, -0.647], [1, -1.107, 1.705]])
 
@@ -39,21 +39,40 @@ class RandomDistort(Operator):
     count: int = 4
     is_order: bool = False
 
+    kernels = ("hue",)
+
     def prepare(self) -> None:
         require(self, "count", 0 <= self.count <= 4, "from 0 to 4")
-        for name in _ORDERS[0]:
+        for name in ORDERS[0]:
             require(self, f"{name}_prob", 0 <= getattr(self, f"{name}_prob") <= 1, "from 0 to 1")
         self.needs = UINT8_IMAGE
         self.effects = {"depth": "It would fail on every sample."}
 
     def apply(self, fields: Fields, context: Context) -> None:
-        order = _ORDERS[context.below(2)] if self.is_order else context.shuffled(_ORDERS[0])
+        order = ORDERS[context.below(2)] if self.is_order else context.shuffled(ORDERS[0])
         changes: list[Change] = []
         for name in order[: self.count]:
             amount = context.uniform(getattr(self, f"{name}_lower"), getattr(self, f"{name}_upper"))
             if context.random() < getattr(self, f"{name}_prob"):
-                changes.append((getattr(tones, name), amount / 256 if name == "hue" else amount))
+                changes.append(like_pillow(name, amount))
         recolour(fields, context, changes)
+
+
+def like_pillow(name: str, amount: float) -> Change:
+    """What Pillow's enhancer of that name does. Its hues are on a wheel of 256."""
+    return getattr(tones, name), amount / 256 if name == "hue" else amount
+
+
+def check_triples(operator: Operator) -> None:
+    for name in ORDERS[0]:
+        triple = getattr(operator, name)
+        require(operator, name, len(triple) == 3 and 0 <= triple[2] <= 1, "[low, high, the chance of skipping]")
+
+
+def draw_amounts(operator: Operator, order: Sequence[str], context: Context) -> dict[str, float]:
+    """For the changes that their triples do not skip."""
+    triples = {name: getattr(operator, name) for name in order}
+    return {name: context.uniform(low, high) for name, (low, high, skip) in triples.items() if context.random() >= skip}
 
 
 @dataclass(repr=False, eq=False)
@@ -69,19 +88,13 @@ class ColorDistort(Operator):
     random_channel: bool = False
 
     def prepare(self) -> None:
-        for name in _ORDERS[0]:
-            triple = getattr(self, name)
-            require(self, name, len(triple) == 3 and 0 <= triple[2] <= 1, "[low, high, the chance of skipping]")
+        check_triples(self)
         require(self, "hsv_format", not (self.hsv_format and self.random_apply), "false with random_apply: true")
         self.needs = UINT8_IMAGE
 
     def apply(self, fields: Fields, context: Context) -> None:
-        order = context.shuffled(_ORDERS[0]) if self.random_apply else _ORDERS[context.below(2)]
-        drawn = {
-            name: context.uniform(*getattr(self, name)[:2])
-            for name in order
-            if context.random() >= getattr(self, name)[2]
-        }
+        order = context.shuffled(ORDERS[0]) if self.random_apply else ORDERS[context.below(2)]
+        drawn = draw_amounts(self, order, context)
         if self.hsv_format and ("saturation" in drawn or "hue" in drawn):  # first, as the others treat channels alike
             amounts = drawn.pop("saturation", 1), drawn.pop("hue", 0)
             fields["image"] = fields["image"].recolour((_through_hsv, amounts))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from runflat.interop.ppdet.arguments import require
-from runflat.interop.ppdet.base import UINT8_IMAGE, Operator, set_image
+from runflat.interop.ppdet.base import UINT8_IMAGE, Operator
 from runflat.transforms.check import Review
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
@@ -23,10 +23,9 @@ class DecodeImage(Operator, DecodeLikeOpenCV):
     with_mixup: bool = False  # a partner is decoded whatever these two say
     with_cutmix: bool = False
 
-    adds = ("h", "w", "im_info")
-
     def prepare(self) -> None:
         DecodeLikeOpenCV.__init__(self)
+        self.adds = ("h", "w", "im_info")
 
     def take(self, fields: Fields, context: Context) -> None:
         if semantic := "semantic" in fields:  # Decode reads and checks it under runflat's name
@@ -36,7 +35,7 @@ class DecodeImage(Operator, DecodeLikeOpenCV):
             fields["semantic"] = fields.pop("mask").astype(np.int32)[None]
 
     def apply(self, fields: Fields, context: Context) -> None:
-        set_image(fields, fields["image"] if self.to_rgb else fields["image"].channels_reversed())
+        self.set_image(fields, fields["image"] if self.to_rgb else fields["image"].channels_reversed())
 
 
 @dataclass(repr=False, eq=False)

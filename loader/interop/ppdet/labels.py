@@ -6,9 +6,10 @@ import cv2
 import numpy as np
 
 from runflat.interop.ppdet.arguments import require
-from runflat.interop.ppdet.base import PER_BOX, RAW_BOXES, UINT8_IMAGE, Operator, set_image
+from runflat.interop.ppdet.base import PER_BOX, RAW_BOXES, UINT8_IMAGE, Operator
 from runflat.transforms.base import NOTHING
 from runflat.transforms.check import Review
+from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
 from runflat.transforms.render.pending import Pending
@@ -21,38 +22,45 @@ class MixupImage(Operator):
     alpha: float = 1.5
     beta: float = 1.5
 
-    reads = ("gt_bbox", "gt_score")
     draws_partners = True
 
     def prepare(self) -> None:
         require(self, "alpha", self.alpha > 0, "above 0")
         require(self, "beta", self.beta > 0, "above 0")
-        self.needs = UINT8_IMAGE
+        self.reads, self.needs = ("gt_bbox", "gt_score"), UINT8_IMAGE
         self.label_needs = RAW_BOXES
         self.gives = {"sizes": "varied"}
-        self.fixes = dict.fromkeys([*RAW_BOXES, "depth"], "Put MixupImage straight after DecodeImage.")
+        self.fixes = dict.fromkeys([*RAW_BOXES, "depth"], f"Put {self.name} straight after {self.decoder}.")
 
     def review_more(self, review: Review) -> None:
         if review.on_batches:
             review.report(self, "draws its partner from the dataset. Move it to sample_transforms.")
         if self.setting.mixup_epoch is None:
             review.report(self, "would do nothing, since the reader has no mixup_epoch. Add that, or remove it.")
+        self._review_fields(review)
+
+    def _review_fields(self, review: Review) -> None:
         if self.setting.mixup_epoch is None or self.setting.mixup_epoch > 0:
             self.refuse_fields(review, "gt_mask", "semantic")
             if "gt_score" not in self.setting.fields:
                 review.report(self, "puts its weights in gt_score, which the model would not get. Add it to fields.")
 
     def apply(self, fields: Fields, context: Context) -> None:
-        if context.epoch >= (self.setting.mixup_epoch or 0):
-            return
-        other = context.partner(lambda sample: self._prepared(sample, context))
+        if context.epoch < (self.setting.mixup_epoch or 0):
+            self._mix(fields, self._partner(context), context)
+
+    def _mix(self, fields: Fields, other: Fields, context: Context) -> None:
         share = context.rng.beta(self.alpha, self.beta)
         ours, theirs = fields["image"], other["image"]
         height, width = max(ours.height, theirs.height), max(ours.width, theirs.width)
         first, second = (each.pad(0, 0, width - each.width, height - each.height, 0).hwc() for each in (ours, theirs))
-        set_image(fields, Pending(cv2.addWeighted(first, share, second, 1 - share, -0.499)))  # rounded down
+        self.set_image(fields, Pending(cv2.addWeighted(first, share, second, 1 - share, -0.499)))  # rounded down
         fields["gt_score"], other["gt_score"] = fields["gt_score"] * share, other["gt_score"] * (1 - share)
         fields.update({name: np.concatenate([fields[name], other[name]]) for name in PER_BOX if name in fields})
+
+    def _partner(self, context: Context) -> Fields:
+        other: Fields = context.partner(lambda sample: self._prepared(sample, context))
+        return other
 
     def _prepared(self, sample: Fields, context: Context) -> Fields:
         fields = dict(sample)
@@ -100,6 +108,8 @@ class BboxXYXY2XYWH(_OnBoxes):
 class PadBox(_OnBoxes):
     num_max_boxes: int = 50
 
+    dtypes = PADDED
+
     def prepare(self) -> None:
         require(self, "num_max_boxes", self.num_max_boxes > 0, "above 0")
         self.label_needs = {"rows": "unpadded"}
@@ -107,9 +117,14 @@ class PadBox(_OnBoxes):
 
     def apply(self, fields: Fields, context: Context) -> None:
         context.dropped_boxes += max(len(fields["gt_bbox"]) - self.num_max_boxes, 0)
-        for name, dtype in PADDED.items():
+        for name, dtype in self.dtypes.items():
             if name in fields:
                 row = (4,) if name == "gt_bbox" else ()
-                values = np.reshape(fields[name], (-1, *row))[: self.num_max_boxes]
-                fields[name] = np.zeros((self.num_max_boxes, *row), dtype)
-                fields[name][: len(values)] = values
+                fields[name] = with_rows(np.asarray(fields[name], dtype).reshape(-1, *row), self.num_max_boxes)
+
+
+def with_rows(values: Array, count: int) -> Array:
+    """Cut, or padded with zeros."""
+    padded = np.zeros((count, *values.shape[1:]), values.dtype)
+    padded[: len(values)] = values[:count]
+    return padded

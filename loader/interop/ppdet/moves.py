@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runflat.interop.ppdet.arguments import require
-from runflat.interop.ppdet.base import PER_BOX, RAW_BOXES, UINT8_IMAGE, Operator, set_image
+from runflat.interop.ppdet.base import PER_BOX, RAW_BOXES, UINT8_IMAGE, Operator
 from runflat.transforms.boxes import overlaps
 from runflat.transforms.check import Review
 from runflat.transforms.codecs.pixels import Array
@@ -53,13 +53,13 @@ class RandomFlipImage(Operator):
             boxes[real, ::2] = np.maximum(mirrored, 0)  # RandomCrop cuts a box one pixel past the last
             fields["gt_bbox"] = boxes
         if self.is_mask_flip:
-            _move_polygons(fields, lambda points: points * (-1, 1) + (image.width - 1, 0))
+            move_polygons(fields, lambda points: points * (-1, 1) + (image.width - 1, 0))
         if "semantic" in fields:
             fields["semantic"] = fields["semantic"][..., ::-1]
 
 
-class _Expanding(Operator):
-    reads = ("gt_bbox",)
+class Expanding(Operator):
+    reads: tuple[str, ...] = ("gt_bbox",)
 
     def declare(self, units: str) -> None:
         self.needs = UINT8_IMAGE
@@ -78,7 +78,8 @@ class _Expanding(Operator):
         if not (rows and columns):
             return 0, 0
         top, left = context.below(rows), context.below(columns)
-        set_image(fields, image.pad(left, top, columns - left, rows - top, [int(each) for each in np.ravel(fill)]))
+        colour = [int(each) for each in np.ravel(fill)]
+        self.set_image(fields, image.pad(left, top, columns - left, rows - top, colour))
         return left, top
 
     def check_fill(self, name: str) -> None:
@@ -87,7 +88,7 @@ class _Expanding(Operator):
 
 
 @dataclass(repr=False, eq=False)
-class RandomExpand(_Expanding):
+class RandomExpand(Expanding):
     ratio: float = 4.0
     prob: float = 0.5  # of skipping
     fill_value: float | Sequence[float] = (127.5, 127.5, 127.5)
@@ -109,11 +110,11 @@ class RandomExpand(_Expanding):
             corner = self.expand(fields, context, self.ratio, self.fill_value)
             fields["gt_bbox"] = fields["gt_bbox"] + np.array(corner * 2, np.float32)
             if self.is_mask_expand:
-                _move_polygons(fields, lambda points: points + corner)
+                move_polygons(fields, lambda points: points + corner)
 
 
 @dataclass(repr=False, eq=False)
-class ExpandImage(_Expanding):
+class ExpandImage(Expanding):
     max_ratio: float
     prob: float
     mean: Sequence[float] = (127.5, 127.5, 127.5)
@@ -134,10 +135,10 @@ class ExpandImage(_Expanding):
 
     def apply(self, fields: Fields, context: Context) -> None:
         if context.random() < self.prob and self.max_ratio >= 1.01:
-            before = _extent(fields["image"])
+            before = extent(fields["image"])
             corner = self.expand(fields, context, self.max_ratio, self.mean)
             in_pixels = fields["gt_bbox"] * before + np.array(corner * 2, np.float32)
-            fields["gt_bbox"] = in_pixels / _extent(fields["image"])
+            fields["gt_bbox"] = in_pixels / extent(fields["image"])
 
 
 @dataclass(repr=False, eq=False)
@@ -151,6 +152,7 @@ class RandomCrop(Operator):
     is_mask_crop: bool = False
 
     reads = ("gt_bbox",)
+    crops = True
 
     def prepare(self) -> None:
         scaling, ratios = self.scaling, self.aspect_ratio
@@ -172,10 +174,13 @@ class RandomCrop(Operator):
             if threshold is None:
                 return
             windows = self._windows(fields["image"], context)
-            overlap = overlaps(windows, boxes)
+            overlap = self._overlaps(windows, boxes)
             for window in windows[(overlap.min(1) if self.cover_all_box else overlap.max(1)) >= threshold]:
-                if _cut(fields, window):
+                if self._cut(fields, window):
                     return
+
+    def _overlaps(self, windows: Array, boxes: Array) -> Array:
+        return overlaps(windows, boxes)
 
     def _windows(self, image: Pending, context: Context) -> Array:
         """All attempts at once, as left, top, right and bottom."""
@@ -192,26 +197,29 @@ class RandomCrop(Operator):
         starts = (rng.random(sides.shape) * (size - sides)).astype(int)
         return np.hstack([starts, starts + sides])
 
+    def _cut(self, fields: Fields, window: Array) -> bool:
+        """Crop, unless no box would be left."""
+        boxes, start, end = fields["gt_bbox"], np.tile(window[:2], 2), np.tile(window[2:], 2)
+        centres, cut = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes.clip(start, end) - start).astype(np.float32)
+        kept = ((window[:2] <= centres) & (centres < window[2:]) & (cut[:, :2] < cut[:, 2:])).all(1)
+        if not kept.any() or not (kept := self._cut_outlines(fields, window, kept)).any():
+            return False
+        left, top, right, bottom = window.tolist()
+        self.set_image(fields, fields["image"].crop(top, left, bottom - top, right - left))
+        fields["gt_bbox"] = cut
+        fields.update({name: fields[name][kept] for name in PER_BOX if name in fields})
+        return True
 
-def _cut(fields: Fields, window: Array) -> bool:
-    """Crop, unless no box would be left."""
-    boxes, start, end = fields["gt_bbox"], np.tile(window[:2], 2), np.tile(window[2:], 2)
-    centres, cut = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes.clip(start, end) - start).astype(np.float32)
-    kept = ((window[:2] <= centres) & (centres < window[2:]) & (cut[:, :2] < cut[:, 2:])).all(1)
-    if not kept.any():
-        return False
-    left, top, right, bottom = window.tolist()
-    set_image(fields, fields["image"].crop(top, left, bottom - top, right - left))
-    fields["gt_bbox"] = cut
-    fields.update({name: fields[name][kept] for name in PER_BOX if name in fields})
-    return True
+    def _cut_outlines(self, fields: Fields, window: Array, kept: Array) -> Array:
+        """Crop the polygons and masks of the kept objects, if any of them remain. Returns which do."""
+        return kept
 
 
-def _extent(image: Pending) -> NDArray[np.float32]:
+def extent(image: Pending) -> NDArray[np.float32]:
     return np.array([image.width, image.height] * 2, np.float32)
 
 
-def _move_polygons(fields: Fields, move: Callable[[Array], Array]) -> None:
+def move_polygons(fields: Fields, move: Callable[[Array], Array]) -> None:
     if "gt_poly" in fields:
         fields["gt_poly"] = [
             [move(np.reshape(polygon, (-1, 2))).ravel() for polygon in polygons or ()] for polygons in fields["gt_poly"]
