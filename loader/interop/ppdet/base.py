@@ -8,6 +8,7 @@ import numpy as np
 from runflat.interop.ppdet.arguments import check_types
 from runflat.transforms.base import HWC_IMAGE, NOTHING, Transform
 from runflat.transforms.check import Facts, Review, in_words
+from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
 from runflat.transforms.render.pending import Pending
 from runflat.transforms.roles import USUAL_ROLES
@@ -82,6 +83,17 @@ class Operator(Transform):
         """For an image that is at the scale of its boxes."""
         fields["image"], fields["h"], fields["w"] = image, float(image.height), float(image.width)
         fields["im_info"] = np.array([image.height, image.width, 1], np.float32)
+
+    def partner(self, context: Context) -> Fields:
+        """Another record, as the operators before this one leave it. Set `draws_partners` to use it."""
+
+        def prepared(sample: Fields) -> Fields:
+            fields = dict(sample)
+            self.take(fields, context)
+            return fields
+
+        other: Fields = context.partner(prepared)
+        return other
 
     def lacks(self, field: str) -> str:
         return f"needs the field {field}, but the dataset has none. Remove {self.name}, or use annotated data."

@@ -47,7 +47,7 @@ class MixupImage(Operator):
 
     def apply(self, fields: Fields, context: Context) -> None:
         if context.epoch < (self.setting.mixup_epoch or 0):
-            self._mix(fields, self._partner(context), context)
+            self._mix(fields, self.partner(context), context)
 
     def _mix(self, fields: Fields, other: Fields, context: Context) -> None:
         share = context.rng.beta(self.alpha, self.beta)
@@ -57,15 +57,6 @@ class MixupImage(Operator):
         self.set_image(fields, Pending(cv2.addWeighted(first, share, second, 1 - share, -0.499)))  # rounded down
         fields["gt_score"], other["gt_score"] = fields["gt_score"] * share, other["gt_score"] * (1 - share)
         fields.update({name: np.concatenate([fields[name], other[name]]) for name in PER_BOX if name in fields})
-
-    def _partner(self, context: Context) -> Fields:
-        other: Fields = context.partner(lambda sample: self._prepared(sample, context))
-        return other
-
-    def _prepared(self, sample: Fields, context: Context) -> Fields:
-        fields = dict(sample)
-        self.take(fields, context)
-        return fields
 
 
 class _OnBoxes(Operator):

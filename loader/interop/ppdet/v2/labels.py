@@ -30,7 +30,7 @@ class Mixup(Operator, labels.MixupImage):
         if until is None or (until != 0 and context.epoch >= until):
             fields.setdefault("gt_score", _ones(fields))
             return
-        other = self._partner(context)
+        other = self.partner(context)
         fields["gt_score"], other["gt_score"] = _ones(fields), _ones(other)
         self._mix(fields, other, context)
         if "gt_poly" in fields:

@@ -2,9 +2,13 @@
 
 from runflat.interop.ppdet.base import Operator
 from runflat.interop.ppdet.v2.batches import Gt2YoloTarget, PadBatch, PadGT
+from runflat.interop.ppdet.v2.hsv import AugmentHSV
 from runflat.interop.ppdet.v2.images import Decode, NormalizeImage, Permute, RandomDistort
 from runflat.interop.ppdet.v2.labels import BboxXYXY2XYWH, Mixup, NormalizeBox, PadBox
+from runflat.interop.ppdet.v2.masks import Poly2Mask
+from runflat.interop.ppdet.v2.mosaic import Mosaic
 from runflat.interop.ppdet.v2.moves import RandomCrop, RandomExpand, RandomFlip
+from runflat.interop.ppdet.v2.pads import Pad, PadResize
 from runflat.interop.ppdet.v2.resizes import BatchRandomResize, RandomResize, Resize
 
 OPERATORS: list[type[Operator]] = [
@@ -13,4 +17,5 @@ OPERATORS: list[type[Operator]] = [
     *(RandomFlip, RandomExpand, RandomCrop),
     *(Mixup, NormalizeBox, BboxXYXY2XYWH, PadBox),
     *(PadBatch, PadGT, Gt2YoloTarget),
+    *(Pad, PadResize, AugmentHSV, Mosaic, Poly2Mask),
 ]
