@@ -25,7 +25,7 @@ from runflat.storage.urls import redacted
 from runflat.transforms import AnnotationError, ChainError, Decode
 from runflat.views.variants import as_engine
 
-_READER = re.compile(r"^(\w*Reader|_READER_)\s*:", re.MULTILINE)
+_READER = re.compile(r"^(\w*Reader|_READER_|_BASE_)\s*:", re.MULTILINE)
 # What each option has a meaning for.
 _OPTIONS = {
     "--format": {"dataset", "ppdet"},

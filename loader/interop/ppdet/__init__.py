@@ -1,4 +1,4 @@
-"""PaddleDetection 0.x reader configs, run by runflat's loader. Start with `load_reader`."""
+"""PaddleDetection 2.x and 0.x reader configs, run by runflat's loader. Start with `load_reader`."""
 
 from runflat.interop.ppdet.config import ConfigError
 from runflat.interop.ppdet.datasets import COCODataSet, ImageFolder, VOCDataSet

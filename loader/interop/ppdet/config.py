@@ -1,6 +1,7 @@
 """A config file as plain data that remembers its lines. A tag is only a name here: it builds nothing."""
 
 import difflib
+import functools
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from runflat.sources.files import PathLike, existing_file
 from runflat.sources.text import as_path, read_text
 from runflat.sources.yaml_limits import check_yaml
 
-_INCLUDE = "_READER_"
+_INCLUDES = ("_READER_", "_BASE_")  # of 0.x and of 2.x
 
 
 class ConfigError(ValueError):
@@ -37,29 +38,50 @@ class Tagged:
     name: str
     value: object
     place: str
+    mark: str = "!"  # 2.x also writes a name as a plain key or value
 
     def __repr__(self) -> str:
-        return f"!{self.name}"
+        return f"{self.mark}{self.name}"
 
 
-def read_config(path: PathLike, includers: tuple[str, ...] = ()) -> Section:
-    """The file, merged over the one that it includes."""
-    path = existing_file(path)
-    config = _parse(path)
-    if _INCLUDE not in config:
-        return config
-    name, place = config.pop(_INCLUDE), config.places[_INCLUDE]
+def read_config(path: PathLike) -> Section:
+    """The file, merged over those that it includes. Of those, a later one wins."""
+    return _read(existing_file(path), (), {})
+
+
+def is_2x(config: Section) -> bool:
+    """0.x has its datasets inside the readers, and writes every operator as a tag."""
+    readers = [value for key, value in config.items() if str(key).endswith("Reader") and isinstance(value, Section)]
+    chains = [chain for reader in readers if isinstance(chain := reader.get("sample_transforms"), list) and chain]
+    return "TrainDataset" in config or any(isinstance(chain[0], Section) for chain in chains)
+
+
+def _read(path: str, includers: tuple[str, ...], done: dict[tuple[str, str], Section]) -> Section:
+    """`done` has the files that were read, since the ways to one file may double at each level."""
+    real = os.path.realpath(path)
+    if (file := (os.path.realpath(os.path.dirname(path)), real)) in done:  # a link has a folder of its own
+        return done[file]
+    config, includers = _parse(path), (*includers, real)
+    bases: dict[int, Section] = {}
+    for key in (key for key in _INCLUDES if key in config):
+        names, place = config.pop(key), config.places[key]
+        for name in names if isinstance(names, list) else [names]:
+            base = _read(_included(path, name, f"{place}: {key}", includers), includers, done)
+            bases.pop(id(base), None)  # only its last mention counts
+            bases[id(base)] = base
+    done[file] = functools.reduce(_merged, [*bases.values(), config])
+    return done[file]
+
+
+def _included(path: str, name: object, where: str, includers: tuple[str, ...]) -> str:
     included = os.path.join(os.path.dirname(path), os.path.expanduser(as_path(str(name))))
     if not os.path.isfile(included):
-        raise ConfigError(
-            f"{place}: {_INCLUDE} names {included}, which is not a file. It starts at this file's folder."
-        )
-    includers += (os.path.realpath(path),)
+        raise ConfigError(f"{where} names {included}, which is not a file. It starts at this file's folder.")
     if os.path.realpath(included) in includers:
-        raise ConfigError(f"{place}: {_INCLUDE} leads back to {included}. Remove one of the includes.")
+        raise ConfigError(f"{where} leads back to {included}. Remove one of the includes.")
     if len(includers) > MAX_NESTING:
-        raise ConfigError(f"{place}: more than {MAX_NESTING} files include one another in a row. Merge some of them.")
-    return _merged(read_config(included, includers), config)
+        raise ConfigError(f"{where}: more than {MAX_NESTING} files include one another in a row. Merge some of them.")
+    return existing_file(included)
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:
@@ -69,6 +91,8 @@ def suggestion(name: object, known: Iterable[str]) -> str:
 
 def _merged(base: Section, over: Section) -> Section:
     """Lists and tagged objects are replaced whole. Neither is changed, as an alias may share it."""
+    if base is over:
+        return base
     merged = Section()
     for section in (base, over):
         for key, value in section.items():

@@ -19,7 +19,7 @@ from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.errors import AnnotationError
 from runflat.transforms.fields import Fields
 
-_Path = str | os.PathLike  # type: ignore[type-arg]  # isinstance takes no subscript
+Location = str | os.PathLike  # type: ignore[type-arg]  # isinstance takes no subscript
 _VOC_CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable", "dog"),
     *("horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
@@ -30,20 +30,20 @@ _ID = re.compile(r"\s*-?\d{1,18}\s*")
 
 @dataclass(kw_only=True)
 class DataSet:
-    dataset_dir: _Path | None = None
-    image_dir: _Path | None = None
-    anno_path: _Path | None = None
+    dataset_dir: Location | None = None
+    image_dir: Location | None = None
+    anno_path: Location | None = None
     sample_num: int = -1
     with_background: bool = True
 
     def __post_init__(self) -> None:
         check_types(self)
 
-    def open(self, fields: Sequence[str]) -> "FileSource | _CocoRecords":
+    def open(self, fields: Sequence[str]) -> "FileSource | CocoRecords":
         """The records, with what these fields of a batch take."""
         raise NotImplementedError
 
-    def path(self, name: _Path | None) -> str:
+    def path(self, name: Location | None) -> str:
         return absolute(os.path.join(*(as_path(os.fspath(part or "")) for part in (self.dataset_dir, name))))
 
     def taken(self, count: int) -> int:
@@ -58,14 +58,14 @@ class COCODataSet(DataSet):
         dataset_dir: The folder that the other paths are relative to.
         image_dir, anno_path: The folder of images, and the JSON file of annotations.
         sample_num: If above 0, only this many images are used.
-        with_background: Whether classes are numbered from 1, which leaves 0 for the background.
+        with_background: Whether a 0.x config numbers classes from 1, which leaves 0 for the background.
         load_semantic: Whether to read the field `semantic` from the PNG files in stuffthingmaps/train2017.
     """
 
     load_semantic: bool = False
 
-    def open(self, fields: Sequence[str]) -> "FileSource | _CocoRecords":
-        return _CocoRecords(self, "gt_mask" in fields)
+    def open(self, fields: Sequence[str]) -> "FileSource | CocoRecords":
+        return CocoRecords(self, "gt_mask" in fields)
 
 
 @dataclass(kw_only=True)
@@ -76,16 +76,16 @@ class VOCDataSet(DataSet):
         dataset_dir: The folder that the other paths are relative to.
         anno_path, image_dir: A text file with an image and its XML file on each line, and the folder that those are in.
         sample_num: If above 0, only this many images are used.
-        with_background: Whether classes are numbered from 1, which leaves 0 for the background.
+        with_background: Whether a 0.x config numbers classes from 1, which leaves 0 for the background.
         use_default_label: Whether to use VOC's 20 classes instead of `label_list`.
         label_list: A text file with a class name on each line.
     """
 
     use_default_label: bool = False
-    label_list: _Path = "label_list.txt"
+    label_list: Location = "label_list.txt"
 
-    def open(self, fields: Sequence[str]) -> "FileSource | _CocoRecords":
-        return _VocRecords(self)
+    def open(self, fields: Sequence[str]) -> "FileSource | CocoRecords":
+        return VocRecords(self)
 
 
 @dataclass(kw_only=True)
@@ -102,7 +102,7 @@ class ImageFolder(DataSet):
     image_dir: Any = None
     use_default_label: bool | None = None
 
-    def open(self, fields: Sequence[str]) -> "FileSource | _CocoRecords":
+    def open(self, fields: Sequence[str]) -> "FileSource | CocoRecords":
         if not self.image_dir and not self.dataset_dir:
             raise ValueError("it names no images. Pass dataset=ImageFolder(image_dir=...), with a folder or files.")
         draft = Draft(self.path(""), "")
@@ -124,11 +124,13 @@ class _UnmergedCOCO(COCO):
     _merges = False
 
 
-class _CocoRecords:
-    def __init__(self, dataset: COCODataSet, polygons: bool) -> None:
+class CocoRecords:
+    def __init__(self, dataset: COCODataSet, polygons: bool, *, crowd: bool = False, inclusive: bool = True) -> None:
+        """With `inclusive`, the far corner is a pixel of the box."""
         self._dataset = dataset
+        self._inclusive = inclusive
         self._coco = _UnmergedCOCO(
-            dataset.path(dataset.image_dir), dataset.path(dataset.anno_path), masks=polygons, crowd=False
+            dataset.path(dataset.image_dir), dataset.path(dataset.anno_path), masks=polygons, crowd=crowd
         )
         self.classes = self._coco.classes
         # Models number the categories in the file's order.
@@ -149,23 +151,26 @@ class _CocoRecords:
             record["semantic"] = self._dataset.path(os.path.join("stuffthingmaps", "train2017", name))
         if not self._coco.counts["boxes"]:  # a test set
             return record
-        starts, ends = sample["boxes"][:, :2], sample["boxes"][:, 2:]
-        boxes = np.hstack([starts, np.maximum(starts, ends - 1)])  # the far corner is a pixel of the box
+        boxes, crowds = sample["boxes"], sample["iscrowd"]
+        if self._inclusive:
+            boxes = np.hstack([boxes[:, :2], np.maximum(boxes[:, :2], boxes[:, 2:] - 1)])
         if "masks" in sample:
-            record["gt_poly"] = [self._polygons(*segmentation) for segmentation in sample["masks"]]
-        return record | _labels(boxes, self._numbers[sample["labels"]])
+            shapes = zip(sample["masks"], crowds, strict=True)
+            record["gt_poly"] = [[[0.0] * 8] if crowd else self._polygons(*shape) for shape, crowd in shapes]
+        labels = _labels(boxes, self._numbers[sample["labels"]])
+        return record | labels | {"is_crowd": crowds.astype(np.int32)[:, None]}
 
     def _polygons(self, annotation_id: object, polygons: object) -> list[list[float]]:
         if not isinstance(polygons, list) or any(not isinstance(each, list) or len(each) % 2 for each in polygons):
             raise AnnotationError(
-                f"{self._dataset.path(self._dataset.anno_path)}, annotation {annotation_id!r}: gt_mask takes polygons, "
-                "as lists of x and y. Convert its segmentation, or mark it as a crowd."
+                f"{self._dataset.path(self._dataset.anno_path)}, annotation {annotation_id!r}: "
+                "gt_mask and gt_poly take polygons, as lists of x and y. Convert its segmentation, or mark it as a crowd."
             )
         return polygons
 
 
-class _VocRecords(FileSource):
-    def __init__(self, dataset: VOCDataSet) -> None:
+class VocRecords(FileSource):
+    def __init__(self, dataset: VOCDataSet, *, allow_empty: bool = False) -> None:
         self._first_class = int(dataset.with_background)
         classes: Sequence[str] = _VOC_CLASSES
         if not dataset.use_default_label:
@@ -181,7 +186,7 @@ class _VocRecords(FileSource):
             else:
                 image = f"{draft.origin}:{line_number}"
                 file = VocFile(image, error="it is not an image and an XML file, with a space between")
-            if not file.names and not file.error:
+            if not (file.names or file.error or allow_empty):
                 continue
             sample = draft.add(image)
             files.append(file)
@@ -189,7 +194,7 @@ class _VocRecords(FileSource):
             if file.error:
                 draft.fail(sample, file.path, file.error)
             for name in (name for name in file.names if name not in known):
-                fix = "Add it to label_list, with use_default_label: false."
+                fix = "Add it to label_list, with use_default_label: false in 0.x."
                 draft.fail(sample, file.path, f"{name!r} is not among the classes", fix)
         objects = voc_objects(draft, files, classes)
         super().__init__(draft, classes, objects=objects, extras={"image_id": ids})

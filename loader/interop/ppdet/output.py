@@ -82,8 +82,12 @@ def _field(sample: Fields, name: str) -> Any:
     value = sample[SOURCES.get(name, name)]
     if name == "gt_mask":
         return [[np.array(polygon, np.float32).reshape(-1, 2) for polygon in polygons or ()] for polygons in value]
-    if name == "image" and type(value) is Pending:
-        return value if value.depth == "float32" else value.rescale((1,) * value.channels, (0,) * value.channels)
     if name == "image":
-        return np.asarray(value, np.float32)
+        return as_float32(value)
     return np.asarray(value, _DTYPES[name]) if name in _DTYPES else value
+
+
+def as_float32(image: Any) -> Any:
+    if type(image) is not Pending:
+        return np.asarray(image, np.float32)
+    return image if image.depth == "float32" else image.rescale((1,) * image.channels, (0,) * image.channels)

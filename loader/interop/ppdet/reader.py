@@ -1,41 +1,17 @@
-"""From a reader's section of a config to a DataLoader."""
+"""From a reader's section of a config to a DataLoader, by the rules of the config's version."""
 
 import inspect
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from runflat.data_loader import DataLoader
-from runflat.interop.ppdet.arguments import check_type
-from runflat.interop.ppdet.base import RECORD, Operator, Setting, facts_after
-from runflat.interop.ppdet.batches import Gt2YoloTarget
-from runflat.interop.ppdet.config import ConfigError, Section, Tagged, read_config, suggestion
-from runflat.interop.ppdet.labels import PadBox
-from runflat.interop.ppdet.output import DropEmpty, PickFields
-from runflat.interop.ppdet.preview import AsSamples
-from runflat.interop.ppdet.records import ClassAwareSampler, Records
-from runflat.interop.ppdet.tags import UserOperator, build
+from runflat.interop.ppdet import v0_reader
+from runflat.interop.ppdet.config import ConfigError, Section, is_2x, read_config, suggestion
+from runflat.interop.ppdet.v2 import reader as v2_reader
 from runflat.sources.files import PathLike
-from runflat.transforms.base import Transform
-from runflat.transforms.check import check_chain
-from runflat.transforms.compose import as_steps
-
-_KEYS: dict[str, object] = {
-    "dataset": Any,
-    "inputs_def": dict,
-    **dict.fromkeys(("sample_transforms", "batch_transforms"), Sequence[Any]),
-    **dict.fromkeys(("batch_size", "mixup_epoch", "worker_num", "num_classes"), int),
-    **dict.fromkeys(("shuffle", "drop_last", "drop_empty", "class_aware_sampling", "use_fine_grained_loss"), bool),
-    # These have no effect.
-    **dict.fromkeys(("use_process", "bufsize", "memsize", "cutmix_epoch", "devices_num", "num_trainers"), Any),
-}
-_FROM_THE_MODEL = ("num_classes", "use_fine_grained_loss")
-_OVERRIDE = "load_reader's arguments"
 
 
 def load_reader(path: PathLike, section: str = "TrainReader", **overrides: Any) -> DataLoader:
-    """Build a DataLoader from a PaddleDetection 0.x config. Its batches are dicts of the reader's `inputs_def.fields`.
+    """Build a DataLoader from a PaddleDetection 2.x or 0.x config. Its batches are dicts, as the models take them.
 
     It raises ConfigError for what cannot be built, and ChainError for operators that cannot work in their order.
 
@@ -44,36 +20,13 @@ def load_reader(path: PathLike, section: str = "TrainReader", **overrides: Any) 
         section: The name of the reader in it.
         **overrides: Reader keys that replace the config's, such as `dataset` or `batch_size`, and DataLoader options.
     """
-    options = {name: overrides.pop(name) for name in list(overrides) if name not in _KEYS}
+    config = _config(path, section)
+    keys, load = (v2_reader.KEYS, v2_reader.load) if is_2x(config) else (v0_reader.KEYS, v0_reader.load)
+    options = {name: overrides.pop(name) for name in list(overrides) if name not in keys}
     known = set(inspect.signature(DataLoader).parameters) - {"transform", "batch_transform"}
     for name in options.keys() - known:
-        raise TypeError(f"{name} is not a reader key or an option of the loader.{suggestion(name, [*_KEYS, *known])}")
-    reader = _reader(path, section, overrides)
-    fields, steps, batch_steps = _chain(reader)  # before the dataset, which may take a minute to index
-
-    # A sampler's indices are those of the whole dataset.
-    sampled = options.get("sampler") is not None or options.get("batch_sampler") is not None
-    options.setdefault("seed", np.random.randint(1 << 31))
-    dataset = build(reader["dataset"])
-    try:
-        records = Records(dataset, fields, reader.get("drop_empty", True) and not sampled)
-        if reader.get("class_aware_sampling") and not sampled:
-            options["sampler"] = ClassAwareSampler(records, options["seed"] or 0)
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"{reader.places['dataset']}: the dataset cannot be used: {error}") from error
-
-    if options.get("batch_sampler") is None:
-        shuffle = reader.get("shuffle", False) and options.get("sampler") is None
-        options.update(
-            batch_size=reader.get("batch_size", 1), shuffle=shuffle, drop_last=reader.get("drop_last", False)
-        )
-    if reader.get("worker_num", -1) > 0:
-        options.setdefault("num_workers", reader["worker_num"])
-    if options.get("collate_fn") is None:
-        more = options.get("ragged", ())
-        lists = _lists([*steps, *batch_steps], options.get("batch_size"))
-        options["ragged"] = [*lists, *([more] if isinstance(more, str) else more)]
-    return DataLoader(records, transform=steps, batch_transform=batch_steps, **options)
+        raise TypeError(f"{name} is not a reader key or an option of the loader.{suggestion(name, [*keys, *known])}")
+    return load(config, section, overrides, options)
 
 
 def check_reader(path: PathLike, section: str = "TrainReader") -> None:
@@ -83,102 +36,13 @@ def check_reader(path: PathLike, section: str = "TrainReader") -> None:
         path: The YAML config file.
         section: The name of the reader in it.
     """
-    _chain(_reader(path, section, {"dataset": ()}))
+    config = _config(path, section)
+    (v2_reader.check if is_2x(config) else v0_reader.check)(config, section)
 
 
-def _reader(path: PathLike, section: str, overrides: dict[str, object]) -> Section:
-    """The section's keys, checked, without those that are null."""
+def _config(path: PathLike, section: str) -> Section:
     config = read_config(path)
     if not isinstance(config.get(section), Section):
         found = [str(key) for key, value in config.items() if str(key).endswith("Reader") and value]
         raise ConfigError(f"{path} has no section {section}. Its readers: {', '.join(found) or 'none'}.")
-    given: Section = config[section]
-    for key in _FROM_THE_MODEL:
-        if key in config and section == "TrainReader":
-            given.put(key, config[key], config.places[key])
-    for key, value in overrides.items():
-        given.put(key, value, _OVERRIDE)
-    reader = Section()
-    for key, value in given.items():
-        place = given.places[key]
-        if key not in _KEYS:
-            raise ConfigError(f"{place}: {section} has no key {key!r}.{suggestion(key, _KEYS)} Correct or remove it.")
-        if value is not None:
-            _check(place, key, value, _KEYS[key])
-            reader.put(key, value, place)
-    for key in ("dataset", "inputs_def"):
-        if key not in reader:
-            raise ConfigError(f"{config.places[section]}: {section} has no {key}. Add it, or pass {key}=.")
-    for key in ("batch_size", "num_classes"):
-        if reader.get(key, 1) < 1:
-            raise ConfigError(f"{reader.places[key]}: {key} must be 1 or more, not {reader[key]}.")
-    return reader
-
-
-def _check(place: str, name: str, value: object, hint: object) -> None:
-    try:
-        check_type(name, value, hint)
-    except ValueError as error:
-        raise ConfigError(f"{place}: {error}") from None
-
-
-def _chain(reader: Section) -> tuple[list[str], list[Transform], list[Transform]]:
-    """The fields of a batch, the steps and the batch steps, checked."""
-    inputs = reader["inputs_def"]
-    place = getattr(inputs, "places", {}).get("fields", reader.places["inputs_def"])
-    _check(place, "inputs_def.fields", inputs.get("fields") or None, Sequence[str])
-    fields = list(inputs["fields"])
-    steps, batch_steps = _operators(reader)
-    if not reader.get("use_fine_grained_loss"):
-        batch_steps = [step for step in batch_steps if not isinstance(step, Gt2YoloTarget)]
-    for step in batch_steps:
-        if isinstance(step, Gt2YoloTarget) and "im_size" not in fields:  # as the model would have done
-            fields += [name for name in step.adds if name not in fields]
-    if reader.get("drop_empty", True):
-        steps.append(DropEmpty())
-    batch_steps.append(picker := PickFields(fields))
-    picker.place = place
-    setting = Setting(fields, reader.get("mixup_epoch"), reader.get("num_classes", 80))
-    for chain in (steps, batch_steps):
-        for position, step in enumerate(chain):
-            if isinstance(step, Operator):
-                step.setting = setting
-            elif not isinstance(step, Transform):
-                chain[position] = UserOperator(step, fields)
-    steps, batch_steps = as_steps(steps), as_steps(batch_steps)
-    check_chain(steps, RECORD, batch_steps)
-    picker.for_preview = AsSamples(steps + batch_steps[:-1])
-    return fields, steps, batch_steps
-
-
-def _operators(reader: Section) -> list[list[Any]]:
-    """Those for samples and those for batches. One error names all that cannot be built."""
-    chains: list[list[Any]] = []
-    problems = []
-    for key in ("sample_transforms", "batch_transforms"):
-        chains.append([])
-        for position, entry in enumerate(reader.get(key, ()), 1):
-            place = entry.place if isinstance(entry, Tagged) else reader.places[key]
-            try:
-                operator = build(entry)
-            except ConfigError as error:
-                problems.append(str(error))
-                continue
-            if not callable(operator):
-                problems.append(f"{place}: item {position} of {key} is {entry!r}. Write an operator, as !Name {{}}.")
-            elif isinstance(operator, Operator):
-                operator.place = place
-            chains[-1].append(operator)
-    if problems:
-        raise ConfigError("\n".join(problems))
-    return chains
-
-
-def _lists(steps: list[Transform], batch_size: int | None) -> list[str]:
-    """The fields that differ in shape from sample to sample."""
-    names = ["is_crowd", "gt_mask"]
-    if not any(isinstance(step, PadBox) for step in steps):
-        names += ["gt_bbox", "gt_class", "gt_score", "is_difficult"]
-    if facts_after(steps).get("sizes") == "varied" and batch_size != 1:
-        names += ["image", "semantic"]
-    return names
+    return config

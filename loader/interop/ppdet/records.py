@@ -17,7 +17,9 @@ _PROBES = 32
 class Records:
     """With `drop_empty`, those without boxes are left out here, so that batches stay full."""
 
-    def __init__(self, dataset: Any, fields: Sequence[str], drop_empty: bool) -> None:
+    def __init__(
+        self, dataset: Any, fields: Sequence[str], drop_empty: bool, indices: Sequence[int] | None = None
+    ) -> None:
         if isinstance(dataset, DataSet):
             dataset = dataset.open(fields)
         elif hasattr(dataset, "get_roidb"):
@@ -28,14 +30,14 @@ class Records:
         self.wrapped = [dataset]
         self.classes = list(getattr(dataset, "classes", ()))
         self.label_names = getattr(dataset, "label_names", None)
-        self.indices = np.arange(len(dataset))
-        names = {name for _, record in self.readable(_PROBES) for name in record}
+        self.indices = np.arange(len(dataset)) if indices is None else np.array(indices)
+        names = {name for _, record in readable(self, _PROBES) for name in record}
         if "boxes" in names and "gt_bbox" not in names:
             raise ValueError("it has runflat's fields. Use COCODataSet or VOCDataSet, or give it gt_bbox and gt_class.")
         self.sample_facts = {**RECORD, **present(list(names)), "fields": "known" if names else "unknown"}
         if drop_empty:
             polygons = "gt_mask" in fields and "gt_poly" in names
-            if empty := [index for index, record in self.readable() if is_empty(record, polygons)]:
+            if empty := [index for index, record in readable(self) if is_empty(record, polygons)]:
                 logger.info("runflat: drop_empty leaves out %d of %d records.", len(empty), len(self))
                 self.indices = np.delete(self.indices, empty)
         if not len(self):
@@ -62,21 +64,22 @@ class Records:
         at = self.indices.item(index)
         return str(self.source.key(at) if hasattr(self.source, "key") else self.source[at].get("im_file", at))
 
-    def readable(self, limit: int | None = None) -> Iterator[tuple[int, Fields]]:
-        """A record that raises is left for the loader, which quarantines it."""
-        for index in range(len(self))[:limit]:
-            try:
-                record = self[index]
-            except Exception:
-                continue
-            yield index, record
+
+def readable(records: Any, limit: int | None = None) -> Iterator[tuple[int, Fields]]:
+    """A record that raises is left for the loader, which quarantines it."""
+    for index in range(len(records))[:limit]:
+        try:
+            record = records[index]
+        except Exception:
+            continue
+        yield index, record
 
 
 class ClassAwareSampler:
     """Draws with replacement, so that rare classes come up as often as common ones."""
 
     def __init__(self, records: Records, seed: int) -> None:
-        classes = {index: np.unique(record.get("gt_class", ())).astype(int) for index, record in records.readable()}
+        classes = {index: np.unique(record.get("gt_class", ())).astype(int) for index, record in readable(records)}
         images_with = np.bincount(np.concatenate([np.zeros(0, int), *classes.values()]))
         self.weights = np.zeros(len(records))
         for index, own in classes.items():

@@ -1,7 +1,7 @@
 """From tags to objects. Only what is built in or registered can be built."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from runflat.interop.ppdet.batches import Gt2YoloTarget, PadBatch, RandomShape
@@ -25,7 +25,7 @@ TAGS = {factory.__name__: factory for factory in _BUILT_IN}
 
 
 def register(maker: Factory, name: str | None = None) -> Factory:
-    """Let configs use your dataset or operator as `!Name`. It works as a decorator, and can replace a built-in one.
+    """Let configs of either version name your dataset or operator. It is a decorator, and can replace a built-in one.
 
     Args:
         maker: The class or function, which is called with the tag's arguments.
@@ -35,23 +35,31 @@ def register(maker: Factory, name: str | None = None) -> Factory:
     return maker
 
 
-def build(value: object) -> Any:
-    """The value with an object for each tag in it, at any depth."""
-    if isinstance(value, list):
-        return [build(each) for each in value]
-    if isinstance(value, Section):
-        return {key: build(each) for key, each in value.items()}
-    if not isinstance(value, Tagged):
-        return value
-    tag, given = value, value.value
-    if tag.name not in TAGS:
+def registered() -> dict[str, Callable[..., object]]:
+    return {name: factory for name, factory in TAGS.items() if factory not in _BUILT_IN or factory.__name__ != name}
+
+
+def look_up(tag: Tagged, known: Mapping[str, Callable[..., object]]) -> Callable[..., object]:
+    if tag.name not in known:
         raise ConfigError(
-            f"{tag.place}: {tag!r} is not a built-in operator or dataset.{suggestion(tag.name, TAGS)} "
+            f"{tag.place}: {tag!r} is not a built-in operator or dataset.{suggestion(tag.name, known)} "
             "Write it, and register it with runflat.interop.ppdet.register; or for a dataset, pass dataset=."
         )
+    return known[tag.name]
+
+
+def build(value: object, known: Mapping[str, Callable[..., object]] | None = None) -> Any:
+    """The value with an object for each tag in it, at any depth. By default the names are those of 0.x."""
+    if isinstance(value, list):
+        return [build(each, known) for each in value]
+    if isinstance(value, Section):
+        return {key: build(each, known) for key, each in value.items()}
+    if not isinstance(value, Tagged):
+        return value
+    tag, given, factory = value, value.value, look_up(value, known or TAGS)
     if isinstance(given, str) and given:
         raise ConfigError(f"{tag.place}: {tag!r} takes a mapping of arguments, not {given!r}. Write name: value.")
-    factory, arguments = TAGS[tag.name], build(given or [])
+    arguments = build(given or [], known)
     _check_names(tag, factory)
     try:
         return factory(**arguments) if isinstance(arguments, dict) else factory(*arguments)
