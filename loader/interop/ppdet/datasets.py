@@ -163,8 +163,8 @@ class CocoRecords:
     def _polygons(self, annotation_id: object, polygons: object) -> list[list[float]]:
         if not isinstance(polygons, list) or any(not isinstance(each, list) or len(each) % 2 for each in polygons):
             raise AnnotationError(
-                f"{self._dataset.path(self._dataset.anno_path)}, annotation {annotation_id!r}: "
-                "gt_mask and gt_poly take polygons, as lists of x and y. Convert its segmentation, or mark it as a crowd."
+                f"{self._dataset.path(self._dataset.anno_path)}, annotation {annotation_id!r}: masks must be "
+                "polygons, as lists of x and y. Convert its segmentation, or mark it as a crowd."
             )
         return polygons
 

@@ -33,11 +33,13 @@ class AsSamples:
         if self._facts.get("corners") == "xywh":
             boxes = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
         boxes *= np.tile(image.shape[1::-1], 2) if self._facts.get("units") == "shares" else scale
-        masks = np.zeros((len(record.get("gt_poly", ())), *image.shape[:2]), np.uint8)
-        for mask, polygons in zip(masks, record.get("gt_poly", ()), strict=True):
+        labels = np.ravel(record.get("gt_class", np.zeros(len(boxes)))).astype(np.int64)
+        masks = np.zeros((len(boxes) if "gt_poly" in record else 0, *image.shape[:2]), np.uint8)
+        for mask, polygons in zip(masks, record.get("gt_poly", ()), strict=False):  # boxes may be padded or cut
             for polygon in filter(len, polygons or ()):
                 cv2.fillPoly(mask, [np.rint(np.reshape(polygon, (-1, 2)) * scale[:2]).astype(np.int32)], (1,))
-        return sample | {"boxes": boxes[real], "labels": np.ravel(record["gt_class"])[real], "masks": masks}
+        masks = np.asarray(record.get("gt_segm", masks))
+        return sample | {"boxes": boxes[real], "labels": labels[real], "masks": masks[real] if len(masks) else masks}
 
     def _image(self, given: object) -> Array:
         image = Pending.of(given).hwc()

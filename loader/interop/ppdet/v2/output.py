@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from runflat.interop.ppdet.base import Operator
 from runflat.interop.ppdet.output import as_float32
+from runflat.interop.ppdet.v2.base import Operator
 from runflat.transforms.base import NOTHING
 from runflat.transforms.check import Review
 from runflat.transforms.compose import Step
@@ -47,9 +47,7 @@ class ForTheModel(Operator):
     def __init__(self, stacked: Sequence[str], keeps_im_file: bool) -> None:
         """`stacked` has "image" and "gt_bbox" if those of several samples go into one array."""
         self.stacked = stacked
-        self.keeps_im_file = keeps_im_file
         self.needs = {"stage": "decoded"}
-        self.fixes = {"stage": "Put Decode in sample_transforms."}
         self._unused = {"h", "w", "flipped", "annotated_size", *(() if keeps_im_file else ["im_file"])}
 
     @property

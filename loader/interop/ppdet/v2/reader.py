@@ -17,6 +17,7 @@ from runflat.interop.ppdet.v2.output import CountSamples, ForTheModel, LabelName
 from runflat.interop.ppdet.v2.sections import Named
 from runflat.interop.ppdet.v2.users import PARTNERS, UserOperator
 from runflat.log import logger
+from runflat.sampling.sharding import launched_as
 from runflat.transforms import InEpochs
 from runflat.transforms.base import Transform
 from runflat.transforms.check import check_chain
@@ -42,6 +43,7 @@ class _Plan(NamedTuple):
     tag: Tagged | None  # the dataset's section
     dataset: DataSet | None  # if it is a built-in one
     fields: Sequence[str] | None  # None if the config does not say
+    counter: CountSamples  # the first of the steps
     steps: list[Transform]
     batch_steps: list[Transform]
 
@@ -60,10 +62,13 @@ def load(config: Section, section: str, overrides: dict[str, Any], options: dict
         records = Records(dataset, plan.fields)
     except (OSError, ValueError) as error:
         raise ConfigError(f"{place}: the dataset cannot be used: {error}") from error
-    assert isinstance(counter := plan.steps[0], CountSamples)
-    counter.epoch_size = len(records)
-    if not has_sampler(options):  # 2.x evaluates the whole dataset on one rank
-        options.setdefault("shard", "auto" if section == "TrainReader" else False)
+    plan.counter.epoch_size = len(records)
+    if section != "TrainReader":  # 2.x evaluates the whole dataset on one rank
+        options.setdefault("shard", False)
+    elif launched_as().world_size > 1 and not has_sampler(options):
+        options.setdefault("shard", "auto")
+    if options.get("shard"):  # the ranks must shuffle alike, and in 2.x their order goes by the epoch alone
+        options.setdefault("seed", 0)
     lists = ["gt_poly"] if reader.get("collate_batch", True) else [LabelNames()]
     return make_loader(records, plan.steps, plan.batch_steps, lists, reader, options)
 
@@ -115,14 +120,14 @@ def _plan(config: Section, section: str, reader: Section, given: object, options
 
     fields = dataset.fields if dataset else _fields(tag, given)
     steps, batch_steps = _steps(reader, chains, ("image", *LABELS) if fields is None else fields)
-    steps.insert(0, CountSamples())
+    steps.insert(0, counter := CountSamples())
     keeps_im_file = any(getattr(operator, "rtn_im_file", False) for _, operator in chains[0])
     last = ForTheModel(_stacked(reader, options), keeps_im_file)
     last.place = reader.places.get("batch_size", config.places[section])
     facts = {**RECORD, **present([*dataset.fields, "im_file", "im_id"]), "fields": "known"} if dataset else RECORD
     check_chain(steps, facts, [*batch_steps, last])
     last.for_preview = AsSamples(steps + batch_steps)
-    return _Plan(tag, dataset, fields, steps, [*batch_steps, last])
+    return _Plan(tag, dataset, fields, counter, steps, [*batch_steps, last])
 
 
 def _fields(tag: Tagged | None, given: object) -> Sequence[str] | None:

@@ -43,7 +43,7 @@ def dataset_section(config: Section, name: str, given: object) -> Tagged | None:
             f"{place}: {name} has no name. Add one, such as name: COCODataSet. "
             "If an included file has the dataset as a tag, give all of its arguments again."
         )
-    return Tagged(str(arguments.pop("name")), arguments, arguments.places["name"], "")
+    return Tagged(str(arguments.pop("name")), arguments, arguments.places.pop("name"), "")
 
 
 def _with_object(arguments: Section, given: public.DataSet) -> Section:
