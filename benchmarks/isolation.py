@@ -18,14 +18,14 @@ class MeasurementFailed(Exception):
     """The process gave no result. The message ends with what it printed."""
 
 
-def in_own_process(function: Callable[..., Result], *args: object) -> Result:
+def in_own_process(function: Callable[..., Result], *args: object, python: str = sys.executable) -> Result:
     """Return `function(*args)`. The function must come from a module, not from the script being run."""
     with tempfile.TemporaryDirectory() as folder:
         exchange, log = Path(folder, "exchange"), Path(folder, "log")
         exchange.write_bytes(pickle.dumps((function, args)))
         # A file, not a pipe: reading a pipe would wake this process during the timing.
         with log.open("wb") as output:
-            status = subprocess.call([sys.executable, __file__, exchange], stdout=output, stderr=output)
+            status = subprocess.call([python, __file__, exchange], stdout=output, stderr=output)
         if status != 0:
             raise MeasurementFailed(f"exit status {status}\n{log.read_text(errors='replace')[-4000:]}")
         result: Result = pickle.loads(exchange.read_bytes())

@@ -1,0 +1,79 @@
+"""What ppdet_agreement.py and ppdet_speed.py find out about a reader, in the process that runs it."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ppdet_readers import Batch, Reader, paddledet_config
+from usage import cpu_seconds
+
+Build = Callable[[Reader], Iterator[Batch]]
+WARM_UP = 12  # batches
+
+
+@dataclass
+class Speed:
+    samples_per_s: float
+    cpu_ms: float  # for a sample, in all processes
+
+
+def speed(build: Build, reader: Reader, seconds: float) -> Speed:
+    batches = build(reader)
+    for _ in islice(batches, WARM_UP):
+        pass
+    samples, cpu, started = 0, sum(cpu_seconds()), time.perf_counter()
+    while (taken := time.perf_counter() - started) < seconds:
+        samples += next(batches)["image"].shape[0]
+    return Speed(samples / taken, 1000 * (sum(cpu_seconds()) - cpu) / samples)
+
+
+def operators(path: Path) -> dict[str, dict[str, Any]]:
+    """The arguments of each operator in the Train and Eval readers, as PaddleDetection reads the config."""
+    config, chains = paddledet_config(path), {"Train": {}, "Eval": {}}
+    for mode, chain in chains.items():
+        for key in ("sample_transforms", "batch_transforms"):
+            for entry in config[f"{mode}Reader"].get(key, ()):
+                chain.update(entry)
+    return chains
+
+
+def first_batches(build: Build, reader: Reader, samples: int) -> list[Batch]:
+    kept: list[Batch] = []
+    batches = build(reader)
+    while sum(len(batch["image"]) for batch in kept) < samples:
+        kept.append(_as_arrays(next(batches)))
+    return kept
+
+
+def summaries(build: Build, reader: Reader, samples: int) -> list[tuple[dict[str, Any], Batch]]:
+    """The form of each batch, which is one sample, and its values. Large fields are cut down to a few figures."""
+    return [(form(batch), _summary(batch)) for batch in map(_as_arrays, islice(build(reader), samples))]
+
+
+def form(value: Any) -> Any:
+    """The same nesting, with a dtype and a shape for each array."""
+    if isinstance(value, dict):
+        return {key: form(each) for key, each in value.items()}
+    return [form(each) for each in value] if isinstance(value, list) else (value.dtype.name, value.shape)
+
+
+def _as_arrays(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_arrays(each) for key, each in value.items()}
+    return [_as_arrays(each) for each in value] if isinstance(value, (list, tuple)) else np.array(value)
+
+
+def _summary(batch: Batch) -> Batch:
+    image, boxes = batch["image"][0], batch["gt_bbox"][0]
+    some = image[:, ::5, ::5].reshape(3, -1)
+    figures = {"height": image.shape[1], "width": image.shape[2], "boxes": boxes[boxes.any(1)]}
+    figures |= dict(zip(("red", "green", "blue"), some.mean(1).tolist(), strict=True))
+    figures |= {"contrast": float(some.mean(0).std()), "saturation": float(np.ptp(some, axis=0).mean())}
+    for key in batch.keys() - {"image", "gt_bbox", "gt_poly", "im_id", "curr_iter", "curr_epoch"}:
+        figures[key] = float(np.sum(batch[key][0], dtype=np.float64))
+    return figures
