@@ -79,6 +79,29 @@ TrainReader:
   - !PadBatch {pad_to_stride: 32}
   batch_size: 2
 """
+CONFIG_2X = """\
+_BASE_: [base.yml]
+num_classes: 2
+TrainDataset: {name: VOCDataSet, anno_path: pairs.txt, data_fields: [image, gt_bbox, gt_class], empty_ratio: 0.5}
+TrainReader:
+  sample_transforms:
+  - Decode: {}
+  - Mixup: {alpha: 1.5}
+  - RandomFlip: {prob: 0.5}
+  - Resize: {target_size: [16, 16], keep_ratio: true, interp: 1}
+  batch_transforms:
+  - NormalizeImage: {mean: &mean [0.4, 0.5, 0.6], std: *mean}
+  - Permute: {}
+  - PadBatch: {pad_to_stride: 32}
+  - PadGT: {}
+  transform_schedulers: [{RandomFlip: {start_epoch: 1, stop_epoch: 3}}]
+  mixup_epoch: 2
+"""
+PPDET_FILES = {
+    "b.xml": XML.encode(),
+    "pairs.txt": b"b.png b.xml",
+    "base.yml": b"TrainReader: {batch_size: 2, drop_last: false}",
+}
 
 
 @pytest.fixture
@@ -183,9 +206,9 @@ def test_yolo_yaml_and_poses(root, text, row):
 
 
 @fuzz(150)
-@given(text=edited_text(CONFIG, YAML_WORDS))
+@given(text=st.one_of(edited_text(CONFIG, YAML_WORDS), edited_text(CONFIG_2X, YAML_WORDS)))
 def test_a_paddledetection_config(root, monkeypatch, text):
-    monkeypatch.chdir(write_files(root, {"r.yml": text.encode(), "b.xml": XML.encode(), "pairs.txt": b"b.png b.xml"}))
+    monkeypatch.chdir(write_files(root, {"r.yml": text.encode()} | PPDET_FILES))
     try:
         with load_reader(root / "r.yml", num_workers=0, seed=0) as loader:
             outcome = len(loader.dataset)
@@ -196,6 +219,7 @@ def test_a_paddledetection_config(root, monkeypatch, text):
 
 def test_the_files_are_sound_before_they_are_edited(root, monkeypatch):
     assert len(samples_of(root, {"m": json.dumps(COCO_FILE)}, lambda: COCO(root, root / "m", masks=True))) == 2
-    monkeypatch.chdir(write_files(root, {"r.yml": CONFIG.encode(), "b.xml": XML.encode(), "pairs.txt": b"b.png b.xml"}))
-    with load_reader(root / "r.yml", num_workers=0, seed=0) as loader:
-        assert next(iter(loader))["image"].shape == (1, 3, 32, 32)
+    for config in (CONFIG, CONFIG_2X):
+        monkeypatch.chdir(write_files(root, {"r.yml": config.encode()} | PPDET_FILES))
+        with load_reader(root / "r.yml", num_workers=0, seed=0) as loader:
+            assert next(iter(loader))["image"].shape == (1, 3, 32, 32)

@@ -56,8 +56,8 @@ def coco(side=48, count=1, more="0", **fields):
     return f'{json.dumps(content)[:-1]}, "info": {more}}}'
 
 
-def includes(count):
-    return {f"{n}.yml": f"_READER_: {n + 1}.yml" for n in range(count)} | {f"{count}.yml": READER}
+def includes(count, line="_READER_: {0}.yml"):
+    return {f"{n}.yml": line.format(n + 1) for n in range(count)} | {f"{count}.yml": READER}
 
 
 def tar_header(kind, size):
@@ -106,6 +106,7 @@ PAST = {
     **{f"yolo, {name}": ({"m": text}, "YOLO({m})", words) for name, (text, words) in BAD_YAML.items()},
     **{f"config, {name}": ({"m": text}, "check_reader({m})", words) for name, (text, words) in BAD_YAML.items()},
     "includes": (includes(101), "check_reader({root} + '/0.yml')", "more than 100 files"),
+    "bases": (includes(101, "_BASE_: [{0}.yml, ./{0}.yml]"), "check_reader({root} + '/0.yml')", "more than 100 files"),
     "entities": ({"a.xml": xml("&e20;", f'<!DOCTYPE a [<!ENTITY e0 "x">{ENTITIES}]>')}, "VOC({root})", "entities"),
     "xml depth": ({"a.xml": xml("<object>" * 100_000 + "</object>" * 100_000)}, "VOC({root})", "100 levels"),
     "json line": ({"m": f'{ROW}{{"image": "a.png", "x": {nested(100)}}}'}, "JSONLines({m})[1]", "100 levels"),
@@ -156,6 +157,8 @@ def test_up_to_the_limits_all_loads(tmp_path):
 
     deep_yaml = f"x: {nested(99)}\ny: {'{k: ' * 99}v{'}' * 99}\na: &a {'x' * 999}\nb: [{'*a, ' * 1000}]\n"
     check_reader(root("config", includes(100) | {"100.yml": READER + deep_yaml}) / "0.yml")
+    diamonds = {f"{n}{side}.yml": f"_BASE_: [{n + 1}a.yml, {n + 1}b.yml]" for n in range(100) for side in "ab"}
+    check_reader(root("bases", diamonds | {"100a.yml": READER, "100b.yml": "x: 1"}) / "0a.yml")
     assert len(YOLO(root("yolo", YOLO_FILES | {"m": "val: images\n" + deep_yaml}) / "m")) == 1
     assert len(VOC(root("voc", {"a.xml": xml("<a>" * 99 + "</a>" * 99)}))[0]["boxes"]) == 1
     lines = root("lines", {"m": f'{{"image": "a.png", "x": {nested(99)}, "y": []}}'}) / "m"

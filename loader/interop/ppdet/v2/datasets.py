@@ -107,7 +107,21 @@ class ImageFolder(DataSet):
         return datasets.ImageFolder(**self.paths if self.image_dir else {}).open(())
 
 
-DATASETS: list[type[DataSet]] = [COCODataSet, VOCDataSet, ImageFolder]
+@dataclass(kw_only=True)
+class MOTImageFolder(ImageFolder):
+    """The frames of one sequence, which a tracker names in image_dir. It alone reads data_root and frame_rate."""
+
+    keep_ori_im: bool = False
+    data_root: Location | None = None
+    video_file: Location | None = None
+    frame_rate: float = -1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self, "video_file", self.video_file is None, "null, with its frames saved in image_dir")
+
+
+DATASETS: list[type[DataSet]] = [COCODataSet, VOCDataSet, ImageFolder, MOTImageFolder]
 
 
 class Records(records.Records):

@@ -1,4 +1,4 @@
-"""The steps that a 2.x reader adds to its config's, at the start and at the end."""
+"""The steps that a 2.x reader adds to its config's."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +11,7 @@ from runflat.transforms.base import NOTHING
 from runflat.transforms.check import Review
 from runflat.transforms.compose import Step
 from runflat.transforms.context import Context
+from runflat.transforms.fields import Fields
 
 
 class CountSamples(Operator):
@@ -23,6 +24,15 @@ class CountSamples(Operator):
     def run(self, sample: Any, context: Context) -> Any:
         fetched = context.epoch * self.epoch_size + sample["curr_iter"]
         return {**sample, "curr_iter": fetched, "curr_epoch": context.epoch}
+
+
+class KeepOriginal(Operator):
+    """For a tracker, which cuts its objects out of the frame as OpenCV reads it."""
+
+    adds = ("ori_image",)
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        fields["ori_image"] = fields["image"].channels_reversed().array()
 
 
 class LabelNames:

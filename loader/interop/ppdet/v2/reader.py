@@ -13,7 +13,7 @@ from runflat.interop.ppdet.preview import AsSamples
 from runflat.interop.ppdet.tags import build
 from runflat.interop.ppdet.v2 import sections
 from runflat.interop.ppdet.v2.datasets import LABELS, DataSet, Records
-from runflat.interop.ppdet.v2.output import CountSamples, ForTheModel, LabelNames
+from runflat.interop.ppdet.v2.output import CountSamples, ForTheModel, KeepOriginal, LabelNames
 from runflat.interop.ppdet.v2.sections import Named
 from runflat.interop.ppdet.v2.users import PARTNERS, UserOperator
 from runflat.log import logger
@@ -91,13 +91,13 @@ def _reader(config: Section, section: str, overrides: dict[str, object]) -> Sect
     for key in ("worker_num", "num_classes"):
         if key in config and key not in given:
             given.put(key, config[key], config.places[key])
+    if section == "EvalReader" and config.get("metric") == "VOC" and "collate_batch" not in overrides:
+        given.put("collate_batch", False, config.places["metric"])  # as the trainer does
     for key in ("shuffle", "drop_last"):
         if given.get(key) is None:
             given.put(key, section == "TrainReader", config.places[section])
     if "dataset" in given:
         raise ConfigError(f"{given.places['dataset']}: in 2.x, the dataset is the section {_dataset_name(section)}.")
-    for key in (key for key in given if key not in KEYS and key not in _NOT_BUILT_IN):
-        logger.warning("runflat: %s: %r has no effect.%s", given.places[key], key, suggestion(key, KEYS))
     return checked_keys(given, KEYS | dict.fromkeys(_NOT_BUILT_IN, Any))
 
 
@@ -117,7 +117,13 @@ def _plan(config: Section, section: str, reader: Section, given: object, options
     chains = [sections.operators(reader, key, problems) for key in ("sample_transforms", "batch_transforms")]
     if problems:
         raise ConfigError("\n".join(problems))
+    for key, place in config[section].places.items():
+        if key not in KEYS and key not in _NOT_BUILT_IN:
+            logger.warning("runflat: %s: %r has no effect.%s", place, key, suggestion(key, KEYS))
 
+    if getattr(dataset, "keep_ori_im", False):
+        decoded = next((at for at, (name, _) in enumerate(chains[0], 1) if name == "Decode"), 0)
+        chains[0].insert(decoded, ("keep_ori_im", KeepOriginal()))
     fields = dataset.fields if dataset else _fields(tag, given)
     steps, batch_steps = _steps(reader, chains, ("image", *LABELS) if fields is None else fields)
     steps.insert(0, counter := CountSamples())

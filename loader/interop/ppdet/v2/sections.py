@@ -9,7 +9,7 @@ from runflat.interop.ppdet.base import Operator
 from runflat.interop.ppdet.config import ConfigError, Section, Tagged
 from runflat.interop.ppdet.keys import OVERRIDE, check_key, override
 from runflat.interop.ppdet.tags import build, look_up, registered
-from runflat.interop.ppdet.v2.datasets import DATASETS
+from runflat.interop.ppdet.v2.datasets import DATASETS, ImageFolder, MOTImageFolder
 from runflat.interop.ppdet.v2.operators import OPERATORS
 
 Named = tuple[str, Any]  # an operator, by its name in the config
@@ -49,6 +49,8 @@ def dataset_section(config: Section, name: str, given: object) -> Tagged | None:
 def _with_object(arguments: Section, given: public.DataSet) -> Section:
     """The object says where the files are. What else the config says of its dataset stays."""
     kind = next(each for each in DATASETS if isinstance(given, getattr(public, each.__name__)))
+    if kind is ImageFolder and arguments.get("name") == "MOTImageFolder":
+        kind = MOTImageFolder
     changes = {name: getattr(given, name) for name in _FROM_AN_OBJECT if hasattr(given, name)}
     if isinstance(given, public.VOCDataSet) and given.use_default_label:
         changes["label_list"] = None
