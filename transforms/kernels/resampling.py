@@ -16,7 +16,7 @@ from runflat.transforms.kernels.vectors import LANES, TILE, add_weighted, store,
 _NO_WEIGHT = 1e-9  # what rounding leaves of a zero
 
 
-class _Taps(NamedTuple):
+class Taps(NamedTuple):
     """For each pixel of the result along one axis, the source pixels that it is made of."""
 
     first: Array
@@ -38,11 +38,11 @@ def _filter(x: float, support: int) -> float:
 
 
 @allocating
-def _taps(start: float, end: float, length: int, pixels: int, support: int, flipped: bool) -> _Taps:
+def _taps(start: float, end: float, length: int, pixels: int, support: int, flipped: bool) -> Taps:
     scale = (end - start) / pixels
     stretch = max(scale, 1.0)
     reach = support * stretch
-    taps = _Taps(
+    taps = Taps(
         np.empty(pixels, np.int64), np.empty(pixels, np.int64), np.empty((pixels, int(2 * reach) + 2), np.float32)
     )
     for pixel in range(pixels):
@@ -64,7 +64,7 @@ def _taps(start: float, end: float, length: int, pixels: int, support: int, flip
 
 
 @helper
-def _sum_rows(source: Array, taps: _Taps, length: int, out: Array) -> None:
+def _sum_rows(source: Array, taps: Taps, length: int, out: Array) -> None:
     """Each row of `out` from those of `source`, for their first `length` values. That is at least LANES."""
     for row in range(len(out)):
         first, count = taps.first[row], taps.counts[row]
@@ -97,21 +97,21 @@ def _transpose(source: Array, out: Array) -> None:
 
 
 @allocating
-def _resize_down(image: Array, taps: _Taps, out: Array) -> None:
+def resize_down(image: Array, taps: Taps, out: Array) -> None:
     rows, length = out.shape
     if length >= LANES:
         _sum_rows(image, taps, length, out)
         return
-    padded, result = np.zeros((len(image), LANES), image.dtype), np.empty((rows, LANES), image.dtype)
+    padded, result = np.zeros((len(image), LANES), image.dtype), np.empty((rows, LANES), out.dtype)
     _copy(image, length, padded)
     _sum_rows(padded, taps, LANES, result)
     _copy(result, length, out)
 
 
 @allocating
-def _resize_across(image: Array, channels: int, taps: _Taps, out: Array) -> None:
+def resize_across(image: Array, channels: int, taps: Taps, out: Array) -> None:
     height = len(image)
-    strip, result = np.zeros((image.shape[1], LANES), image.dtype), np.empty((out.shape[1], LANES), image.dtype)
+    strip, result = np.zeros((image.shape[1], LANES), image.dtype), np.empty((out.shape[1], LANES), out.dtype)
     for start in range(0, height, LANES):
         top = min(start, max(height - TILE, 0))
         bottom, length = min(top + LANES, height), channels * LANES
@@ -143,9 +143,9 @@ def resize(
     vertical = _taps(y0, y1, height, rows, support, down)
     if y1 - y0 > rows:  # resizing across costs more, so it gets the fewer rows
         middle = np.empty((rows, length), image.dtype)
-        _resize_down(image, vertical, middle)
-        _resize_across(middle, channels, horizontal, out)
+        resize_down(image, vertical, middle)
+        resize_across(middle, channels, horizontal, out)
     else:
         middle = np.empty((height, out_length), image.dtype)
-        _resize_across(image, channels, horizontal, middle)
-        _resize_down(middle, vertical, out)
+        resize_across(image, channels, horizontal, middle)
+        resize_down(middle, vertical, out)

@@ -8,6 +8,7 @@ import numpy as np
 from runflat.interop.ppdet.arguments import require
 from runflat.interop.ppdet.moves import move_polygons
 from runflat.interop.ppdet.v2.base import Moving
+from runflat.transforms import kernels
 from runflat.transforms.base import HWC_IMAGE
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
@@ -16,6 +17,7 @@ from runflat.transforms.render.pending import Pending
 from runflat.transforms.render.resample import OPENCV_FILTERS, AnyFilter
 
 Size = int | Sequence[int]  # height and width, or one number for both
+_LANCZOS = "opencv-lanczos"
 
 
 @dataclass(repr=False, eq=False)
@@ -36,6 +38,7 @@ class _Resizing(Moving):
         require(self, "target_size", np.min(self._sizes) > 0, "above 0")
         require(self, "interp", 0 <= self.interp < len(OPENCV_FILTERS), f"from 0 to {len(OPENCV_FILTERS) - 1}")
         self._filters = OPENCV_FILTERS if random_interp else [OPENCV_FILTERS[self.interp]]
+        self.kernels = ("lanczos4",) if _LANCZOS in self._filters else ()
         self.needs = HWC_IMAGE
         self.label_needs = {"units": "pixels", "corners": "xyxy"}
         self.effects = {"units": "They would be scaled as if they were pixels."}
@@ -62,7 +65,7 @@ class _Resizing(Moving):
             size = [max(int(scale * side + 0.5), 1) for side in sides]
         height, width = size
         down, across = height / image.height, width / image.width
-        fields["image"] = image.resize(height, width, interpolation)
+        fields["image"] = _resized(image, height, width, interpolation)
         fields["im_shape"] = np.array(size, np.float32)
         fields["scale_factor"] = (np.array([down, across]) * fields.get("scale_factor", 1)).astype(np.float32)
         if "gt_bbox" in fields:
@@ -109,3 +112,12 @@ class BatchRandomResize(_Resizing, BatchStep):
 
     def prepare(self) -> None:
         self.declare(self.random_size, self.random_interp)
+
+
+def _resized(image: Pending, height: int, width: int, interpolation: AnyFilter) -> Pending:
+    if interpolation != _LANCZOS or image.depth != "uint8":
+        return image.resize(height, width, interpolation)
+    out = np.empty((height, width, image.channels), np.uint8)
+    rows = np.ascontiguousarray(image.hwc()).reshape(image.height, -1)
+    kernels.load("lanczos4").resize(rows, image.channels, out.reshape(height, -1))
+    return image.replaced(out)
