@@ -13,7 +13,7 @@ from runflat.dataset import Dataset, key_of
 from runflat.sampling.sharding import launched_as
 from runflat.transforms import Decode, Transform, kept_files
 from runflat.transforms.kernels import seek_format
-from runflat.transforms.store import FORMAT_VERSION, Store
+from runflat.transforms.store import FORMAT_VERSION, Store, table_bytes
 from runflat.workers import Segment, available_memory, machine_segment, uninterrupted
 
 _FOLDER_SLOTS = 1 << 22  # part of the format; the table is sparse, and takes space only where it is used
@@ -29,7 +29,7 @@ class Cache:
 
     Args:
         folder: Where to keep them, for other loaders and later runs too. By default they are kept in memory.
-        budget: The most bytes of pixels, for a machine's ranks together. Remote files may take as much again.
+        budget: The most bytes of pixels and remote files, for a machine's ranks together.
             By default pixels get half of what is free, and files a third.
         max_side: Keep larger images scaled down to this many pixels.
         pixels: False keeps only remote files, which then get half of what is free.
@@ -72,6 +72,7 @@ class Storage:
     budget: int
     floor: int  # stop adding below this much free space: other loaders and programs take from it too
     max_side: int | None = None
+    shares_budget_with: "Storage | None" = None
 
     @classmethod
     def in_memory(cls, name: str | None, slots: int, budget: int | None, share: float) -> "Storage":
@@ -89,12 +90,22 @@ class Storage:
         return cls(path, _FOLDER_SLOTS, budget or int((free + used) * share), min(free // 4, 1 << 30))
 
     def open(self) -> Store:
+        settings = self.slots, self.budget, self._has_room
         if isinstance(self.place, Segment):
-            return Store(self.place.fd, self.slots, self.budget, self._has_room, verify=False)
+            return Store(self.place.fd, *settings, verify=False, used_elsewhere=self._used_elsewhere)
         with uninterrupted():
-            store = Store(fd := _open(self.place), self.slots, self.budget, self._has_room, verify=True)
+            store = Store(fd := _open(self.place), *settings, verify=True, used_elsewhere=self._used_elsewhere)
             weakref.finalize(store, os.close, fd)
         return store
+
+    def _used_elsewhere(self) -> int:
+        if not (other := self.shares_budget_with):
+            return 0
+        try:
+            size = os.stat(other.place.fd if isinstance(other.place, Segment) else other.place).st_size
+        except OSError:  # the folder was removed
+            return 0
+        return max(size - table_bytes(other.slots), 0)
 
     def _has_room(self) -> bool:
         if isinstance(self.place, Segment):
@@ -130,6 +141,9 @@ class DecodingMemory:
         name = _shared_name(cache, dataset) if max(ranks, launched_as().world_size) > 1 else None
         self.pixels = _pixel_storage(cache, name, samples) if cache and cache.pixels else None
         self.files = _file_storage(cache, name, samples) if cache else None
+        if cache and cache.budget and (pixels := self.pixels) and (kept := self.files):
+            self.pixels = replace(pixels, shares_budget_with=kept.files)
+            self.files = kept._replace(files=replace(kept.files, shares_budget_with=pixels))
         self.indexes, self._cache = None, cache
         if not _decodes(steps):
             return

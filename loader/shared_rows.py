@@ -1,6 +1,6 @@
 """The rows of the latest row groups, in memory that a rank's workers share.
 
-    header | where each group's entries lie | a ring of rows and entries, in which the newest overwrite the oldest
+    header | where each group's entries lie | a flag | a ring of rows and entries, the newest over the oldest
 
 Readers take no lock. Each row has a checksum, so one that was overwritten, or whose writer died, is simply missing.
 """
@@ -32,7 +32,8 @@ class _Memory(Segment):
 class SharedRows:
     def __init__(self, groups: int) -> None:
         self._memory: Segment = _Memory()
-        self._ring = _HEADER.size + groups * _OFFSET.size
+        self._flag = _HEADER.size + groups * _OFFSET.size
+        self._ring = self._flag + _OFFSET.size
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -41,6 +42,14 @@ class SharedRows:
     @property
     def capacity(self) -> int:
         return self._read(_HEADER, 0)[0]
+
+    @property
+    def name_files(self) -> bool:
+        """Whether any process has met a row that only names its image."""
+        return bool(self._read(_OFFSET, self._flag)[0])
+
+    def note_named_file(self) -> None:
+        self._memory.write(_OFFSET.pack(1), self._flag)
 
     def grow(self, capacity: int) -> None:
         """Memory is taken only as rows come."""

@@ -86,7 +86,7 @@ def s3():
     if not storage_servers.are_installed():
         pytest.skip("it needs SeaweedFS, and nginx with its echo module")
     # Not in pytest's own folder, whose path may be too long for a socket.
-    with tempfile.TemporaryDirectory() as folder, storage_servers.S3(folder) as server:
+    with tempfile.TemporaryDirectory() as folder, storage_servers.S3(folder, inline_bytes=4 << 20) as server:
         yield server
 
 

@@ -53,15 +53,25 @@ class Stored(NamedTuple):
 
 class Store:
     """`has_room` says whether the machine can spare more. With `verify`, pixels are checked at each read, since a
-    disk that lost power may have kept a slot without them.
+    disk that lost power may have kept a slot without them. `used_elsewhere` gives what others have taken of the budget.
     """
 
-    def __init__(self, fd: int, slots: int, budget: int, has_room: Callable[[], bool], *, verify: bool) -> None:
+    def __init__(
+        self,
+        fd: int,
+        slots: int,
+        budget: int,
+        has_room: Callable[[], bool],
+        *,
+        verify: bool,
+        used_elsewhere: Callable[[], int] = lambda: 0,
+    ) -> None:
         self._fd = fd
         self._slots = slots
         self._start = table_bytes(slots)
         self._limit = self._start + budget
         self._has_room = has_room
+        self._used_elsewhere = used_elsewhere
         self._verify = verify
         self._memory: bytes | mmap.mmap = b""
         self._mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
@@ -110,7 +120,7 @@ class Store:
         if not self._writes % _WRITES_PER_ROOM_CHECK:
             self._is_full = not self._has_room()
         self._writes += 1
-        return not self._is_full and max(os.fstat(self._fd).st_size, self._start) + size <= self._limit
+        return not self._is_full and self._fits(max(os.fstat(self._fd).st_size, self._start) + size)
 
     def put(self, key: bytes, image: Stored) -> None:
         """If it cannot be done, the image is simply decoded again next time."""
@@ -118,7 +128,7 @@ class Store:
         with contextlib.suppress(OSError):
             with self._locked():
                 offset = -(-max(os.fstat(self._fd).st_size, self._start) // SLOT_BYTES) * SLOT_BYTES
-                if offset + pixels.nbytes > self._limit or self._free_slot(key) is None:
+                if not self._fits(offset + pixels.nbytes) or self._free_slot(key) is None:
                     return
                 os.ftruncate(self._fd, offset + pixels.nbytes)
             written = 0
@@ -134,6 +144,9 @@ class Store:
             with self._locked():
                 if (at := self._free_slot(key)) is not None:
                     os.pwrite(self._fd, _with_crc(slot), at)
+
+    def _fits(self, end: int) -> bool:
+        return end + self._used_elsewhere() <= self._limit
 
     def _beyond_mapping(self, offset: int, end: int) -> tuple[bytes | mmap.mmap, int]:
         """Memory with these bytes, and where they start in it."""

@@ -12,6 +12,7 @@ from runflat.errors import BatchError
 from runflat.execution.batch_runner import BatchRunner
 from runflat.execution.sample_runner import NOT_THE_SAMPLES_FAULT, Row, SampleRunner
 from runflat.execution.task import CONTROL
+from runflat.failures.diagnose import storage_has_answered
 from runflat.failures.failure import Failure
 from runflat.seeds import derive
 from runflat.workers import Outbox, WorkerUnfit
@@ -121,7 +122,7 @@ class Isolator:
         for control in self._samples.task.controls if pipeline.batch_steps or pipeline.collate_fn else ():
             row = self._samples.run_control(control)
             failure = self.alone(replace(row, seed=CONTROL)) if isinstance(row, Row) else row
-            if not failure or failure.kind != "read":
+            if not failure or failure.kind != "read" or storage_has_answered(failure):
                 return
             cause = cause or failure.brief
         if cause:

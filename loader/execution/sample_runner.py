@@ -152,7 +152,11 @@ class SampleRunner:
         cause = None
         for control in self.task.controls:
             outcome = self.run_control(control)
-            if type(outcome) is not Failure or not diagnose.may_be_outage(outcome):
+            if (
+                type(outcome) is not Failure
+                or not diagnose.may_be_outage(outcome)
+                or diagnose.storage_has_answered(outcome)
+            ):
                 return None
             if self._in_caller and diagnose.is_shortage(outcome):
                 raise WorkerError(

@@ -15,6 +15,7 @@ from runflat.collation import shape_check
 from runflat.collation.tree import Path, field_at, field_name, leaves
 from runflat.dataset import class_names
 from runflat.failures.failure import Failure, Kind, Step
+from runflat.storage.changes import FileChanged
 from runflat.storage.urls import redacted
 from runflat.transforms import AnnotationError, DecodeError
 from runflat.transforms.render.clip import LAZY
@@ -113,6 +114,11 @@ def may_be_outage(failure: Failure) -> bool:
         return failure.kind == "read"
     is_none = failure.kind == "none" or NONE_HINT in (failure.hint or "")
     return is_none or is_shortage(failure) or bool(_SYSTEM_ERROR.search(failure.traceback))
+
+
+def storage_has_answered(failure: Failure) -> bool:
+    """A control that fails in this way shows that there is no outage."""
+    return failure.error_type == FileChanged.__name__
 
 
 def is_cuda_after_fork(error: BaseException) -> bool:

@@ -14,6 +14,7 @@ from typing import Any
 from runflat.dataset import reads_of
 from runflat.execution.job import Job
 from runflat.execution.task import Task
+from runflat.sampling.row_groups import group_readers
 from runflat.storage.urls import is_url
 from runflat.workers import AnyPool, Death, Snapshot, Ticket
 
@@ -42,6 +43,8 @@ class NextEpoch:
 
         On slow storage, to look at those files would take as long as to read them. Partners are not known here.
         """
+        if self._rows_name_files():
+            return False
         if not (is_storage_slow or self._mixes):
             return True
         return all(part.end is not None for each in references for part in reads_of(self._dataset, each))
@@ -59,7 +62,7 @@ class NextEpoch:
     def offer(self, snapshot: Snapshot | None) -> None:
         """A pass starts, with this snapshot."""
         self.is_open = False
-        if snapshot is not self._snapshot or _versions_of(self._versions) != self._versions:
+        if snapshot is not self._snapshot or self._rows_name_files() or _versions_of(self._versions) != self._versions:
             self.discard()
 
     def claim(self, task: Task) -> Ticket | None:
@@ -75,6 +78,10 @@ class NextEpoch:
         self._pool.cancel([ticket for _, ticket in self._sent.copy()])
         self._sent.clear()
         self._versions = {}
+
+    def _rows_name_files(self) -> bool:
+        """Which files those are is known only to the worker that has read the rows."""
+        return any(reader.rows.name_files for reader in group_readers(self._dataset))
 
 
 def _versions_of(files: Iterable[str]) -> Versions | None:

@@ -135,6 +135,14 @@ class Parquet:
         file, row = self.group_reader.place(range(len(self))[index])
         return f"{self.group_reader.files[file].path}:{row}"
 
+    def reads(self, index: int) -> list[Any]:
+        """The files that the row at this `index` names and does not hold, if its group has been read."""
+        if not (self.group_reader.rows.name_files and (row := self.group_reader.row_at_hand(index))):
+            return []
+        images = (name for name in self._roles.fields.values() if self._columns[name][:2] == ("image", 0))
+        found = (self._held_or_named(row[name], name, self.key(index)) for name in (*images, self._roles.image))
+        return [self._storage.part(each) for each in found if isinstance(each, str) and not self._storage.refusal(each)]
+
     def files(self) -> Iterator[str]:
         """The paths of the Parquet files."""
         return (str(file.path) for file in self.group_reader.files)
@@ -154,6 +162,12 @@ class Parquet:
         return f"Parquet({self._origin!r}): {len(self)} images, {len(self.classes)} classes"
 
     def _file(self, value: Any, column: str, place: str) -> str | bytes:
+        if isinstance(found := self._held_or_named(value, column, place), bytes):
+            return found
+        self.group_reader.rows.note_named_file()
+        return self._storage.for_sample(found)
+
+    def _held_or_named(self, value: Any, column: str, place: str) -> str | bytes:
         if isinstance(value, dict):
             value = value.get("path") if value["bytes"] is None else value["bytes"]
         if isinstance(value, bytes):
@@ -168,7 +182,7 @@ class Parquet:
                 f"{place} only names its image, {redacted(path)}, which lies outside {self.root or 'the root'}. "
                 "Pass its folder as root=; or if you trust these files, urls=True."
             )
-        return self._storage.for_sample(path)
+        return path
 
     def _class_values(self) -> Iterator[Any]:
         if self._roles.box:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from runflat.storage import client, reads
+from runflat.storage.changes import FileChanged
 from runflat.storage.reads import Content, Part
 from runflat.storage.server import read as read_local
 from runflat.storage.urls import Url
@@ -167,7 +168,7 @@ def parts_of(file: File, spans: Iterable[Span]) -> list[Part]:
 def unchanged(file: File, part: Part, content: Content) -> bytes:
     if (content.size, content.version, part.start + len(content.data)) != (file.size, file.version, part.end):
         cause = "It has changed since its footer was read. Make the Parquet source again to read the new"
-        raise OSError(errno.ESTALE, cause, str(file.path))
+        raise FileChanged(errno.ESTALE, cause, str(file.path))
     return content.data
 
 

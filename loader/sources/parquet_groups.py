@@ -18,6 +18,7 @@ from runflat.shared_rows import SharedRows
 from runflat.sources.packed import PackedBytes
 from runflat.sources.parquet_file import File, parts_of, rows_of, spans_of, unchanged
 from runflat.storage import reads
+from runflat.storage.changes import told_from_an_outage
 from runflat.storage.reads import Part
 from runflat.storage.urls import Url
 from runflat.transforms.errors import DecodeError
@@ -61,7 +62,7 @@ class GroupReader:
         self._needs = self.sizes + rows * _ROW_OVERHEAD
         self._is_fixed = memory is not None
         self._least = max(memory or _LEAST_MEMORY, int(_ROOM * self._needs.max()))
-        self._rows = SharedRows(len(groups))
+        self.rows = SharedRows(len(groups))
 
     def place(self, index: int) -> tuple[int, int]:
         """The number of the row's file, and its own number there."""
@@ -74,7 +75,8 @@ class GroupReader:
             raise DecodeError(damage)
         data: bytes | None
         if reads.are_direct():  # the loader wants to know whether the storage answers, and another worker may be stuck
-            self._probe(group)
+            with told_from_an_outage(self.files[self._file_of[group]].path, (file.path for file in self.files)):
+                self._probe(group)
             data = self._held(group, index) or self._load(group, index, None)
         else:
             self._activity.rows_used += 1
@@ -83,6 +85,11 @@ class GroupReader:
         if isinstance(row := pickle.loads(data), DecodeError):
             raise row
         return dict(row)
+
+    def row_at_hand(self, index: int) -> dict[str, Any] | None:
+        """If it takes no read."""
+        row = (data := self._held(self._group_of(index), index)) and pickle.loads(data)
+        return row if isinstance(row, dict) else None
 
     def column(self, name: str, group_count: int | None = None) -> Iterator[tuple[int, Any]]:
         """The file's number and the value for every row, which is None in a damaged group."""
@@ -101,13 +108,13 @@ class GroupReader:
     def make_room(self, in_use: int) -> None:
         """For an order that has so many bytes in use at one time."""
         if not self._is_fixed:
-            self._rows.grow(int(_ROOM * in_use))
+            self.rows.grow(int(_ROOM * in_use))
 
     def expect(self, indices: NDArray[np.int64]) -> None:
         """In a worker: load these rows' groups in the background. An error shows when a sample asks for its row."""
         groups = self.starts.searchsorted(indices[(indices >= 0) & (indices < self.starts[-1])], "right") - 1
         groups, firsts, counts = np.unique(groups, return_index=True, return_counts=True)
-        room = _AHEAD * max(self._rows.capacity, self._least)
+        room = _AHEAD * max(self.rows.capacity, self._least)
         if self._needs[groups].sum() > room:  # with scattered rows, groups would push each other out unused
             groups, firsts = groups[counts > 1], firsts[counts > 1]
         groups = groups[firsts.argsort()]
@@ -133,7 +140,7 @@ class GroupReader:
     def _load_unless_claimed(self, group: int, index: int, kept: reads.Kept | None) -> bytes | None:
         activity = self._activity
         with activity.lock:
-            if group in activity.loading or not self._rows.claim(group):
+            if group in activity.loading or not self.rows.claim(group):
                 return None
             activity.loading.add(group)
         try:
@@ -141,7 +148,7 @@ class GroupReader:
         finally:
             with activity.lock:
                 activity.loading.discard(group)
-                self._rows.release(group)
+                self.rows.release(group)
 
     def _load(self, group: int, index: int, kept: reads.Kept | None) -> bytes:
         """Returns the row at this index, which may not stay in memory for long enough to be looked up."""
@@ -157,12 +164,12 @@ class GroupReader:
                 at += len(rows)
                 yield pickles
 
-        self._rows.grow(self._least)
+        self.rows.grow(self._least)
         try:
-            self._rows.put(group, first, pieces())
+            self.rows.put(group, first, pieces())
         except DecodeError as error:  # it is kept too, or each of the rows would fetch the group again
             found = pickle.dumps(error)
-            self._rows.put(group, first, [[found] * (end - first)])
+            self.rows.put(group, first, [[found] * (end - first)])
         self._note_load(group)
         return found
 
@@ -189,7 +196,7 @@ class GroupReader:
         activity.rows_loaded += self.starts.item(group + 1) - self.starts.item(group)
         activity.bytes_loaded += self.sizes.item(group)
         is_wasteful = activity.rows_loaded > _WASTEFUL * activity.rows_used
-        if is_wasteful and activity.bytes_loaded > 2 * self._rows.capacity and not activity.has_warned:
+        if is_wasteful and activity.bytes_loaded > 2 * self.rows.capacity and not activity.has_warned:
             activity.has_warned = True
             logger.warning(
                 "runflat: rows of %s are asked for in a scattered order, and each costs its whole row group. Give the "
@@ -199,7 +206,7 @@ class GroupReader:
             )
 
     def _held(self, group: int, index: int) -> bytes | None:
-        return self._rows.get(group, index - self.starts.item(group), index)
+        return self.rows.get(group, index - self.starts.item(group), index)
 
     def _parts(self, group: int, columns: list[str]) -> list[Part]:
         file = self._file(group)

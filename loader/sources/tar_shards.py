@@ -20,6 +20,7 @@ from runflat.sources.tar_paths import find_shards
 from runflat.sources.tar_scan import BLOCK, LABEL_SUFFIX, Listing
 from runflat.sources.text import decode_text
 from runflat.storage import reads
+from runflat.storage.changes import FileChanged, told_from_an_outage
 from runflat.storage.parts import Part
 from runflat.storage.urls import StorageOptions
 from runflat.transforms.errors import AnnotationError
@@ -155,13 +156,14 @@ class TarShards(FileSource):
     def _read(self, index: int) -> list[bytes]:
         spans = self._spans[index].tolist()
         path, start, _, stamp = part = self._part(index, spans)
-        data, size, version = reads.read(part)
+        with told_from_an_outage(path, self._shards):
+            data, size, version = reads.read(part)
         if (
             (size, version) != stamp
             or start + len(data) != part.end
             or any(zlib.crc32(data[at - start - BLOCK : at - start]) != check for at, _, check in spans)
         ):
-            raise OSError(
+            raise FileChanged(
                 f"{path} has changed since it was indexed, so offset {start} may hold another sample. "
                 "Make the TarShards again, which scans it anew."
             )

@@ -14,6 +14,7 @@ import numpy as np
 
 from runflat.sources.packed import PackedStrings
 from runflat.storage import reads
+from runflat.storage.changes import FileChanged
 from runflat.storage.reads import Part
 
 MAX_MEMBER_BYTES = 2 << 30
@@ -65,7 +66,8 @@ class Archive:
             except zlib.error:
                 data = None
         if data is None or len(data) != size or zlib.crc32(data) != checksum:
-            raise self._error(errno.EBADMSG, "The zip file is damaged, or has changed since it was opened", name)
+            cause = "The zip file is damaged, or has changed since it was opened"
+            raise FileChanged(errno.EBADMSG, cause, f"{self._file}/{name}")
         return data
 
     def _member(self, name: str) -> list[int]:

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from runflat.storage import server
@@ -67,29 +67,32 @@ class _Connection:
     def send(self, calls: Sequence[Call]) -> None:
         for call in calls:
             call.connection, self._calls[call.request[0]] = self, call
-        with self._sending:
-            try:
-                self.socket.sendall(pickle.dumps([call.request for call in calls]))
-            except BaseException:  # half a message may have gone
-                self.close()
-                raise
+        with self._sending, self._closed_on_error():
+            self.socket.sendall(pickle.dumps([call.request for call in calls]))
 
     def receive(self, awaited: Call) -> None:
         """At most one reply, to any call."""
         if self._receiving.locked():  # by a thread that may receive this reply, and then wait long for its own
             return time.sleep(0.001)
-        with self._receiving:
+        with self._receiving, self._closed_on_error():
             if awaited.reply:  # another thread has received it
                 return
-            try:
-                message_size, data_size = server.HEADER.unpack(self._exactly(server.HEADER.size))
-                number, error, value = pickle.loads(self._exactly(message_size))
-                reply = error, value, self._exactly(data_size)
-                if call := self._calls.pop(number, None):
-                    call.reply = reply
-            except BaseException:
-                self.close()
-                raise
+            message_size, data_size = server.HEADER.unpack(self._exactly(server.HEADER.size))
+            number, error, value = pickle.loads(self._exactly(message_size))
+            reply = error, value, self._exactly(data_size)
+            if call := self._calls.pop(number, None):
+                call.reply = reply
+
+    @contextlib.contextmanager
+    def _closed_on_error(self) -> Iterator[None]:
+        """Half a message may have gone or come."""
+        try:
+            yield
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError) and error.errno == errno.EBADF:  # another thread has closed a loader
+                raise ConnectionError from None
+            raise
 
     def close(self) -> None:
         if self.is_open:

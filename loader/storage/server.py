@@ -50,7 +50,12 @@ def read(place: Place, start: int, end: int | None) -> Answer:
             except OSError as error:
                 raise OSError(error.errno, f"{error.strerror} at offset {start}", place) from None
         return (status.st_size, str(status.st_mtime_ns)), data
-    reply = _store(*place[:2]).get(place[2], options=None if end is None else {"range": (start, end)})
+    try:
+        reply = _store(*place[:2]).get(place[2], options=None if end is None else {"range": (start, end)})
+    except Exception as error:
+        if start and "status code: 416" in str(error):  # it ends before the range, so it is short like a local file
+            return stat(place)[0], b""
+        raise
     return _facts(reply.meta), reply.buffer()
 
 
@@ -134,7 +139,11 @@ def _described(error: BaseException, place: Place) -> tuple[int | None, str]:
     kind, text = type(error).__name__, str(error)
     code = re.search(r"<Code>(\w+)<", text)
     brief = re.sub(r"https?://\S+", "the server", re.split(r"[\n<]", text)[0]).rstrip(" :.")
-    for secret in _secrets(pickle.loads(place[1])):
+    try:
+        secrets = list(_secrets(pickle.loads(place[1])))
+    except Exception as cause:
+        return None, f"storage_options cannot be loaded in the process that reads files ({type(cause).__name__})"
+    for secret in secrets:
         brief = brief.replace(secret, "...")
     # A listing's errors are all of one kind.
     status = re.search(r"status code: (\d+)", brief) if "list request" in brief else None

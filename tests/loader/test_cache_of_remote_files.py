@@ -10,6 +10,7 @@ from storage_servers import SECRET
 from runflat import Cache
 from runflat import transforms as T
 from runflat.sources import Url
+from runflat.transforms.store import table_bytes
 
 COUNT = 24
 
@@ -43,9 +44,8 @@ def loader_of(make_loader):
         (lambda path: "memory", [COUNT]),
         (lambda path: path, [COUNT]),
         (lambda path: Cache(path, pixels=False), [0]),
-        (lambda path: Cache(path, budget=100_000), range(1, COUNT)),
     ],
-    ids=["memory", "folder", "no pixels", "few pixels fit"],
+    ids=["memory", "folder", "no pixels"],
 )
 def test_later_epochs_need_no_network(s3, make_proxy, folder, tmp_path, loader_of, cache, hits, num_workers):
     proxy, local = make_proxy(), loader_of(samples(folder))
@@ -56,6 +56,17 @@ def test_later_epochs_need_no_network(s3, make_proxy, folder, tmp_path, loader_o
     assert len(proxy.requests()) == 2 * COUNT
     assert as_bytes(loader) == as_bytes(local)
     assert loader.stats().cache_hits in hits
+
+
+def test_a_budget_holds_for_pixels_and_files_together(s3, folder, tmp_path, loader_of):
+    remote = samples(s3.upload(folder), lambda url: Url(url, s3.options))
+    loader, local = loader_of(remote, cache=Cache(tmp_path / "cache", budget=100_000)), loader_of(samples(folder))
+    assert as_bytes([*loader, *loader]) == as_bytes([*local, *local])
+    used = [
+        (tmp_path / "cache" / f"{kind}-v1.bin").stat().st_size - table_bytes(1 << 22) for kind in ("pixels", "files")
+    ]
+    assert min(used) > 0
+    assert 90_000 < sum(used) <= 100_000
 
 
 def test_a_file_whose_pixels_alone_are_kept_is_not_read_ahead(s3, make_proxy, folder, loader_of):

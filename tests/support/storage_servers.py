@@ -63,9 +63,13 @@ class Server:
 
 
 class S3(Server):
-    """With one bucket that anyone may read, `public`."""
+    """With one bucket that anyone may read, `public`.
 
-    def __init__(self, folder):
+    Files of up to `inline_bytes` stay in its database. Others need a volume, which takes no writes for the first 15 s.
+    """
+
+    def __init__(self, folder, inline_bytes=0):
+        self._inline_bytes = inline_bytes
         self.folder, self._ports = Path(folder), free_ports(8)
         self.port = self._ports[6]
         identities = [
@@ -81,6 +85,7 @@ class S3(Server):
         command += [f"-{part}.localSocket={self.folder}/{part}.sock" for part in ("filer", "s3")]
         command += ["-s3.config=s3.json", "-s3.port.iceberg=0", "-master.telemetry=false", "-volume.max=10000"]
         command += ["-master.volumeSizeLimitMB=1024", "-volume.minFreeSpace=1MiB", "-master.peers=none"]
+        command += [f"-filer.saveToFilerLimit={self._inline_bytes}"]
         environment = os.environ | {"AWS_EC2_METADATA_DISABLED": "true", "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
         with open(self.folder / "log", "ab") as log:
             self.process = subprocess.Popen(command, cwd=self.folder, env=environment, stdout=log, stderr=log)
@@ -117,6 +122,7 @@ class S3(Server):
     def _filer(self, method, bucket, key, data=None):
         """Not through obstore, whose threads would be in the way of the tests that fork."""
         url = f"http://127.0.0.1:{self._ports[4]}/buckets/{bucket}/{urllib.parse.quote(key)}"
+        url += "?collection=all"  # or each bucket would wait for a volume of its own
         request = urllib.request.Request(url, data, {"Content-Type": "application/octet-stream"}, method=method)
         _wait_for(
             lambda: urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close(), self.process
@@ -132,6 +138,8 @@ class Proxy(Server):
     def __init__(self, folder, behind, latency=0.0, rules="", mirror=None):
         self.folder, self.port = Path(folder), free_ports(1)[0]
         self.folder.mkdir(exist_ok=True)
+        (self.folder / "requests").write_bytes(b"")
+        self._seen = 0  # bytes of that log
         is_server = isinstance(behind, Server)
         serve = (
             """proxy_pass http://s3; proxy_http_version 1.1; proxy_set_header Connection "";
@@ -141,6 +149,7 @@ class Proxy(Server):
         )
         first = f"root {mirror}; try_files $uri @server;" if mirror else serve
         paths = "".join(f"{kind}_temp_path .;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        (self.folder / "rules").write_text(rules)
         (self.folder / "nginx.conf").write_text(f"""
             load_module {ECHO_MODULE}; daemon off; master_process off; pid pid; error_log errors;
             worker_rlimit_nofile 8192; events {{ worker_connections 4096; }}
@@ -150,7 +159,7 @@ class Proxy(Server):
                 upstream s3 {{ server 127.0.0.1:{behind.port if is_server else 1}; keepalive 256; }}
                 server {{
                     listen 127.0.0.1:{self.port} backlog=4096;
-                    {rules}
+                    include rules;
                     location / {{ {f"echo_sleep {latency}; echo_exec @behind;" if latency else first} }}
                     location @behind {{ {first} }}
                     location @server {{ {serve} }}
@@ -165,13 +174,21 @@ class Proxy(Server):
         self.process.send_signal(signal.SIGTERM)
         self.process.wait()
 
+    def change(self, rules):
+        """Start again on the same port, with other rules."""
+        self.stop()
+        (self.folder / "rules").write_text(rules)
+        self.start()
+
     def requests(self):
         """The method, status, bytes sent and path of each one since the last call."""
-        log = self.folder / "requests"
         # nginx writes a line after its reply. Once it has answered again, it has written the earlier ones.
         with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port)) as connection:
             connection.shutdown(socket.SHUT_WR)
             connection.recv(1)
-        lines = [line.split(" ", 3) for line in log.read_text().splitlines()]
-        log.write_text("")
+        with open(self.folder / "requests", "rb") as log:
+            log.seek(self._seen)
+            new = b"".join(log.read().rpartition(b"\n")[:2])
+        self._seen += len(new)
+        lines = [line.split(" ", 3) for line in new.decode().splitlines()]
         return [(method, int(status), int(size), path) for method, status, size, path in lines]

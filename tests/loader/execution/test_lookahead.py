@@ -1,6 +1,7 @@
 """Reading from a real S3 server, through a proxy that is slow or faulty."""
 
 import json
+import signal
 import tempfile
 
 import psutil
@@ -9,10 +10,12 @@ import storage_servers
 from epochs import as_bytes, blamed, run_epoch
 from faulty import wait_until
 from pictures import encoded, photo
+from trainers import is_gone, trainer
 
 from runflat import SampleError, TooManyFailures, read_quarantine
 from runflat import transforms as T
 from runflat.sources import Url
+from runflat.storage.reads import read_file
 
 COUNT = 96
 STEPS = [T.Decode(), T.RandomResizedCrop(16), T.RandomHorizontalFlip()]
@@ -162,7 +165,7 @@ def test_an_object_that_is_replaced_is_read_anew(load, folder, bucket, s3):
 
 
 def test_a_server_that_is_stopped_and_started_again_costs_nothing(make_loader, folder, s3, on_outage):
-    with tempfile.TemporaryDirectory() as place, storage_servers.S3(place) as server:
+    with tempfile.TemporaryDirectory() as place, storage_servers.S3(place, inline_bytes=1 << 20) as server:
         root = server.upload(folder)
         files = Files([Url(f"{root}/{name}", server.options | QUICK_RETRIES) for name in FILES] * 8)
         on_outage(server.start)
@@ -237,3 +240,45 @@ def test_a_profile_gives_the_keys(load, folder, bucket, s3, tmp_path, monkeypatc
 def test_an_option_of_another_library_is_named(bucket, s3):
     with pytest.raises(ValueError, match=r"anon.*obstore's names"):
         T.Decode()({"image": Url(f"{bucket}/0.jpg", s3.options | {"anon": True})})
+
+
+@pytest.mark.slow
+def test_options_that_the_reading_process_cannot_load_are_named():
+    pytest.importorskip("obstore")
+
+    class Unloadable:
+        def __reduce__(self):
+            return int, ("no number",)
+
+    with pytest.raises(ValueError, match="storage_options cannot be loaded"):
+        T.Decode()({"image": Url("http://127.0.0.1:1/0.jpg", {"client_options": Unloadable()})})
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_no_reading_process_outlives_a_trainer_that_is_stopped(make_proxy, folder, num_workers, number):
+    code = """
+        import sys
+        from runflat.sources import Url
+        from runflat.transforms import Decode
+        files = [{"image": Url(f"{sys.argv[1]}/{name}")} for name in ("0.jpg", "stuck")]
+        for _ in DataLoader(files, transform=Decode(), num_workers=int(sys.argv[2])):
+            print()
+    """
+    proxy = make_proxy(folder, rules="location /stuck { echo_sleep 1000; echo; }")
+    with trainer(code, proxy.endpoint, num_workers) as process:
+        process.stdout.readline()
+        started = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(number)
+        process.communicate()
+    assert started
+    wait_until(lambda: all(map(is_gone, started)))
+
+
+def test_a_forked_torch_loader_and_the_drop_in_read_urls(bucket, s3):
+    torch = pytest.importorskip("torch")
+    from runflat.interop.torch import DataLoader
+
+    urls = [Url(f"{bucket}/{name}", s3.options) for name in FILES]
+    assert read_file(urls[0]) == FILES["0.jpg"]
+    for kind in torch.utils.data.DataLoader, DataLoader:
+        assert list(kind(urls, None, num_workers=2, collate_fn=read_file)) == list(FILES.values())

@@ -198,6 +198,19 @@ def test_files_that_change_between_epochs_are_read_again(pair, sent, files):
 
 
 @slow
+def test_files_that_parquet_rows_name_are_read_again(pair, sent, files, tmp_path):
+    from parquet_files import write
+
+    table, loaders = write(tmp_path / "rows.parquet", {"image": [f"a/{file.name}" for file in files]}), pair(dict)
+    for loader in loaders:
+        loader.dataset = sources.Parquet(table)
+    agree(loaders)
+    sent.finish()
+    files[1].write_bytes(encoded(noise(8, 8, 3, seed=99)))
+    agree(loaders)
+
+
+@slow
 def test_a_bad_sample_counts_in_its_own_epoch(pair, files):
     files[0].write_bytes(b"no image")
     loaders = pair(dict)
