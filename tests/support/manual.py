@@ -67,6 +67,16 @@ READER = """\
     anno_path: annotations/instances_train2017.json
   sample_transforms: [!DecodeImage {{}}, !ResizeImage {{target_size: 32}}, !Permute {{}}]
 """
+READERS_2X = """\
+TrainDataset: !COCODataSet
+  image_dir: train2017
+  anno_path: annotations/instances_train2017.json
+  data_fields: [image, gt_bbox, gt_class]
+TrainReader:
+  sample_transforms: &steps [Decode: {}, Resize: {target_size: 32, keep_ratio: false}, Permute: {}]
+  batch_transforms: [PadGT: {}]
+TestReader: {sample_transforms: *steps}
+"""
 VOC_XML = """<annotation><object><name>cat</name>
 <bndbox><xmin>8</xmin><ymin>8</ymin><xmax>50</xmax><ymax>40</ymax></bndbox></object></annotation>"""
 
@@ -115,6 +125,7 @@ def write_data(root):
     texts |= {f"extra/{n}.xml": VOC_XML for n in numbers}
     texts["configs/faster_rcnn_r50_fpn_1x.yml"] = READER.format(name="TrainReader", fields="image, im_info, gt_bbox")
     texts["configs/yolov3_darknet.yml"] = READER.format(name="TestReader", fields="image, im_size")
+    texts["configs/ppyoloe/ppyoloe_plus_crn_s_80e_coco.yml"] = READERS_2X
     texts |= {"member/a.cls": "0", "member/a.txt": "a caption"}
     folders = (
         "train/cat",
