@@ -9,6 +9,7 @@ import tarfile
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 from pictures import encoded, jpeg, photo, write_files
 from ray_guard import loopback_only
@@ -34,7 +35,7 @@ from runflat.sources import *
 dataset, steps = ImageFolder("train"), [T.Decode(), T.RandomResizedCrop(16)]
 loader = DataLoader(dataset, 4, transform=steps, num_workers=0)
 """
-# What a fragment takes as given, by its page or by a phrase in it. The README's examples stand alone.
+# What a fragment takes as given, by its page or by a phrase in it. The README and the recipes stand alone.
 PRELUDES = {
     "distributed.md": """
 model, checkpoint, step, save = loader, None, len, repr
@@ -100,7 +101,7 @@ class Example(NamedTuple):
 
     @property
     def prelude(self):
-        if self.page.name == "README.md":
+        if self.page.name in ("README.md", "recipes.md"):
             return ""
         return "\n".join(
             [COMMON, *(code for key, code in PRELUDES.items() if key == self.page.name or key in self.code)]
@@ -137,10 +138,18 @@ def write_data(root):
         "images",
         "data/pets/train/cat",
         "data/pets/val/cat",
+        "export/JPEGImages",
+        "polygons",
     )
     images = {f"{folder}/{n}.jpg": image for folder in folders for n in numbers} | {"member/a.jpg": image}
     images |= {f"{name}/{n}.png": encoded(photo(48, 64)[..., 0] * 0) for name in ("masks", "depth") for n in numbers}
     images |= {f"right/{n}.jpg": image for n in numbers}
+    red = encoded((photo(48, 64)[..., :1] > 127) * np.array([255, 0, 0], np.uint8))
+    images |= {f"export/SegmentationClass/{n}.png": red for n in numbers}
+    texts["export/labelmap.txt"] = "# label:color_rgb:parts:actions\nbackground:0,0,0::\ncat:255,0,0::\n"
+    texts["export/ImageSets/Segmentation/default.txt"] = "".join(f"{n}\n" for n in numbers)
+    polygon = {"label": "cat", "shape_type": "polygon", "points": [[8, 8], [50, 8], [30, 40]]}
+    texts |= {f"polygons/{n}.json": json.dumps({"imagePath": f"{n}.jpg", "shapes": [polygon]}) for n in numbers}
     texts["labels.csv"] = "id,label,split\n" + "".join(
         f"images/{n},cat,{'val' if n % 3 else 'train'}\n" for n in numbers
     )
