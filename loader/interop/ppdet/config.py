@@ -1,9 +1,10 @@
 """A config file as plain data that remembers its lines. A tag is only a name here: it builds nothing."""
 
+import contextlib
 import difflib
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,15 @@ _INCLUDES = ("_READER_", "_BASE_")  # of 0.x and of 2.x
 
 class ConfigError(ValueError):
     """A config cannot be read, or asks for something that does not exist."""
+
+
+@contextlib.contextmanager
+def noting(problems: list[str]) -> Iterator[None]:
+    """Notes a ConfigError and goes on, so that one error can name every problem."""
+    try:
+        yield
+    except ConfigError as error:
+        problems.append(str(error))
 
 
 class Section(dict[Any, Any]):

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from runflat.interop.ppdet.base import Operator
 from runflat.interop.ppdet.batches import Gt2YoloTarget, PadBatch, RandomShape
 from runflat.interop.ppdet.colours import ColorDistort, RandomDistort
 from runflat.interop.ppdet.config import ConfigError, Section, Tagged, suggestion
@@ -69,16 +70,34 @@ def build(value: object, known: Mapping[str, Callable[..., object]] | None = Non
         raise ConfigError(f"{place}: {tag!r}: {error}") from error
 
 
+def build_operator(
+    entry: object, place: str, otherwise: str, known: Mapping[str, Callable[..., object]] | None = None
+) -> Any:
+    """`otherwise` is the message for an entry that gives something else."""
+    if not callable(operator := build(entry, known)):
+        raise ConfigError(f"{place}: {otherwise}")
+    if isinstance(operator, Operator):
+        operator.place = place
+    return operator
+
+
 def _check_names(tag: Tagged, factory: Callable[..., object]) -> None:
     parameters = inspect.signature(factory).parameters
-    if not isinstance(tag.value, Section) or any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+    given = tag.value or {}
+    if not isinstance(given, dict) or any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         return
-    for name, place in tag.value.places.items():
+    for name in given:
         if name not in parameters:
+            place = getattr(given, "places", {}).get(name, tag.place)
             raise ConfigError(
                 f"{place}: {tag!r} has no argument {name!r}.{suggestion(name, parameters)} "
                 f"It takes {', '.join(parameters) or 'none'}."
             )
+    needed = [
+        name for name, each in parameters.items() if each.default is each.empty and each.kind < each.VAR_POSITIONAL
+    ]
+    if missing := [name for name in needed if name not in given]:
+        raise ConfigError(f"{tag.place}: {tag!r} has no default for {' or '.join(missing)}. Add that to its arguments.")
 
 
 class UserOperator:

@@ -8,13 +8,13 @@ import numpy as np
 from runflat.data_loader import DataLoader
 from runflat.interop.ppdet.base import RECORD, Operator, Setting, facts_after
 from runflat.interop.ppdet.batches import Gt2YoloTarget
-from runflat.interop.ppdet.config import ConfigError, Section, Tagged, suggestion
+from runflat.interop.ppdet.config import ConfigError, Section, Tagged, noting, suggestion
 from runflat.interop.ppdet.keys import check_key, checked_keys, has_sampler, make_loader, override
 from runflat.interop.ppdet.labels import PadBox
 from runflat.interop.ppdet.output import DropEmpty, PickFields
 from runflat.interop.ppdet.preview import AsSamples
 from runflat.interop.ppdet.records import ClassAwareSampler, Records
-from runflat.interop.ppdet.tags import UserOperator, build
+from runflat.interop.ppdet.tags import UserOperator, build, build_operator
 from runflat.transforms.base import Transform
 from runflat.transforms.check import check_chain
 from runflat.transforms.compose import as_steps
@@ -102,21 +102,14 @@ def _chain(reader: Section) -> tuple[list[str], list[Transform], list[Transform]
 def _operators(reader: Section) -> list[list[Any]]:
     """Those for samples and those for batches. One error names all that cannot be built."""
     chains: list[list[Any]] = []
-    problems = []
+    problems: list[str] = []
     for key in ("sample_transforms", "batch_transforms"):
         chains.append([])
         for position, entry in enumerate(reader.get(key, ()), 1):
             place = entry.place if isinstance(entry, Tagged) else reader.places[key]
-            try:
-                operator = build(entry)
-            except ConfigError as error:
-                problems.append(str(error))
-                continue
-            if not callable(operator):
-                problems.append(f"{place}: item {position} of {key} is {entry!r}. Write an operator, as !Name {{}}.")
-            elif isinstance(operator, Operator):
-                operator.place = place
-            chains[-1].append(operator)
+            otherwise = f"item {position} of {key} is {entry!r}. Write an operator, as !Name {{}}."
+            with noting(problems):
+                chains[-1].append(build_operator(entry, place, otherwise))
     if problems:
         raise ConfigError("\n".join(problems))
     return chains

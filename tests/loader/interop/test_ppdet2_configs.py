@@ -116,6 +116,22 @@ def test_empty_ratio_limits_the_share_without_boxes():
     assert column(load(dataset={"allow_empty": True, "empty_ratio": 0.25}))[4:] in ([11], [13])
 
 
+def test_for_masks_an_image_whose_polygons_are_all_void_is_left_out(tmp_path):
+    coco = json.loads((tmp_path / "coco.json").read_text())
+    coco["annotations"][1]["segmentation"] = [[]]
+    write("coco.json", json.dumps(coco))
+    assert column(load(dataset={"data_fields": ["gt_bbox", "gt_poly"]})) == [10, 14, 15]
+    assert column(load()) == [10, 12, 14, 15]
+
+
+@pytest.mark.parametrize(
+    "options", [{"dataset": {"data_fields": ["gt_class"]}}, {"batch_size": 1, "batch_sampler": [[0, 1]]}]
+)
+def test_labels_that_could_not_be_stacked_are_refused_at_once(options):
+    with pytest.raises(ChainError, match="cannot stack boxes"):
+        load(batch_transforms=[], **options)
+
+
 def test_without_collate_batch_labels_stay_lists():
     def add_fields(record):
         return record | {"gt_own": np.zeros(len(record["gt_bbox"])), "weight": np.ones(3)}
@@ -177,6 +193,24 @@ def test_later_bases_win_and_mappings_merge(tmp_path):
     assert load_reader("reader.yml").num_workers == 3
 
 
+def test_a_file_may_be_reached_in_many_ways_but_not_too_deep():
+    def nest(depth):
+        for level in range(depth):
+            below = f"{level - 1}.yml" if level else "data.yml"
+            write(f"{level}.yml", f"_BASE_: [{below}, ./{below}]")
+        return READER.replace("data.yml", f"{depth - 1}.yml")
+
+    assert len(load(nest(60))) == 2
+    with pytest.raises(ConfigError, match="more than 100 files include one another"):
+        load(nest(101))
+
+
+def test_a_base_has_the_limits_of_any_yaml_file():
+    write("data.yml", "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30)))
+    with pytest.raises(ConfigError, match=r"data.yml:\d+: .*aliases add more than"):
+        load()
+
+
 def test_only_training_shuffles_drops_and_shards(monkeypatch):
     write("data.yml", DATASET + DATASET.replace("Train", "Eval"))
     text = READER.partition("  batch_size")[0]
@@ -210,6 +244,7 @@ def test_an_operator_runs_only_in_its_epochs():
         ("keep_ratio", "keep_ration", r"reader.yml:5: Resize has no argument 'keep_ration'. Did you mean keep_ratio"),
         ("Permute: {}", "!Permute {}", r"reader.yml:7: item 1 of batch_transforms is !Permute. In 2.x, write"),
         ("Permute: {}", "Permute: 3", r"reader.yml:7: the arguments of Permute must be a mapping"),
+        ("PadGT: {}", "PadGT:\n    pad_img: true", r"reader.yml:8: pad_img stands beside PadGT. Indent it"),
         ("shuffle: false", "shuffle: 3", r"reader.yml:10: shuffle must be true or false"),
         ("shuffle: false", "pre_img_epoch: 3", r"reader.yml:10: pre_img_epoch .* not built in"),
         ("shuffle: false", "transform_schedulers: [Resize: {stop: 3}]", r"reader.yml:10: the schedule of Resize"),
@@ -230,6 +265,11 @@ def test_a_mistake_is_reported_with_its_file_and_line(old, new, message):
 def test_an_unknown_key_is_ignored_with_a_warning(caplog):
     assert len(load(READER + "  shufle: true")) == 2
     assert "reader.yml:12: 'shufle' has no effect. Did you mean shuffle?" in caplog.text
+
+
+def test_a_schedule_for_no_operator_is_ignored_with_a_warning(caplog):
+    assert len(load(READER + "  transform_schedulers: [Resise: {stop_epoch: 3}]")) == 2
+    assert "reader.yml:12: the reader has no Resise to schedule. Did you mean Resize?" in caplog.text
 
 
 def test_one_error_names_all_that_is_missing():

@@ -55,7 +55,8 @@ class DataSet:
         ids, empty = {}, set()
         for index, record in records.readable(source):
             ids[index] = record["im_id"].item()
-            if "gt_bbox" in record and not len(record["gt_bbox"]):
+            lacks_polygons = "gt_poly" in record and not any(map(any, record["gt_poly"]))
+            if "gt_bbox" in record and (not len(record["gt_bbox"]) or (lacks_polygons and not self.allow_empty)):
                 empty.add(index)
         order = list(range(len(source)))
         if self.sorts_by_id:

@@ -20,7 +20,7 @@ class Mixup(Operator, labels.MixupImage):
         self.reads, self.label_needs = ("gt_bbox",), PIXEL_BOXES
 
     def _review_fields(self, review: Review) -> None:
-        if self.setting.mixup_epoch != -1:
+        if (self.setting.mixup_epoch or 0) >= 0:
             self.refuse_fields(review, "semantic", "gt_keypoint")
             if review.holds("field gt_segm", "present"):
                 review.report(self, "cannot keep gt_segm in step with the image. Move Poly2Mask after Mixup.")

@@ -55,7 +55,7 @@ class ForTheModel(Operator):
     for_preview: Step | None = None  # the step that takes its place there
 
     def __init__(self, stacked: Sequence[str], keeps_im_file: bool) -> None:
-        """`stacked` has "image" and "gt_bbox" if those of several samples go into one array."""
+        """`stacked` has those of the image and the per-box fields that go into one array for several samples."""
         self.stacked = stacked
         self.needs = {"stage": "decoded"}
         self._unused = {"h", "w", "flipped", "annotated_size", *(() if keeps_im_file else ["im_file"])}
@@ -67,7 +67,8 @@ class ForTheModel(Operator):
     def review_more(self, review: Review) -> None:
         if "image" in self.stacked and review.holds("sizes", "varied"):
             review.report(self, "cannot stack images of several sizes. Add PadBatch, or set batch_size: 1.")
-        if "gt_bbox" in self.stacked and review.holds("field gt_bbox", "present") and review.holds("rows", "unpadded"):
+        has_labels = any(review.holds(f"field {name}", "present") for name in self.stacked if name != "image")
+        if has_labels and review.holds("rows", "unpadded"):
             review.report(self, "cannot stack boxes that differ in number. Add PadGT, or set collate_batch: false.")
 
     def run(self, sample: Any, context: Context) -> Any:

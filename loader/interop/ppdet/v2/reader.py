@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from runflat.data_loader import DataLoader
 from runflat.interop.ppdet import datasets as public
-from runflat.interop.ppdet.base import RECORD, Operator, Setting, present
-from runflat.interop.ppdet.config import ConfigError, Section, Tagged, suggestion
+from runflat.interop.ppdet.base import PER_BOX, RECORD, Operator, Setting, present
+from runflat.interop.ppdet.config import ConfigError, Section, Tagged, noting, suggestion
 from runflat.interop.ppdet.keys import OVERRIDE, check_key, checked_keys, has_sampler, make_loader, override, ragged_in
 from runflat.interop.ppdet.preview import AsSamples
 from runflat.interop.ppdet.tags import build
@@ -109,11 +109,9 @@ def _plan(config: Section, section: str, reader: Section, given: object, options
         if reader.get(key, -1) != -1
     ]
     tag = dataset = None
-    try:
+    with noting(problems):
         tag = sections.dataset_section(config, _dataset_name(section), given)
         dataset = sections.check_dataset(tag) if tag and not _is_own(given) else None
-    except ConfigError as error:
-        problems.append(str(error))
     chains = [sections.operators(reader, key, problems) for key in ("sample_transforms", "batch_transforms")]
     if problems:
         raise ConfigError("\n".join(problems))
@@ -147,15 +145,17 @@ def _fields(tag: Tagged | None, given: object) -> Sequence[str] | None:
 
 
 def _stacked(reader: Section, options: dict[str, Any]) -> list[str]:
-    if reader.get("batch_size", 1) == 1 or options.get("collate_fn") is not None:
+    alone = reader.get("batch_size", 1) == 1 and options.get("batch_sampler") is None
+    if alone or options.get("collate_fn") is not None:
         return []
-    names = ["image", "gt_bbox"] if reader.get("collate_batch", True) else ["image"]
+    names = ["image", *PER_BOX] if reader.get("collate_batch", True) else ["image"]
     return [name for name in names if name not in ragged_in(options)]
 
 
 def _steps(reader: Section, chains: list[list[Named]], fields: Sequence[str]) -> list[list[Transform]]:
-    classes, schedules = reader.get("num_classes", 80), sections.schedules(reader)
-    setting = Setting(fields, reader.get("mixup_epoch", -1), classes, mosaic_epoch=reader.get("mosaic_epoch", -1))
+    classes = reader.get("num_classes", 80)
+    schedules = sections.schedules(reader, [name for chain in chains for name, _ in chain])
+    setting = Setting(fields, reader.get("mixup_epoch"), classes, mosaic_epoch=reader.get("mosaic_epoch", -1))
     mixing = [(reader[key], count) for key, count in PARTNERS.items() if reader.get(key, -1) >= 0]
     mixer = _mixer(reader, chains[0]) if mixing else None
     steps: list[list[Transform]] = [[], []]

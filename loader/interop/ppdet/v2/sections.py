@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from runflat.interop.ppdet import datasets as public
-from runflat.interop.ppdet.base import Operator
-from runflat.interop.ppdet.config import ConfigError, Section, Tagged
+from runflat.interop.ppdet.config import ConfigError, Section, Tagged, noting, suggestion
 from runflat.interop.ppdet.keys import OVERRIDE, check_key, override
-from runflat.interop.ppdet.tags import build, look_up, registered
+from runflat.interop.ppdet.tags import build, build_operator, look_up, registered
 from runflat.interop.ppdet.v2.datasets import DATASETS, ImageFolder, MOTImageFolder
 from runflat.interop.ppdet.v2.operators import OPERATORS
+from runflat.log import logger
 
 Named = tuple[str, Any]  # an operator, by its name in the config
 _FROM_AN_OBJECT = ("dataset_dir", "image_dir", "anno_path", "sample_num", "label_list")
@@ -75,23 +75,20 @@ def operators(reader: Section, key: str, problems: list[str]) -> list[Named]:
             place = entry.place if isinstance(entry, Tagged) else reader.places[key]
             problems.append(f"{place}: item {position} of {key} is {entry!r}. In 2.x, write an operator as Name: {{}}.")
             continue
-        for name, arguments, place in _items(entry, reader.places[key]):
-            try:
+        items = list(_items(entry, reader.places[key]))
+        first, first_arguments, place = items[0]
+        if first_arguments is None and (strays := [name for name, _, _ in items[1:] if name not in known]):
+            problems.append(f"{place}: {strays[0]} stands beside {first}. Indent it further, to make it an argument.")
+            continue
+        for name, arguments, place in items:
+            with noting(problems):
                 look_up(tag := Tagged(name, arguments, place, ""), known)
                 check_key(place, f"the arguments of {name}", arguments, dict | None)
-                operator = build(tag, known)
-            except ConfigError as error:
-                problems.append(str(error))
-                continue
-            if not callable(operator):
-                problems.append(f"{place}: {name} is no operator. Remove it from {key}.")
-            elif isinstance(operator, Operator):
-                operator.place = place
-            built.append((name, operator))
+                built.append((name, build_operator(tag, place, f"{name} is no operator. Remove it from {key}.", known)))
     return built
 
 
-def schedules(reader: Section) -> dict[str, tuple[int, int | None]]:
+def schedules(reader: Section, names: Sequence[str]) -> dict[str, tuple[int, int | None]]:
     """The first epoch of each operator that has a schedule, and the epoch after its last."""
     found: dict[str, tuple[int, int | None]] = {}
     entries: Sequence[dict[Any, Any]] = reader.get("transform_schedulers", ())
@@ -102,6 +99,8 @@ def schedules(reader: Section) -> dict[str, tuple[int, int | None]]:
             raise ConfigError(f"{place}: the schedule of {name} takes start_epoch and stop_epoch, not {epochs!r}.")
         for key, epoch in epochs.items():
             check_key(place, key, epoch, int)
+        if name not in names:
+            logger.warning("runflat: %s: the reader has no %s to schedule.%s", place, name, suggestion(name, names))
         start, stop = found.get(name, (0, None))
         stops = [each for each in (stop, epochs.get("stop_epoch")) if each is not None]
         found[name] = max(start, epochs.get("start_epoch", 0)), min(stops, default=None)
