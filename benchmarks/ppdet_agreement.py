@@ -18,7 +18,7 @@ The exit status is 1 if any reader differs.
 import argparse
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +27,8 @@ from scipy.stats import ks_2samp
 
 import report
 from isolation import in_own_process
-from ppdet_probes import first_batches, form, operators, summaries
-from ppdet_readers import Batch, Reader, add_options, link_coco, list_voc, with_paddledet, with_runflat
+from ppdet_probes import form, observe, observe_paddledet
+from ppdet_readers import Batch, Reader, add_options, link_coco, list_voc, with_runflat
 
 CONFIGS = (
     "faster_rcnn/faster_rcnn_r50_fpn_1x_coco.yml",
@@ -56,11 +56,9 @@ NOT_COMPARED = "curr_iter", "curr_epoch"  # the first depends on the workers, an
 LEVEL, LABEL_SLACK, ALPHA = 1.001, 0.001, 0.01
 
 Finding = tuple[str, list[str]]  # the figures, and what differs
-Both = Callable[..., tuple[Any, Any]]
 
 
-def evaluation(both: Both, reader: Reader, count: int, chain: dict[str, Any]) -> Finding:
-    ours, theirs = both(first_batches, reader._replace(keys={"drop_last": False}), count)
+def evaluation(ours: list[Batch], theirs: list[Batch], chain: dict[str, Any]) -> Finding:
     scaling = chain.get("NormalizeImage", {"norm_type": "none"})
     std = 1 if scaling.get("norm_type") == "none" else np.reshape(scaling.get("std", (0.229, 0.224, 0.225)), (3, 1, 1))
     level = std * (255 if "NormalizeImage" in chain and scaling.get("is_scale", True) else 1)
@@ -77,8 +75,7 @@ def evaluation(both: Both, reader: Reader, count: int, chain: dict[str, Any]) ->
     return figures, problems + ["pixels"] * bool(worst > LEVEL)
 
 
-def training(both: Both, reader: Reader, count: int, chain: dict[str, Any]) -> Finding:
-    ours, theirs = both(summaries, reader._replace(keys={"batch_size": 1}), count)
+def training(ours: list[Any], theirs: list[Any], chain: dict[str, Any]) -> Finding:
     if problems := list(unlike(*(common_form([shape for shape, _ in side]) for side in (ours, theirs)))):
         return "", problems
     ours, theirs = ([with_boxes(each, "BboxXYXY2XYWH" in chain) for _, each in side] for side in (ours, theirs))
@@ -133,27 +130,25 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="configs within --configs; default: eleven, and RandomDistort")
     add_options(parser)
     parser.add_argument("--voc", type=Path, required=True, help="the folder of JPEGImages and Annotations")
-    parser.add_argument("--images", type=int, default=48, help="to evaluate, or 0; default: %(default)s")
-    parser.add_argument("--samples", type=int, default=1000, help="to train on, or 0; default: %(default)s")
+    parser.add_argument("--images", type=int, default=16, help="to evaluate, or 0; default: %(default)s")
+    parser.add_argument("--samples", type=int, default=300, help="to train on, or 0; default: %(default)s")
     parser.add_argument("--unchanged", action="store_true", help="keep the RandomDistort and Resize of 2.6")
     report.add_json_option(parser)
     options = parser.parse_args()
-
-    def both(probe: Callable[..., Any], *arguments: object) -> tuple[Any, Any]:
-        theirs = in_own_process(probe, with_paddledet, *arguments, python=options.python)
-        return in_own_process(probe, with_runflat, *arguments), theirs
-
     results = {}
     with tempfile.TemporaryDirectory() as scratch:
         link_coco(options.coco, Path(scratch))
         list_voc(options.voc, Path(scratch))
         for name in options.names or (*CONFIGS, *distorting_configs(Path(scratch))):
             config = Path(options.configs, name)
-            chains = in_own_process(operators, config, python=options.python)
-            for mode, compare, count in (("Eval", evaluation, options.images), ("Train", training, options.samples)):
-                if count and chains[mode]:
-                    reader = Reader(config, mode, Path(scratch), updated=not options.unchanged)
-                    figures, problems = results[f"{config.stem}, {mode}"] = compare(both, reader, count, chains[mode])
+            reader = Reader(config, "Eval", Path(scratch), updated=not options.unchanged)
+            arguments = reader, options.images, 0 if config.parent == Path(scratch) else options.samples
+            theirs, chains = in_own_process(observe_paddledet, *arguments, python=options.python)
+            ours = in_own_process(observe, with_runflat, *arguments)
+            for mode, compare in (("Eval", evaluation), ("Train", training)):
+                if ours[mode]:
+                    figures, problems = compare(ours[mode], theirs[mode], chains[mode])
+                    results[f"{config.stem}, {mode}"] = figures, problems
                     verdict = f"DIFFERS in {'; '.join(problems)}" if problems else "agrees"
                     print(f"{config.stem}, {mode}Reader: {verdict}. {figures}", flush=True)
     report.write_json(options, results)

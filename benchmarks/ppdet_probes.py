@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ppdet_readers import Batch, Reader, paddledet_config
+from ppdet_readers import Batch, Reader, paddledet_config, with_paddledet
 from usage import cpu_seconds
 
 Build = Callable[[Reader], Iterator[Batch]]
@@ -30,6 +30,18 @@ def speed(build: Build, reader: Reader, seconds: float) -> Speed:
     while (taken := time.perf_counter() - started) < seconds:
         samples += next(batches)["image"].shape[0]
     return Speed(samples / taken, 1000 * (sum(cpu_seconds()) - cpu) / samples)
+
+
+def observe(build: Build, reader: Reader, images: int, samples: int) -> dict[str, list[Any]]:
+    """Both readers of a config, since importing Paddle takes as long as either."""
+    return {
+        "Eval": first_batches(build, reader._replace(mode="Eval", keys={"drop_last": False}), images),
+        "Train": summaries(build, reader._replace(mode="Train", keys={"batch_size": 1}), samples),
+    }
+
+
+def observe_paddledet(reader: Reader, images: int, samples: int) -> tuple[dict[str, list[Any]], dict[str, Any]]:
+    return observe(with_paddledet, reader, images, samples), operators(reader.config)
 
 
 def operators(path: Path) -> dict[str, dict[str, Any]]:

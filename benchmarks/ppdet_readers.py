@@ -17,6 +17,7 @@ import shutil
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -74,6 +75,7 @@ def with_paddledet(reader: Reader) -> Iterator[Batch]:
         yield from loader
 
 
+@cache
 def paddledet_config(path: Path) -> dict[str, Any]:
     for package in ("ppdet", "ppdet.modeling"):  # left empty, since they import every model and its dependencies
         sys.modules[package] = importlib.util.module_from_spec(importlib.util.find_spec(package))
