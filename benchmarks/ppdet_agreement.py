@@ -9,6 +9,8 @@ Training readers run with batches of one, so that the samples are independent. T
 sides that never vary. Each figure of a sample (its size, its colours, its boxes' count, area and place, and the sum of
 each other field) must pass a two-sample Kolmogorov-Smirnov test, at 1% over the number of the reader's figures.
 
+Polygons are compared as the mask head converts them: PaddleDetection gives lists of numbers, and runflat arrays.
+
 runflat follows the source of October 2024, and PyPI has 2.6. So that release is given the two changes
 made since: RandomDistort uses Pillow, and Resize with keep_ratio rounds the sides before it takes the factors.
 
@@ -45,12 +47,31 @@ CONFIGS = (
 )
 # Each change of RandomDistort alone, by a fixed amount, so that it can be held against Pillow pixel by pixel.
 AMOUNTS = {"brightness": 1.3, "contrast": 1.4, "saturation": 0.6, "hue": 11.5}
-DISTORTING = """\
+# Other operators of training, with nothing left to chance. The labels that each chain loads, and the chain.
+FIXED = {
+    "targets": (
+        "gt_bbox, gt_class, is_crowd",
+        """RandomFlip: {prob: 1.0}, Resize: {target_size: [416, 416], keep_ratio: false, interp: 4}, NormalizeBox: {},
+        PadBox: {}, BboxXYXY2XYWH: {}, Permute: {}""",
+        """Gt2YoloTarget: {anchors: [[16, 30], [33, 23], [62, 45], [59, 119], [156, 198], [373, 326]],
+        anchor_masks: [[3, 4, 5], [0, 1, 2]], downsample_ratios: [32, 8], iou_thresh: 0.25}""",
+    ),
+    "pads": (
+        "gt_bbox, gt_class, is_crowd",
+        "PadResize: {target_size: [320, 416]}, Pad: {size: [448, 480], pad_mode: 1}, Permute: {}",
+        "PadGT: {}",
+    ),
+    "masks": (
+        "gt_bbox, gt_class, gt_poly",
+        "Poly2Mask: {del_poly: true}, Resize: {target_size: [300, 500], keep_ratio: true, interp: 3}, Permute: {}",
+        "PadBatch: {pad_to_stride: 32}",
+    ),
+}
+EVALUATING = """\
 num_classes: 80
 EvalDataset: {name: COCODataSet, dataset_dir: dataset/coco, image_dir: val2017,
-              anno_path: annotations/instances_val2017.json}
-EvalReader:
-  sample_transforms: [Decode: {}, RandomDistort: TRIPLES, Permute: {}]
+              anno_path: annotations/instances_val2017.json, data_fields: [image, %s]}
+EvalReader: {sample_transforms: [Decode: {}, %s], batch_transforms: [%s], batch_size: %d, collate_batch: false}
 """
 NOT_COMPARED = "curr_iter", "curr_epoch"  # the first depends on the workers, and 2.6 lacks the second
 LEVEL, LABEL_SLACK, ALPHA = 1.001, 0.001, 0.01
@@ -118,16 +139,19 @@ def largest_gap(ours: Any, theirs: Any) -> float:
     return float(np.abs(ours.astype(float) - theirs).max(initial=0))
 
 
-def distorting_configs(folder: Path) -> Iterator[Path]:
+def fixed_configs(folder: Path) -> Iterator[Path]:
+    chains = {name: (*chain, 4) for name, chain in FIXED.items()}
     for name, amount in AMOUNTS.items():
         triples = {each: [1, 1, 1] for each in AMOUNTS} | {name: [amount, amount, 0]}
-        (path := folder / f"{name}.yml").write_text(DISTORTING.replace("TRIPLES", str(triples)))
+        chains[name] = "", f"RandomDistort: {triples}, Permute: {{}}", "", 1
+    for name, chain in chains.items():
+        (path := folder / f"{name}.yml").write_text(EVALUATING % chain)
         yield path
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", help="configs within --configs; default: eleven, and RandomDistort")
+    parser.add_argument("names", nargs="*", help="in --configs, FIXED or AMOUNTS; default: those, and CONFIGS")
     add_options(parser)
     parser.add_argument("--voc", type=Path, required=True, help="the folder of JPEGImages and Annotations")
     parser.add_argument("--images", type=int, default=16, help="to evaluate, or 0; default: %(default)s")
@@ -139,10 +163,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         link_coco(options.coco, Path(scratch))
         list_voc(options.voc, Path(scratch))
-        for name in options.names or (*CONFIGS, *distorting_configs(Path(scratch))):
-            config = Path(options.configs, name)
+        fixed = {path.stem: path for path in fixed_configs(Path(scratch))}
+        for name in options.names or (*CONFIGS, *fixed):
+            config = fixed.get(name) or Path(options.configs, name)
             reader = Reader(config, "Eval", Path(scratch), updated=not options.unchanged)
-            arguments = reader, options.images, 0 if config.parent == Path(scratch) else options.samples
+            arguments = reader, options.images, 0 if name in fixed else options.samples
             theirs, chains = in_own_process(observe_paddledet, *arguments, python=options.python)
             ours = in_own_process(observe, with_runflat, *arguments)
             for mode, compare in (("Eval", evaluation), ("Train", training)):

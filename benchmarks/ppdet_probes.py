@@ -76,8 +76,13 @@ def form(value: Any) -> Any:
 
 def _as_arrays(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _as_arrays(each) for key, each in value.items()}
+        return {key: (_polygons if key == "gt_poly" else _as_arrays)(each) for key, each in value.items()}
     return [_as_arrays(each) for each in value] if isinstance(value, (list, tuple)) else np.array(value)
+
+
+def _polygons(images: Any) -> list[Any]:
+    """As the mask head converts them."""
+    return [[[np.asarray(polygon, np.float64) for polygon in shape] for shape in shapes] for shapes in images]
 
 
 def _summary(batch: Batch) -> Batch:
@@ -86,6 +91,9 @@ def _summary(batch: Batch) -> Batch:
     figures = {"height": image.shape[1], "width": image.shape[2], "boxes": boxes[boxes.any(1)]}
     figures |= dict(zip(("red", "green", "blue"), some.mean(1).tolist(), strict=True))
     figures |= {"contrast": float(some.mean(0).std()), "saturation": float(np.ptp(some, axis=0).mean())}
+    if "gt_poly" in batch:
+        points = np.concatenate([polygon for shape in batch["gt_poly"][0] for polygon in shape]).reshape(-1, 2)
+        figures |= {"points": len(points), "point x": float(points[:, 0].mean()), "point y": float(points[:, 1].mean())}
     for key in batch.keys() - {"image", "gt_bbox", "gt_poly", "im_id", "curr_iter", "curr_epoch"}:
         figures[key] = float(np.sum(batch[key][0], dtype=np.float64))
     return figures

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from runflat.interop.ppdet.arguments import require
 from runflat.interop.ppdet.base import UINT8_IMAGE, Operator
+from runflat.transforms import kernels
 from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
@@ -39,7 +40,7 @@ class RandomDistort(Operator):
     count: int = 4
     is_order: bool = False
 
-    kernels = ("hue",)
+    kernels = ("pillow_hue",)
 
     def prepare(self) -> None:
         require(self, "count", 0 <= self.count <= 4, "from 0 to 4")
@@ -55,12 +56,28 @@ class RandomDistort(Operator):
             amount = context.uniform(getattr(self, f"{name}_lower"), getattr(self, f"{name}_upper"))
             if context.random() < getattr(self, f"{name}_prob"):
                 changes.append(like_pillow(name, amount))
-        recolour(fields, context, changes)
+        distort(fields, context, changes)
 
 
 def like_pillow(name: str, amount: float) -> Change:
     """What Pillow's enhancer of that name does. Its hues are on a wheel of 256."""
-    return getattr(tones, name), amount / 256 if name == "hue" else amount
+    return _shifted_hue if name == "hue" else getattr(tones, name), amount
+
+
+def distort(fields: Fields, context: Context, changes: Sequence[Change]) -> None:
+    for change in changes:
+        if change[0] is not tones.contrast and fields["image"].channels == 3:  # it needs only each pixel's own colour
+            fields["image"] = fields["image"].recolour(change)
+        else:
+            recolour(fields, context, [change])
+
+
+def _shifted_hue(image: Array, steps: float) -> Array:
+    if image.shape[2] == 1:
+        return image
+    out = np.empty(image.shape, np.uint8)
+    kernels.load("pillow_hue").shift_hue(image.ravel(), steps, out.ravel())
+    return out
 
 
 def check_triples(operator: Operator) -> None:

@@ -137,6 +137,17 @@ def test_random_distort_is_pillows(run, record):
     np.testing.assert_array_equal(sample["image"], pixels_of(record) // 2)
 
 
+@pytest.mark.parametrize("steps", [11.5, -17.2])
+def test_random_distort_shifts_hues_on_pillows_wheel(run, record, steps):
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(80, 120, 3), dtype=np.uint8))
+    image.save(record["im_file"])
+    off = "contrast_prob: 0, saturation_prob: 0, brightness_prob: 0"
+    [sample] = run(f"!RandomDistort {{hue_lower: {steps}, hue_upper: {steps}, hue_prob: 1, {off}}}")
+    hue, *others = image.convert("HSV").split()
+    expected = Image.merge("HSV", [hue.point(lambda level: int(level + steps) % 256), *others]).convert("RGB")
+    np.testing.assert_allclose(sample["image"], np.asarray(expected, float), atol=1)
+
+
 def test_color_distort_adds_brightness_and_skips_by_its_chance(run, record):
     [sample] = run("!ColorDistort {brightness: [9, 9, 0], hue: [0, 1, 1], contrast: [0, 1, 1], saturation: [0, 1, 1]}")
     np.testing.assert_array_equal(sample["image"], (pixels_of(record) + 9.0).clip(0, 255))

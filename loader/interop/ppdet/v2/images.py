@@ -9,12 +9,11 @@ import numpy as np
 from runflat.interop.ppdet import images
 from runflat.interop.ppdet.arguments import require
 from runflat.interop.ppdet.base import UINT8_IMAGE
-from runflat.interop.ppdet.colours import ORDERS, check_triples, draw_amounts, like_pillow
+from runflat.interop.ppdet.colours import ORDERS, check_triples, distort, draw_amounts, like_pillow
 from runflat.interop.ppdet.v2.base import Operator
 from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
-from runflat.transforms.ops.colour import recolour
 from runflat.transforms.render import tones
 
 
@@ -67,7 +66,7 @@ class RandomDistort(Operator):
     random_channel: bool = False
     prob: float = 1.0
 
-    kernels = ("hue",)
+    kernels = ("pillow_hue",)
 
     def prepare(self) -> None:
         check_triples(self)
@@ -87,7 +86,7 @@ class RandomDistort(Operator):
         ]
         if self.random_channel and not self.random_apply and context.below(2):
             changes.append((tones.reorder, context.shuffled(range(3))))
-        recolour(fields, context, changes)
+        distort(fields, context, changes)
 
 
 def _added(image: Array, levels: float) -> Array:

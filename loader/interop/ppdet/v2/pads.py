@@ -61,9 +61,9 @@ class Pad(Moving):
         fields["image"] = image.pad(left, top, columns - left, rows - top, fill)
         if "gt_segm" in fields:
             fields["gt_segm"] = np.pad(fields["gt_segm"], [(0, 0), (top, rows - top), (left, columns - left)])
-        if "gt_bbox" in fields and (left or top):
+        if "gt_bbox" in fields:
             fields["gt_bbox"] = fields["gt_bbox"] + np.array([left, top] * 2, np.float32)
-            move_polygons(fields, lambda points: np.add(points, (left, top)))
+        move_polygons(fields, lambda points: np.add(points, (left, top)))
 
 
 @dataclass(repr=False, eq=False)
