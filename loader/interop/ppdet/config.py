@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import functools
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -72,6 +73,9 @@ def _read(path: str, includers: tuple[str, ...], done: dict[tuple[str, str], Sec
     if (file := (os.path.realpath(os.path.dirname(path)), real)) in done:  # a link has a folder of its own
         return done[file]
     config, includers = _parse(path), (*includers, real)
+    for key in config:
+        if key not in _INCLUDES and str(key).upper() in _INCLUDES:
+            raise ConfigError(f"{config.places[key]}: {key} would include nothing. Write {key.upper()}.")
     bases: dict[int, Section] = {}
     for key in (key for key in _INCLUDES if key in config):
         names, place = config.pop(key), config.places[key]
@@ -113,7 +117,11 @@ def _merged(base: Section, over: Section) -> Section:
 
 def _parse(path: str) -> Section:
     try:
-        check_yaml(text := read_text(path))
+        text = read_text(path)
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
+    try:
+        check_yaml(text)
         loader = _Loader(text)
         loader.name = path
         config = loader.get_single_data()
@@ -145,14 +153,20 @@ class _Loader(yaml.SafeLoader):
         section.places = {self.construct_object(key): self.place(key) for key, _ in node.value}
         return section
 
+    def sequence(self, node: yaml.SequenceNode) -> list[object]:
+        return self.construct_sequence(node, deep=True)
+
     def tagged(self, node: yaml.Node) -> Tagged:
         value: object = node.value
         if isinstance(node, yaml.MappingNode):
             value = self.section(node)
         elif isinstance(node, yaml.SequenceNode):
-            value = self.construct_sequence(node, deep=True)
+            value = self.sequence(node)
         return Tagged(node.tag.removeprefix("!"), value, self.place(node))
 
 
 _Loader.add_constructor("tag:yaml.org,2002:map", _Loader.section)
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.sequence)
+# PyYAML takes 5e-1 for text, unlike YAML 1.2.
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+e-\d+$", re.IGNORECASE), None)
 _Loader.add_constructor(None, _Loader.tagged)  # every tag that plain YAML does not have

@@ -44,7 +44,7 @@ def look_up(tag: Tagged, known: Mapping[str, Callable[..., object]]) -> Callable
     if tag.name not in known:
         raise ConfigError(
             f"{tag.place}: {tag!r} is not a built-in operator or dataset.{suggestion(tag.name, known)} "
-            "Write it, and register it with runflat.interop.ppdet.register; or for a dataset, pass dataset=."
+            "Write it, and register it with runflat.interop.ppdet.register."
         )
     return known[tag.name]
 

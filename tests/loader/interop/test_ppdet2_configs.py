@@ -193,6 +193,14 @@ def test_later_bases_win_and_mappings_merge(tmp_path):
     assert load_reader("reader.yml").num_workers == 3
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_as_windows_and_yaml_dump_save_it_gives_the_same_batches(tmp_path, encoding):
+    plain = READER.replace("- Permute", "- RandomFlip: {prob: 0.5}\n  - Permute")
+    saved = plain.replace("0.5", "5e-1").replace("[15", "!!python/tuple [15").replace("data.yml", ".\\data.yml")
+    (tmp_path / "saved.yml").write_text("# 训练\n" + saved, encoding, newline="\r\n")
+    np.testing.assert_equal(list(load_reader("saved.yml", num_workers=0, seed=0)), list(load(plain)))
+
+
 def test_a_file_may_be_reached_in_many_ways_but_not_too_deep():
     def nest(depth):
         for level in range(depth):
@@ -238,6 +246,7 @@ def test_an_operator_runs_only_in_its_epochs():
     [
         ("data.yml", "gone.yml", r"reader.yml:1: _BASE_ names .*gone.yml, which is not a file"),
         ("data.yml", "data.yml, reader.yml", r"reader.yml:1: _BASE_ leads back"),
+        ("_BASE_", "_base_", r"reader.yml:1: _base_ would include nothing. Write _BASE_"),
         ("_BASE_: [data.yml]", "", r"reader.yml:2: TrainReader has no TrainDataset"),
         ("_BASE_: [data.yml]", "TrainDataset: {repeat: 2}", r"reader.yml:1: TrainDataset has no name"),
         ("_BASE_: [data.yml]", "TrainDataset: !COCODataSet {data_fields: [box]}", r"reader.yml:1: .*must be among"),
