@@ -213,6 +213,16 @@ def test_steps_keep_the_layout_that_was_given(make_loader, layout, between):
     assert T.Compose([*steps, T.ToCHW()])({"image": arranged(BANDS)})["image"].shape[-3:] == (13, 20, 10)
 
 
+@pytest.mark.parametrize(("layout", "shape"), [("CHW", (40, 48, 3)), ("HWC", (1, 28, 28)), ("TCHW", (2, 40, 48, 3))])
+def test_a_layout_that_makes_bands_of_a_pictures_rows_is_refused(layout, shape):
+    with pytest.raises(ValueError, match=r"bands of .* Use Layout"):
+        T.Layout(layout)(np.zeros(shape, np.uint8))
+
+
+def test_a_tiny_tile_may_have_many_bands():
+    assert T.Compose([T.Layout("CHW"), T.CenterCrop(1)])(np.zeros((200, 3, 3), np.uint16)).shape == (200, 1, 1)
+
+
 def test_a_list_of_frames_is_a_clip():
     assert T.Compose([T.Layout("THWC"), T.RandomCrop(9)])([photo()] * 20).shape == (20, 9, 9, 3)
     with pytest.raises(TypeError, match=r"T\.Layout"):

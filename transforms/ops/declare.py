@@ -10,8 +10,11 @@ from runflat.transforms.context import Context
 from runflat.transforms.errors import ChainError
 from runflat.transforms.fields import Fields as Sample
 from runflat.transforms.images import LayoutName
-from runflat.transforms.render.clip import LAZY
+from runflat.transforms.render.clip import LAZY, Image
 from runflat.transforms.roles import USUAL_ROLES, Role
+
+_MAX_COLOURS = 4  # channels, with alpha
+_MAX_PATCH_SIDE = 16  # of the small tiles that are cut from images with hundreds of bands
 
 
 class Fields(Transform):
@@ -83,9 +86,21 @@ class Layout(Transform):
                 continue
             if type(image) not in LAZY:
                 image = fields[name] = images.in_layout(image, self.layout)
+                self._refuse_opposite(name, image)
             elif "T" * (len(image.shape) == 4) + image.layout != self.layout:
                 raise ChainError(f"{self!r} does not fit the image that the steps before it give. Remove it.")
             images.remember_layout(context, name, image)
+
+    def _refuse_opposite(self, name: str, image: Image) -> None:
+        """Many bands of a strip a few pixels wide are an ordinary picture with its channels at the other end."""
+        is_first = self.layout.endswith("CHW")
+        other_end, middle = (image.width, image.height) if is_first else (image.height, image.width)
+        if other_end <= _MAX_COLOURS and min(image.channels, middle) > _MAX_PATCH_SIDE:
+            opposite = self.layout[:-3] + ("HWC" if is_first else "CHW")
+            raise ValueError(
+                f"{self!r} would take {name}, of the shape {image.shape}, for {image.channels} bands of "
+                f"{image.height} x {image.width} pixels. Use Layout({opposite!r})."
+            )
 
     def apply(self, fields: Sample, context: Context) -> None:
         """`take` has done it all."""
