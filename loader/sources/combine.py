@@ -103,7 +103,7 @@ class Concat(Chain):
             if any(other != pairs[0] for other in pairs):
                 raise ValueError(f"The datasets' keypoints differ: their left and right pairs are {pairs}.")
             self.keypoint_pairs = pairs[0]
-        if all(hasattr(part, "shuffle_block") for part in parts):
+        if all(getattr(part, "shuffle_block", None) for part in parts):
             self.shuffle_block = min(part.shuffle_block for part in parts)
         self._evens_fields = False
         if all(isinstance(getattr(part, "fields", None), tuple) and hasattr(part, "sample_facts") for part in parts):

@@ -12,12 +12,13 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from runflat.sources.label_sets import NO_LABEL
 from runflat.sources.tar_paths import compressed_error
 from runflat.sources.text import decode_text
 
 BLOCK = tarfile.BLOCKSIZE
 LABEL_SUFFIX = "cls"
-_MAX_LABEL = 1024
+_MAX_LABEL = 1 << 16  # bytes: a 0 or 1 for each of 20,000 classes fits
 _MAX_HEADER = 1 << 20  # a long name, or extended attributes
 # tarfile trusts what a header says, so a bad one makes it raise more than its own errors.
 _BAD_HEADER = (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError)
@@ -88,7 +89,8 @@ def scan(file: File, size: int) -> Listing:
         file.seek(member.offset_data - BLOCK)
         rows[suffix] += len(listing.keys) - 1, member.offset_data, member.size, zlib.crc32(file.read(BLOCK))
         if suffix == LABEL_SUFFIX:
-            listing.labels[-1] = decode_text(file.read(min(member.size, _MAX_LABEL)), "replace").strip()
+            fits = member.size <= _MAX_LABEL  # the start of a longer one would pass for a whole label
+            listing.labels[-1] = decode_text(file.read(member.size), "replace").strip() if fits else NO_LABEL
     listing.members = {suffix: np.array(values, np.int64).reshape(-1, 4) for suffix, values in rows.items()}
     return listing
 

@@ -64,6 +64,20 @@ def test_samples_have_bytes_label_and_path(shard):
     assert TarShards(shard, label=False).fields == ("image", "path")
 
 
+def test_a_long_label_is_never_cut_short(tmp_path):
+    members = {"a.jpg": b"a", "a.cls": b"0 " * 999 + b"1", "b.jpg": b"b", "b.cls": b"0 " * 40_000}
+    source = TarShards(write(tmp_path / "a.tar", members), multi_label=True)
+    assert np.flatnonzero(source[0]["label"]).tolist() == [999]
+    with pytest.raises(AnnotationError):
+        source[1]
+
+
+def test_shards_that_are_shuffled_in_full_can_be_joined(shard):
+    parts = [TarShards(shard), TarShards(shard)]
+    parts[0].shuffle_block = None
+    assert labels(Concat(parts)) == [0, 1, 2, 3] * 2
+
+
 @pytest.mark.parametrize(
     "pattern", ["", "*.tar", "s-{08..10}.tar", "s-{08,09,1*}.tar", "s-{08,{09,10}}.tar", ["s-0?.tar", "s-10.tar"]]
 )
