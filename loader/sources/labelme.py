@@ -142,6 +142,7 @@ class _Images:
             further = () if file.rpartition(".")[0] in annotated else (usual_name(_split_folder(file)), "")
             for within in {os.path.dirname(file) + os.sep, *further}:
                 self._named.setdefault((within, stem(file).lower()), []).append(file)
+        self._indexes: dict[tuple[tuple[str, str], str], dict[str, list[str]]] = {}
 
     def find(self, file: str, written: str) -> str:
         folder, name = os.path.dirname(file), stem(file).lower()
@@ -156,11 +157,31 @@ class _Images:
         # Among images, a file without its own has lost it: one of that name in another folder is another image.
         further = () if folder in self._folders else (split, "")
         keys = [(within, each) for within in (folder + os.sep, *further) for each in (name, stem(written).lower())]
-        found = next(filter(None, map(self._named.get, keys)), [])
-        found = [each for each in found if not split or usual_name(_split_folder(each)) in (split, "")]
-        if len(found) > 1:
-            found = [each for each in found if os.path.basename(each).lower() == os.path.basename(written).lower()]
-        return found[0] if len(found) == 1 else ""
+        if not (key := next(filter(self._named.__contains__, keys), None)):
+            return ""
+        index = self._index(key, split)
+        parallel = [image for pattern in _parallel_folders(file) for image in index.get(pattern, [])[:2]]
+        choices = (index.get("", []), index.get(os.path.basename(written).lower(), []), parallel)
+        return next((found[0] for found in choices if len(found) == 1), "")
+
+    def _index(self, key: tuple[str, str], split: str) -> dict[str, list[str]]:
+        """A split's images of one name: all under "", and each by its file's name and by its folder.
+
+        The frames of videos have the same names in thousands of folders, too many to search for each file.
+        """
+        if (index := self._indexes.get((key, split))) is None:
+            index = self._indexes[key, split] = {}
+            for image in self._named[key]:
+                if not split or usual_name(_split_folder(image)) in (split, ""):
+                    for entry in ("", os.path.basename(image).lower(), *_parallel_folders(image)):
+                        index.setdefault(entry, []).append(image)
+        return index
+
+
+def _parallel_folders(file: str) -> list[str]:
+    """Its folder's path with each part left open in turn, so that notes/day1 and photos/day1 share */day1/."""
+    parts = file.split(os.sep)[:-1]
+    return [os.sep.join([*parts[:n], "*", *parts[n + 1 :], ""]) for n in range(len(parts))]
 
 
 def _lowered(record: object) -> dict[str, Any]:
