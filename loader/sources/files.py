@@ -42,11 +42,19 @@ def list_folder(
             if not _is_folder(entry):
                 if entry.name.lower().endswith(suffixes):
                     files.append(entry.name)
-                elif _is_broken_link(entry):  # perhaps to a class on a disk that is not mounted
+                elif _is_broken_link(entry):  # perhaps to a disk that is not mounted
                     logger.warning("runflat: %r is a broken link, and is left out.", entry.path)
             elif not (entry.is_symlink() and _leads_back(entry.path, inside)):
                 folders.append(entry.name)
     return sorted(files), sorted(folders)
+
+
+def broken_links(folder: str) -> list[str]:
+    """Those that lie directly in it and may have led to folders, since their names have no dot."""
+    if not paths.is_on_disk(folder):
+        return []
+    with os.scandir(folder) as entries:
+        return sorted(entry.path for entry in entries if "." not in entry.name and _is_broken_link(entry))
 
 
 def walk(

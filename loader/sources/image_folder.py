@@ -5,7 +5,16 @@ from runflat.sources import paths
 from runflat.sources.base import FileSource
 from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft
-from runflat.sources.files import IMAGE_SUFFIXES, PathLike, existing_folder, list_folder, progress, walk
+from runflat.sources.files import (
+    IMAGE_SUFFIXES,
+    PathLike,
+    broken_links,
+    existing_folder,
+    has_images,
+    list_folder,
+    progress,
+    walk,
+)
 from runflat.sources.splits import is_split, split_in
 from runflat.storage.urls import StorageOptions
 
@@ -60,6 +69,7 @@ class ImageFolder(FileSource):
 
         # An empty folder keeps its number, or a class with no validation images would shift the rest.
         if classes is None and labelled:
+            _refuse_broken_links(root)
             _refuse_other_meanings(root, found)
         classes = classes if classes is not None else folders if labelled else []
         numbers = {name: number for number, name in enumerate(classes)}
@@ -77,13 +87,30 @@ def are_splits(root: str, folders: Collection[str]) -> bool:
     return 2 * len(named) > len(folders) or any(not list_folder(paths.join(root, name))[0] for name in exact)
 
 
+def is_among_classes(folder: str) -> bool:
+    """Whether it is one of several folders of images that are not splits."""
+    if os.path.basename(folder).lower() in _NOT_CLASSES or not paths.can_list(root := paths.parent(folder)):
+        return False
+    filled = [name for name in list_folder(root, ())[1] if has_images(paths.join(root, name))]
+    return len(filled) > 1 and not are_splits(root, filled)
+
+
 def class_folders(root: str) -> list[str]:
     """With numbers in their own order, and not that of text."""
+    _refuse_broken_links(root)
     return in_number_order([name for name in list_folder(root)[1] if name != UNLABELLED])
 
 
 def in_number_order(names: Sequence[str]) -> list[str]:
     return sorted(names, key=int) if all(name.isdecimal() for name in names) else list(names)
+
+
+def _refuse_broken_links(root: str) -> None:
+    if links := broken_links(root):
+        raise FileNotFoundError(
+            f"{links[0]} is a broken link. If it led to a class, the others would get wrong numbers. Mend or remove "
+            "it, or name all classes with classes=."
+        )
 
 
 def _inner(images: Sequence[str]) -> set[str]:

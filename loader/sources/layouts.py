@@ -150,7 +150,7 @@ def _parquet(path: str, _: list[str]) -> Found:
 
 def _folders(path: str, _: list[str]) -> Found:
     def read(folder: str, classes: Sequence[str] | None = None) -> FileSource:
-        names = class_folders(folder)
+        names = [] if classes or not _filled(folder, 1) else class_folders(folder)
         return ImageFolder(folder, classes or (names if names != sorted(names) else None))
 
     if len(folders_in(path := _unwrapped(path))) > TRIES:  # these are classes, and all of them will be read

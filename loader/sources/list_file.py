@@ -12,6 +12,7 @@ from runflat.sources.files import IMAGE_SUFFIXES, PathLike, existing_file, exist
 from runflat.sources.image_paths import locate_images
 from runflat.sources.label_sets import NO_LABEL, ImageLabels, MultiLabel, read_cells
 from runflat.sources.mask_values import Values
+from runflat.sources.name_lists import read_names
 from runflat.sources.objects import Objects
 from runflat.sources.repeated_rows import merged
 from runflat.sources.splits import is_split
@@ -175,5 +176,5 @@ def _class_names(draft: Draft) -> list[str]:
     for name in list_folder(folder, (".txt",))[0] if paths.can_list(folder) else usual:
         if name.lower() in usual and paths.is_file(file := paths.reach(paths.join(folder, name))):
             draft.files.append(file)
-            return distinct(enumerate(line for _, line in read_lines(file)))
+            return distinct(read_names(file).items())
     return []

@@ -9,6 +9,7 @@ from runflat.sources import layouts, paths, unread
 from runflat.sources.base import FileSource
 from runflat.sources.combine import Concat
 from runflat.sources.files import IMAGE_SUFFIXES, PathLike, absolute
+from runflat.sources.image_folder import is_among_classes
 from runflat.sources.layouts import Part
 from runflat.sources.marks import Survey
 from runflat.sources.splits import choose, is_split, matching, usual_name
@@ -87,10 +88,12 @@ def refuse_lost_classes(path: str, part: Part, source: FileSource) -> None:
     """A table that was found in the folder, and has no labels, must not hide class folders."""
     if part.layout not in ("csv", "jsonl") or part.path == path or source.fields != ("image", "path"):
         return
+    if usual_name(part.split) == "test":
+        return
     folders = {os.path.dirname(source.key(index)) for index in range(len(source))}
-    if usual_name(part.split) != "test" and len(folders) > 1:
+    if len(folders) > 1 or any(is_among_classes(folder) for folder in folders if folder.startswith(path + os.sep)):
         raise ValueError(
-            f"{part.path} has no labels, and its images lie in several folders. Pass format='folder' if those are "
+            f"{part.path} has no labels, and the images lie in several folders. Pass format='folder' if those are "
             f"the classes, or else format={part.layout!r}."
         )
 

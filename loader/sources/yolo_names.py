@@ -1,7 +1,6 @@
 """The names of a YOLO dataset's classes: those of the whole, and those that each folder's numbers stand for."""
 
 import os
-import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -10,13 +9,12 @@ from runflat.sources import paths
 from runflat.sources.classes import MAX_UNNAMED_CLASSES, class_number, distinct
 from runflat.sources.draft import Draft
 from runflat.sources.files import list_folder, walk
-from runflat.sources.name_lists import listed_names
-from runflat.sources.text import read_lines, read_text, shown, whole_number
+from runflat.sources.name_lists import read_names
+from runflat.sources.text import read_text, shown, whole_number
 from runflat.sources.yolo_layout import Layout, locate
 
 _FILES = ("notes.json", "classes.txt", "_classes.txt", "labels.txt")
 _SUFFIXES = (".names", ".labels")
-_NUMBERED = re.compile(r"(\d+)[\s:,;]+(.+)")
 
 
 def is_names_file(path: str) -> bool:
@@ -117,7 +115,7 @@ def _counted(origin: str, layout: Layout, names: list[str]) -> list[str]:
 
 
 def _read_file(path: str) -> dict[int, str]:
-    """A name on each line, perhaps after its number, or Label Studio's notes.json."""
+    """A list of names, or Label Studio's notes.json."""
     if path.lower().endswith(".json"):
         try:
             notes = parse_json(read_text(path))
@@ -125,15 +123,4 @@ def _read_file(path: str) -> dict[int, str]:
             return dict(sorted((class_number(one["id"], MAX_UNNAMED_CLASSES), str(one["name"])) for one in categories))
         except (ValueError, TypeError, KeyError) as error:
             raise ValueError(f"{path} must list categories, each with an id and a name: {error}. Correct it.") from None
-    lines = [(number, line.rstrip(",;")) for number, line in read_lines(path) if not line.startswith("# ")]
-    if numbered := _by_number([line for _, line in lines]):
-        return numbered
-    names = listed_names(path, lines)
-    return _by_number(names) or dict(enumerate(names))
-
-
-def _by_number(lines: list[str]) -> dict[int, str]:
-    """Empty unless the lines are different names after the numbers from 0, in any order."""
-    names = {match[1]: match[2] for match in map(_NUMBERED.fullmatch, lines) if match}
-    numbered = {n: names[str(n)] for n in range(len(lines)) if str(n) in names}
-    return numbered if len(set(numbered.values())) == len(lines) else {}
+    return read_names(path)

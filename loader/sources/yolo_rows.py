@@ -118,11 +118,21 @@ class Rows:
                 self.fail(row, "the row is not made of finite numbers")
             yield rows[finite], values[finite]
 
+    def _fail_joined_boxes(self) -> None:
+        """Boxes that have lost the line end between them read as a polygon. Where most rows are polygons, it is one."""
+        boxes, longer = (self._lengths == 5).sum(), (self._lengths > 6).sum()
+        if boxes and longer:
+            joined = [row for rows, values in self._by_length() for row in rows[_are_joined_boxes(values)].tolist()]
+            for row in joined if boxes > longer - len(joined) else ():
+                self.fail(row, "it seems to be several boxes", 'Give each its own line, or pass rows="polygon".')
+
     def shapes(self, row_format: RowFormat | None, pose_values: int) -> tuple[Values, NDArray[np.int64], Values]:
         """For each row: its box, the span of its polygon in `values` (empty if it has none), and its pose."""
         total = len(self._lengths)
         boxes, spans, poses = np.zeros((total, 4)), np.zeros((total, 2), np.int64), np.zeros((total, pose_values))
         unread = 0
+        if not (row_format or pose_values or self.named):
+            self._fail_joined_boxes()
         for rows, values in self._by_length():
             count = values.shape[1]
             is_polygon = count >= 6 and not pose_values and (row_format != "box" or bool(self.named))
@@ -184,10 +194,30 @@ def _wrong_length(count: int, pose_values: int) -> tuple[str, str]:
     return f"the row has {count} values, but a box has 5, and a polygon 7, 9 or more", way if count > 5 else ADVICE
 
 
+def _lie_in_image(boxes: Values) -> NDArray[np.bool_]:
+    """For each row of N x boxes x 4, whether all its centres and sizes make sense."""
+    centres, sides = boxes[..., :2], boxes[..., 2:]
+    return np.asarray(((sides > 0) & (abs(centres - 0.5) + sides / 2 < 0.55)).all((1, 2)))
+
+
+def _are_joined_boxes(values: Values) -> NDArray[np.bool_]:
+    """Which rows split into sound boxes, with whole numbers between them or in a zigzag that no outline has."""
+    count, found = values.shape[1], np.zeros(len(values), bool)
+    if count > 4 and count % 5 == 4:  # joined with a space
+        boxes = np.delete(values, np.s_[4::5], 1).reshape(len(values), count // 5 + 1, 4)
+        found |= _lie_in_image(boxes) & (values[:, 4::5] % 1 == 0).all(1)
+    if count > 4 and count % 4 == 0:  # with none, so that each class became the last digit of the height before it
+        points = values.reshape(len(values), count // 2, 2)
+        edges = np.roll(points, -1, 1) - points
+        is_acute = (edges * np.roll(edges, -1, 1)).sum(2) < 0
+        found |= _lie_in_image(values.reshape(len(values), count // 4, 4)) & (is_acute.mean(1) > 0.5)
+    return found
+
+
 def _pose_shape(values: Values) -> tuple[int, int] | None:
     """The kpt_shape with which most of these rows are a box and its keypoints, if they make more sense so."""
     centres, sides, rest = values[:, None, :2], values[:, None, 2:4], values[:, 4:]
-    in_image = ((sides > 0) & (abs(centres - 0.5) + sides / 2 < 0.55)).all((1, 2))
+    in_image = _lie_in_image(values[:, None, :4])
     for size in (3, 2):
         if rest.shape[1] % size:
             continue

@@ -4,7 +4,7 @@ import pickle
 import pytest
 from pictures import encoded, photo, write_files
 
-from runflat import DataLoader
+from runflat import DataLoader, sources
 from runflat import transforms as T
 from runflat.sources import ImageFolder
 
@@ -89,9 +89,12 @@ def test_links_to_images_and_folders_elsewhere_are_followed(tmp_path):
     assert listing(ImageFolder(tmp_path / "alias")) == [("cat/1.png", 0), ("dog/1.png", 1), ("dog/2.png", 1)]
 
 
-def test_a_broken_link_that_may_have_been_a_class_is_reported(tmp_path, caplog):
+@pytest.mark.parametrize("read", [ImageFolder, sources.open])
+def test_a_broken_link_that_may_have_been_a_class_shifts_no_label(tmp_path, caplog, read):
     (tree(tmp_path, "b/1.png") / "a").symlink_to("unmounted")
-    assert ImageFolder(tmp_path).classes == ["b"]
+    with pytest.raises(FileNotFoundError, match=r"/a is a broken link.*classes="):
+        read(tmp_path)
+    assert read(tmp_path, classes=["a", "b"])[0]["label"] == 1
     assert f"{str(tmp_path / 'a')!r} is a broken link" in caplog.text
 
 

@@ -3,9 +3,10 @@
 import json
 
 import pytest
-from annotated import save
+from annotated import failures, save
 
-from runflat.sources import COCO, VOC, YOLO, LabelMe, MaskFolder
+from runflat import sources
+from runflat.sources import COCO, VOC, YOLO, LabelMe, ListFile, MaskFolder
 from runflat.transforms import AnnotationError
 
 ROW = "1 .5 .5 .2 .2"
@@ -16,11 +17,14 @@ def classes_of(reader, root, text):
     if reader is YOLO:
         save(root, {"classes.txt": text, "labels/a.txt": ROW}, ["images/a.png"])
         return YOLO(root).classes
+    if reader is ListFile:
+        save(root, {"classes.txt": text, "boxes.txt": "a.png 1,1,9,9,1"}, ["a.png"])
+        return ListFile(root / "boxes.txt").classes
     save(root, {"classes.txt": text}, ["images/a.png", "masks/a.png"])
     return MaskFolder(root / "images", root / "masks").classes
 
 
-@pytest.mark.parametrize("reader", [YOLO, MaskFolder])
+@pytest.mark.parametrize("reader", [YOLO, ListFile, MaskFolder])
 @pytest.mark.parametrize(
     "text",
     [
@@ -37,12 +41,38 @@ def test_names_keep_their_numbers_however_they_are_listed(tmp_path, reader, text
     assert classes_of(reader, tmp_path, text) == NAMES
 
 
-@pytest.mark.parametrize("reader", [YOLO, MaskFolder])
-@pytest.mark.parametrize("first", ["Wildlife survey\n", "price labels"])
+@pytest.mark.parametrize("reader", [YOLO, ListFile, MaskFolder])
+@pytest.mark.parametrize("first", ["Wildlife survey\n", "price labels", "Animals"])
 def test_a_line_that_may_be_a_title_is_refused_until_lines_are_numbered(tmp_path, reader, first):
     with pytest.raises(ValueError, match="may be a title"):
         classes_of(reader, tmp_path, f"{first}\nowl\nfox")
     assert classes_of(reader, tmp_path, f"0: {first}\n1: owl\n2: fox") == [first.strip(), "owl", "fox"]
+
+
+@pytest.mark.parametrize("text", ["category\nowl\nfox", "labels\nowl"])
+def test_a_word_that_heads_a_column_is_not_taken_for_a_class(tmp_path, text):
+    with pytest.raises(ValueError, match="may be a title"):
+        classes_of(YOLO, tmp_path, text)
+
+
+@pytest.mark.parametrize("names", [["Background", "owl", "fox"], ["Owls", "Foxes", "hares"]])
+def test_capitals_that_mark_no_title_are_kept(tmp_path, names):
+    assert classes_of(YOLO, tmp_path, "\n".join(names)) == names
+
+
+@pytest.mark.parametrize("row", [f"{ROW}0 .7 .6 .1 .3", f"{ROW} 1 .7 .6 .1 .3 0 .4 .8 .2 .1"])
+def test_boxes_that_share_a_line_are_not_taken_for_a_polygon(tmp_path, row):
+    files = {"a.txt": row, "b.txt": f"{ROW}\n0 .5 .5 .1 .1", "c.txt": "0 .2 .2 .4 .2 .4 .4 .2 .4"}
+    save(tmp_path, files, ["a.png", "b.png", "c.png"])
+    assert {index: "several boxes" in text for index, text in failures(YOLO(tmp_path)).items()} == {0: True}
+    assert len(YOLO(tmp_path, rows="polygon")[0]["boxes"]) == 1
+
+
+def test_a_table_of_one_class_folder_does_not_hide_the_classes(tmp_path):
+    save(tmp_path, {"checked.csv": "image\nowl/1.png\nowl/2.png"}, ["owl/1.png", "owl/2.png", "fox/1.png"])
+    with pytest.raises(ValueError, match="format='folder'"):
+        sources.open(tmp_path)
+    assert [len(sources.open(tmp_path, format=name)) for name in ("folder", "csv")] == [3, 2]
 
 
 def test_one_pose_among_boxes_costs_its_image(tmp_path):
@@ -85,3 +115,10 @@ def test_a_labelme_file_whose_image_was_deleted_does_not_take_a_namesake(tmp_pat
     save(tmp_path, {"a/1.json": labelme("fox")}, ["a/2.png", "b/1.png"])
     with pytest.raises(AnnotationError, match="is missing"):
         LabelMe(tmp_path)
+
+
+def test_labelme_files_find_their_namesakes_in_parallel_folders(tmp_path):
+    files = {f"notes/{day}/1.json": labelme(day) for day in ("mon", "tue", "wed")}
+    source = LabelMe(save(tmp_path, files, ["photos/mon/1.png", "photos/tue/1.png"]))
+    assert list(failures(source)) == [2]
+    assert [source.key(index) for index in (0, 1)] == [f"{tmp_path}/photos/{day}/1.png" for day in ("mon", "tue")]
