@@ -2,24 +2,46 @@
 
 import contextlib
 import fcntl
+import io
 import os
 import signal
 import stat
+from collections.abc import Iterator
 
 from runflat.workers import system
+from runflat.workers.job import Job
+from runflat.workers.object_graph import reachable
 
 # Schedulers send these to every process of a job, as a warning that is meant for the trainer.
 _WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)
 
 
-def read_offsets() -> dict[int, int]:
-    """Of the ordinary files that are open for reading alone, by descriptor."""
-    offsets = {}
+def read_offsets(job: Job) -> dict[int, int]:
+    """By descriptor, of the ordinary files that are open for reading alone, or that the job holds in order to read.
+
+    Any other may be a log, whose writers need one offset.
+    """
+    offsets: dict[int, int] = {}
+    two_way: dict[int, int] = {}
     for fd in map(int, os.listdir("/proc/self/fd") if system.LINUX else ()):
         with contextlib.suppress(OSError):  # the listing's own descriptor, say
-            if fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY and stat.S_ISREG(os.fstat(fd).st_mode):
+            access = fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
+            if access == os.O_WRONLY or not stat.S_ISREG(os.fstat(fd).st_mode):
+                continue
+            if access == os.O_RDONLY:
                 offsets[fd] = os.lseek(fd, 0, os.SEEK_CUR)
-    return offsets
+            elif not os.readlink(f"/proc/self/fd/{fd}").startswith("/memfd:runflat"):  # to spare most jobs the search
+                two_way[fd] = os.lseek(fd, 0, os.SEEK_CUR)
+    return offsets | {fd: two_way[fd] for fd in (_held_for_reading(job) if two_way else ()) if fd in two_way}
+
+
+def _held_for_reading(job: Job) -> Iterator[int]:
+    """Text that was opened with "w+" is taken for a log. A binary file calls that mode "rb+"."""
+    for _, value in reachable(job.parts()):
+        if type(value) in (io.FileIO, io.BufferedRandom, io.TextIOWrapper):
+            with contextlib.suppress(AttributeError, ValueError):  # it is no file on disk, or is closed
+                if not value.mode.startswith(("w", "x")):
+                    yield value.fileno()
 
 
 def reopen(offsets: dict[int, int]) -> None:

@@ -96,7 +96,7 @@ def _start_clean(fds: tuple[int, int, int], method: str) -> tuple[int, Callable[
 def _fork_trainer(fds: tuple[int, int, int], job: Job) -> tuple[int, Callable[[], object]]:
     pickling.share_classes_with_forks()
     worker.flush_streams()  # or the workers would print it again
-    offsets = after_fork.read_offsets()  # now, since the trainer will move them
+    offsets = after_fork.read_offsets(job)  # now, since the trainer will move them
     if pid := os.fork():
         return pid, partial(os.waitpid, pid, 0)
     try:

@@ -75,9 +75,9 @@ def open_descriptor(path):
     return lambda index: os.pread(fd, 1, index)[0], lambda: os.close(fd)
 
 
-def open_file(path):
+def open_file(path, mode="rb"):
     path.write_bytes(b"".join(bytes([number]) * 20_000 for number in range(SIZE)))
-    file = path.open("rb")
+    file = path.open(mode)
 
     def read(index):
         file.seek(20_000 * index)
@@ -85,6 +85,10 @@ def open_file(path):
         return value
 
     return read, file.close
+
+
+def open_for_update(path):
+    return open_file(path, "r+b")
 
 
 def open_zip(path):
@@ -131,7 +135,9 @@ def open_lmdb(path):
     return lambda index: database.begin().get(b"%d" % index)[0], database.close
 
 
-@pytest.mark.parametrize("opener", [open_descriptor, open_file, open_zip, open_tar, open_sqlite, open_hdf5, open_lmdb])
+@pytest.mark.parametrize(
+    "opener", [open_descriptor, open_file, open_for_update, open_zip, open_tar, open_sqlite, open_hdf5, open_lmdb]
+)
 @pytest.mark.slow
 def test_one_open_handle_serves_many_workers(make_loader, tmp_path, opener):
     read, close = opener(tmp_path / "data")
@@ -141,19 +147,21 @@ def test_one_open_handle_serves_many_workers(make_loader, tmp_path, opener):
     close()
 
 
+@pytest.mark.parametrize("mode", ["rb", "r+b", "a+b"])
 @pytest.mark.slow
-def test_workers_read_on_from_the_trainers_place_in_a_file_and_leave_it_there(make_loader, tmp_path):
+def test_workers_read_on_from_the_trainers_place_in_a_file_and_leave_it_there(make_loader, tmp_path, mode):
     (tmp_path / "data").write_bytes(bytes(range(SIZE)))
-    with open(tmp_path / "data", "rb", buffering=0) as file:
+    with open(tmp_path / "data", mode, buffering=0) as file:
         file.seek(10)
         assert flat(make_loader(range(3), transform=lambda _: file.read(1)[0], num_workers=1)) == [10, 11, 12]
         assert file.tell() == 10
 
 
+@pytest.mark.parametrize("mode", ["a", "w+"])
 @pytest.mark.slow
-def test_a_datasets_logger_and_prints_are_heard(make_loader, tmp_path):
+def test_a_datasets_logger_and_prints_are_heard(make_loader, tmp_path, mode):
     logger = logging.Logger("mine", logging.INFO)
-    logger.addHandler(handler := logging.FileHandler(tmp_path / "log"))
+    logger.addHandler(handler := logging.FileHandler(tmp_path / "log", mode))
     run_epoch(make_loader(range(8), transform=lambda index: logger.info("%d", index) or index, num_workers=2))
     handler.close()
     assert sorted(map(int, (tmp_path / "log").read_text().split())) == all_but(8)
