@@ -188,6 +188,11 @@ def _to_jax(jax: ModuleType, array: NDArray[Any], device: Any = None) -> Any:
 
 
 def _to_paddle(paddle: ModuleType, array: NDArray[Any]) -> Any:
+    if array.dtype == np.uint64 and array.max(initial=0) > np.iinfo(np.int64).max:
+        raise OverflowError(
+            f"A batch has uint64 values up to {array.max()}, which Paddle would wrap round in int64. "
+            "Make that field a string."
+        )
     if array.dtype.kind == "u" and array.itemsize > 1:  # Paddle lacks these, and would read uint16 as bfloat16
         array = array.astype(np.int32 if array.itemsize == 2 else np.int64)
     return paddle.base.core.eager.Tensor(value=array, place=paddle.CPUPlace(), zero_copy=True)

@@ -29,6 +29,15 @@ def check_dtypes_and_structure(output):
     assert (batch["path"], info.indices) == (["a.jpg"] * 2, [0, 1])
 
 
+def check_no_integer_wraps_round(output):
+    loader = DataLoader([np.array([2**63 + 1], np.uint64)], num_workers=0, output=output)
+    if output == "torch":
+        assert next(iter(loader)).tolist() == [[2**63 + 1]]
+    else:
+        with pytest.raises(OverflowError, match=str(2**63 + 1)):
+            next(iter(loader))
+
+
 def check_no_copy(output):
     memory = np.zeros(1 << 16, np.float32)
     array = memory[-memory.ctypes.data % 64 // 4 :][: 1 << 15]  # aligned as in shared memory
@@ -54,6 +63,7 @@ def test_tensors_keep_their_dtype_share_memory_and_stay_intact(output):
     run_trainer(f"""
         import test_delivery
         test_delivery.check_dtypes_and_structure({output!r})
+        test_delivery.check_no_integer_wraps_round({output!r})
         test_delivery.check_no_copy({output!r})
         test_delivery.check_tensors_stay_intact({output!r})
     """)
