@@ -45,13 +45,13 @@ class Collator:
             values = [shape_check.as_numpy(value) for value in values]
             kinds = set(map(type, values))
         if self._is_ragged(path):
-            return [self._alone(value) for value in values]
+            return self._as_list(values)
         if shape_check.has_gaps(values, kinds, path, self._examples):
             return values
         if self._lost_its_mates:
-            shape_check.judge_alone(values[0], path, self._examples)
+            shape_check.judge_alone(values[0], path, self._examples, self._is_ragged)
         if not (alike := plainly_alike(values, kinds)):
-            shape_check.judge(values, path, self._examples)
+            shape_check.judge(values, path, self._examples, self._is_ragged)
 
         first = values[0]
         if shape_check.is_number(first):
@@ -62,17 +62,38 @@ class Collator:
             return sys.modules["torch"].stack(values)
         if (parts := children(first)) is None:
             return values
+        rows: list[Any] = []
         if kinds in _SEQUENCES:
             columns: dict[Any, list[Any]] = dict(enumerate(map(list, zip(*values, strict=True))))
         else:
-            rows: list[Any] = values if kinds == {dict} else [children(value) for value in values]
+            rows = values if kinds == {dict} else [children(value) for value in values]
             columns = {key: [row[key] for row in rows] for key in (parts if alike else shared_keys(rows))}
-        has_objects = any(key in self._per_object and key not in _NEED_OBJECTS for key in columns)
+        has_objects = self._has_objects(columns)
         fields = {}
         for key, column in columns.items():
             collate = self._objects if has_objects and key in self._per_object else self.collate
             fields[key] = collate(column, (*path, key))
-        return rebuilt(first if len(fields) == len(parts) else without_extras(values, len(fields)), fields)
+        if alike:
+            return rebuilt(first, fields)
+        fields |= self._partial_fields(rows, path)
+        return rebuilt(with_keys(values, fields), fields)
+
+    def _partial_fields(self, rows: Sequence[Mapping[Any, Any]], path: Path) -> dict[Any, list[Any]]:
+        """Those that only some samples have. One that stays a list anyway gets None for the others."""
+        keys = dict.fromkeys(key for row in rows for key in row)
+        has_objects = self._has_objects(keys)
+        return {
+            key: self._as_list([shape_check.as_numpy(row.get(key)) for row in rows])
+            for key in keys
+            if self._is_ragged((*path, key)) or (has_objects and key in self._per_object)
+            if not all(key in row for row in rows)
+        }
+
+    def _has_objects(self, keys: Collection[Any]) -> bool:
+        return any(key in self._per_object and key not in _NEED_OBJECTS for key in keys)
+
+    def _as_list(self, values: Sequence[Any]) -> list[Any]:
+        return [self._alone(value) for value in values]
 
     def _is_ragged(self, path: Path) -> bool:
         return bool(path) and (path[-1] in self._ragged or field_name(path) in self._ragged)
@@ -86,7 +107,7 @@ class Collator:
         if self._is_ragged(path) or any(map(shape_check.is_number, values)):
             return self.collate(values, path)
         shape_check.has_gaps(values, kinds, path, self._examples)  # for its verdict on None
-        return [self._alone(value) for value in values]
+        return self._as_list(values)
 
     def _alone(self, value: Any) -> Any:
         """A copy, since the batch must not share memory with the dataset."""
@@ -130,14 +151,14 @@ def plainly_alike(values: list[Any], kinds: set[type]) -> bool:
 
 
 def shared_keys(records: Sequence[Mapping[Any, Any]]) -> list[Any]:
-    """For records that passed `judge`. A key that only some have is an extra, and is left out of the batch."""
+    """For records that passed `judge`."""
     shared = set(records[0]).intersection(*records)
     return [key for key in records[0] if key in shared]
 
 
-def without_extras(records: Sequence[Any], key_count: int) -> Any:
+def with_keys(records: Sequence[Any], fields: Mapping[Any, Any]) -> Any:
     """A record to model the batch's container on."""
-    return next((each for each in records if len(children(each) or ()) == key_count), {})
+    return next((each for each in records if set(children(each) or ()) == fields.keys()), {})
 
 
 def _numbers(values: list[Any], kinds: set[type]) -> Any:

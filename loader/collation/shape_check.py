@@ -15,6 +15,7 @@ from runflat.errors import BatchError
 from runflat.transforms.render.clip import LAZY
 
 Examples = Callable[[], list[Any]]  # samples from across the dataset. It may have to fetch them, so call it last
+MayLack = Callable[[Path], bool]  # whether a sample is whole without this field
 _Kind = TypeVar("_Kind", bound=Hashable)
 
 ARRAYS = frozenset((np.ndarray, *LAZY))
@@ -88,7 +89,7 @@ def standard_of(in_batch: Counter[_Kind], in_dataset: Counter[_Kind], examples: 
     return next(iter(usual + most + [kind for kind in tied if 2 * in_dataset[kind] > examples]), None)
 
 
-def judge(values: Sequence[Any], path: Path, examples: Examples) -> None:
+def judge(values: Sequence[Any], path: Path, examples: Examples, may_lack: MayLack = lambda path: False) -> None:
     """Raises Mismatch for the values that do not fit the others, and BatchError if there is no telling which."""
     forms = [_form(value) for value in values]
     standard: _Form | None = forms[0]
@@ -101,17 +102,17 @@ def judge(values: Sequence[Any], path: Path, examples: Examples) -> None:
     if standard == _RECORD:
         keys = [set(children(value) or ()) for value in values]
         if some_lack := set.union(*keys) - set.intersection(*keys):
-            _refuse_lacking(path, keys, some_lack & _usual_keys(path, examples, values))
+            _refuse_lacking(path, keys, some_lack & _usual_keys(path, examples, values), may_lack)
 
 
-def judge_alone(value: Any, path: Path, examples: Examples) -> None:
+def judge_alone(value: Any, path: Path, examples: Examples, may_lack: MayLack) -> None:
     """For a sample that has lost its batch-mates. It may be of a rare bucket, so all examples but one must agree."""
     others = Counter(_form(field_at(sample, path)) for sample in examples())
     for usual, count in others.most_common(1):
         if count > _TINY_BATCH and count >= others.total() - 1 and not (usual == _OBJECT and _is_blank(value)):
             _refuse(path, {0: (form, usual)} if (form := _form(value)) != usual else {})
             if usual == _RECORD:
-                _refuse_lacking(path, [set(children(value) or ())], _usual_keys(path, examples, [value]))
+                _refuse_lacking(path, [set(children(value) or ())], _usual_keys(path, examples, [value]), may_lack)
 
 
 def has_gaps(values: Sequence[Any], kinds: set[type], path: Path, examples: Examples) -> bool:
@@ -177,7 +178,8 @@ def _refuse(path: Path, odd: dict[int, tuple[_Form, _Form]]) -> None:
         )
 
 
-def _refuse_lacking(path: Path, keys: list[set[Any]], needed: set[Any]) -> None:
+def _refuse_lacking(path: Path, keys: list[set[Any]], usual: set[Any], may_lack: MayLack) -> None:
+    needed = {key for key in usual if not may_lack((*path, key))}
     if lacking := {row: ", ".join(sorted(map(repr, needed - own))) for row, own in enumerate(keys) if needed - own}:
         name = field_name(path)
         raise Mismatch(path, {row: f"{name} lacks {names}, which the others have." for row, names in lacking.items()})

@@ -13,7 +13,7 @@ from torch.utils.data import default_collate, default_convert
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from runflat.collation import shape_check
-from runflat.collation.collate import Collator, plainly_alike, shared_keys, without_extras
+from runflat.collation.collate import Collator, plainly_alike, shared_keys, with_keys
 from runflat.collation.tree import Path, children, rebuilt
 from runflat.transforms.render.clip import LAZY, PerView
 from runflat.workers import WorkerError
@@ -50,17 +50,17 @@ class TorchCollator(Collator):
         if not path:
             self._registered = tuple(registered())
         if self._is_ragged(path):
-            return [default_convert(self._alone(value)) for value in values]
+            return self._as_list(values)
         if shape_check.has_gaps(values, kinds, path, self._examples):
             return values
         if isinstance(first, self._registered):
             return default_collate(values)
         if self._lost_its_mates:
-            shape_check.judge_alone(_as_judged(first), path, self._examples)
+            shape_check.judge_alone(_as_judged(first), path, self._examples, self._is_ragged)
         if (batch := self._stack_alike(values, kinds)) is not None:
             return batch
         if not (alike := plainly_alike(values, kinds)):
-            shape_check.judge(list(map(_as_judged, values)), path, self._examples)
+            shape_check.judge(list(map(_as_judged, values)), path, self._examples, self._is_ragged)
 
         if isinstance(first, (tuple, list)) or _is_sequence(first):
             keys = getattr(first, "_fields", range(len(first)))
@@ -69,7 +69,7 @@ class TorchCollator(Collator):
         if isinstance(first, Mapping):
             rows = values if all(issubclass(kind, Mapping) for kind in kinds) else list(map(children, values))
             fields = self._fields(rows, path, alike)
-            return _mapping_like(first if len(fields) == len(first) else without_extras(rows, len(fields)), fields)
+            return _mapping_like(first if alike else with_keys(rows, fields), fields)
         if isinstance(first, _NUMBERS) or _pytorch_stacks(values, kinds):
             return default_collate(values)
         if isinstance(first, (*_ARRAYS, torch.Tensor)):
@@ -77,11 +77,15 @@ class TorchCollator(Collator):
         if children(first) is None:
             return values
         fields = self._fields(list(map(children, values)), path, alike)
-        return rebuilt(without_extras(values, len(fields)), fields)
+        return rebuilt(with_keys(values, fields), fields)
 
     def _fields(self, rows: Sequence[Any], path: Path, alike: bool) -> dict[Any, Any]:
         keys = rows[0] if alike else shared_keys(rows)
-        return {key: self.collate([row[key] for row in rows], (*path, key)) for key in keys}
+        fields = {key: self.collate([row[key] for row in rows], (*path, key)) for key in keys}
+        return fields if alike else fields | self._partial_fields(rows, path)
+
+    def _as_list(self, values: Sequence[Any]) -> list[Any]:
+        return [default_convert(self._alone(value)) for value in values]
 
     def _stack_alike(self, values: Any, kinds: set[type]) -> Any:
         """The quick way for numbers, arrays or tensors of one type, shape and dtype. None for anything else."""

@@ -95,6 +95,7 @@ def config_of(loader: Any, options: Mapping[str, Any]) -> TorchConfig:
         num_workers=loader.num_workers,
         ordered=getattr(loader, "in_order", True),
         worker_init_fn=loader.worker_init_fn,
+        ragged_objects=False,
         read_in_workers=iterable,
         prefers_workers=getattr(loader, "in_order", True),
         judges_last_sample=False,

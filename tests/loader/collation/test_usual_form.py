@@ -72,6 +72,22 @@ def test_extra_key_is_left_out(make_loader, extra):
     assert [list(batch) for batch in batches] == [["index"]] * 3
 
 
+@pytest.mark.parametrize("labelled", [{1}, set(range(1, 8))])
+def test_ragged_key_that_some_samples_lack_is_none_for_those(make_loader, labelled):
+    data = [{"index": at} | ({"mask": np.full(2, at)} if at in labelled else {}) for at in range(8)]
+    (batch,) = make_loader(data, 8, ragged="mask", on_error="raise")
+    assert [None if mask is None else mask[0] for mask in batch["mask"]] == [
+        at if at in labelled else None for at in range(8)
+    ]
+
+
+def test_boxes_of_the_few_samples_that_have_any_are_kept(make_loader):
+    objects = {"boxes": np.ones((2, 4)), "labels": np.array([3, 5])}
+    (batch,) = make_loader([{"index": at} | (objects if at == 1 else {}) for at in range(4)], 4, on_error="raise")
+    assert [np.shape(boxes) for boxes in batch["boxes"]] == [(), (2, 4), (), ()]
+    assert (batch["labels"][0], batch["labels"][1].tolist()) == (None, [3, 5])
+
+
 def test_extra_field_of_a_dataclass_is_left_out(make_loader):
     plain, noted = dataclasses.make_dataclass("Plain", ["x"]), dataclasses.make_dataclass("Noted", ["x", "note"])
     (batch,) = make_loader([noted(0, "rare"), plain(1), plain(2)], 3)
