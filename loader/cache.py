@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from runflat import checks
-from runflat.dataset import Dataset, key_of
+from runflat.dataset import Dataset, some_keys
 from runflat.sampling.sharding import launched_as
 from runflat.transforms import Decode, Transform, kept_files
 from runflat.transforms.kernels import seek_format
@@ -189,9 +189,7 @@ def _in_folder(folder: str | os.PathLike[str], name: str, budget: int | None, sh
 
 def _shared_name(cache: Cache | None, dataset: Dataset | None) -> str:
     """The same on a job's ranks. It only keeps budgets and tables apart: all that is stored is keyed by its file."""
-    size = 0 if dataset is None else len(dataset)
-    indices = (0, size // 2, size - 1) if size else ()
-    keys = [key_of(dataset, index, dataset[index] if type(dataset) is list else None) for index in indices]
+    size, keys = (0, []) if dataset is None else (len(dataset), some_keys(dataset))
     facts = [os.environ.get(name) for name in _JOB_VARIABLES], type(dataset).__name__, size, keys, cache
     return hashlib.blake2b(ascii(facts).encode(), digest_size=8).hexdigest()
 

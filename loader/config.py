@@ -77,18 +77,22 @@ class Config:
             sampler=self.sampler is not None,
             drop_last=self.drop_last,
         )
-        computed = self.computed_sampler
-        if not self.indexed and (self.shuffle or self.has_sampler or computed is not None):
+        if not self.indexed and (self.shuffle or self.has_sampler or self.computed_sampler is not None):
             raise ValueError("A stream has no indices to shuffle or sample. Use shuffle_buffer=1000, say.")
         if self.shuffle_buffer and self.indexed:
             raise ValueError("shuffle_buffer is for streams. This dataset has indices, so use shuffle=True.")
-        shuffles = self.shuffle or self.shuffle_buffer or (computed is not None and computed.shuffle)
-        if self.shard and shuffles and self.seed is None:
+        if self.shard and self.shuffles and self.seed is None:
             raise ValueError("With shard, all ranks must shuffle alike. Give each the same seed=.")
 
     @property
     def indexed(self) -> bool:
         return is_indexed(self.dataset)
+
+    @property
+    def shuffles(self) -> bool:
+        """Whether the loader's seed decides the order."""
+        computed = self.computed_sampler
+        return bool(self.shuffle or self.shuffle_buffer or (computed is not None and computed.shuffle))
 
     @property
     def computed_sampler(self) -> ComputedSampler | None:

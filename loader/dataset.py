@@ -91,6 +91,12 @@ def some_names(dataset: Dataset) -> list[str] | None:
     return [os.path.basename(redacted(str(key(index)))) for index in (0, size // 2, size - 1)]
 
 
+def some_keys(dataset: Dataset) -> list[str | None]:
+    """As `key_of` finds them, for the first, middle and last samples."""
+    indices = (0, size // 2, size - 1) if (size := len(dataset)) else ()
+    return [key_of(dataset, index, dataset[index] if type(dataset) is list else None) for index in indices]
+
+
 def key_of(dataset: Any, index: object, sample: object) -> str | None:
     """The file or record behind a sample: the dataset's word for it, or a path in the sample."""
     with contextlib.suppress(Exception):

@@ -32,6 +32,7 @@ from runflat.runtime.quarantine import Quarantine
 from runflat.runtime.scheduler import Scheduler
 from runflat.runtime.stats import Stats
 from runflat.sampling import sharding
+from runflat.sampling.agreement import Agreements
 from runflat.sampling.buckets import Buckets
 from runflat.sampling.computed import BucketPlan, SamplerPlan
 from runflat.sampling.indexed import IndexedPlan
@@ -76,6 +77,7 @@ class Engine:
         self._pools = PoolManager()
         self._memory = DecodingMemory()
         self._streams = StreamHistory()
+        self._agreements = Agreements()
         self._darkness = DarknessCheck()
         self._first_items: Items = {}
         self._iterated: WorkerPlan | None = None  # of the latest pass
@@ -98,7 +100,10 @@ class Engine:
         background.stop_all()  # the last pass may still be sending tasks
         plan = self._plan_for_pass()
         self._position.check_in_step(plan)
-        seed = self._begin(plan, self._position.upcoming(plan))
+        start = self._position.upcoming(plan)
+        if self.config.indexed and (agreement := self._agreements.of(start.epoch, plan.shard)):
+            agreement.confirm_order(self.config.dataset, self.seed if self.config.shuffles else None)
+        seed = self._begin(plan, start)
         job = self.job(plan)
         settings = self._pool_settings(job, self.config.num_workers)
         self._controls = Controls(job, self.config.outage_timeout or math.inf, self._controls)
@@ -212,6 +217,8 @@ class Engine:
             return WorkerPlan(config.batch_size, config.drop_last, config.dataset, config.num_workers, config.prefetch)
         shard, launch = self._ranks()
         if config.indexed:
+            if config.shard:
+                self._agreements.register(f"{type(config.dataset).__name__}/{len(config.dataset)}/{config.batch_size}")
             samplers = config.sampler, config.batch_sampler
             own = BucketPlan if isinstance(config.batch_sampler, Buckets) else SamplerPlan
             usual = self._indexed_plan

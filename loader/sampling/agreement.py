@@ -1,13 +1,15 @@
-"""Ranks split a stream by position, so one that comes in different orders would double and lose samples unseen."""
+"""Ranks split the data by position, so ranks with different orders would double and lose samples unseen."""
 
 import json
 import os
 from collections import Counter
 from typing import Any
 
+from runflat.dataset import Dataset, some_keys
 from runflat.sampling import sharding
 from runflat.sampling.checksums import checksums_of, differ
 from runflat.sampling.sharding import Shard
+from runflat.storage.urls import redacted
 
 _loaders_built: Counter[str] = Counter()
 
@@ -19,22 +21,38 @@ class Agreement:
         self._store = store
         self._name = name
 
-    def confirm(self, step: int, items: list[Any]) -> None:
-        """At steps 0, 1, 2, 4, 8 and so on, the first rank to arrive says what all must have read."""
-        if self._store is None or step & (step - 1):
-            return
-        ours = checksums_of(items)
-        try:
-            theirs = json.loads(self._store.compare_set(f"{self._name}/{step}", "", json.dumps(ours)))
-        except RuntimeError:  # the rank that served the store has finished
-            self._store = None
-            return
-        if differ(ours, theirs):
+    def confirm_order(self, dataset: Dataset, seed: int | None) -> None:
+        """`seed` is None if nothing is shuffled. Files go by their names, since machines may keep them elsewhere."""
+        names = [os.path.basename(redacted(key or "")) for key in some_keys(dataset)]
+        their_seed, their_names = self._first_ranks("order", [seed, names])
+        if seed != their_seed:
+            raise ValueError(
+                f"This rank shuffles with the seed {seed} and another with {their_seed}, so they would take some "
+                "samples twice and others never. Give all ranks the same seed=: each sample has its own draws anyway."
+            )
+        if names != their_names:
+            raise ValueError(
+                f"The dataset has {names} where another rank's has {their_names}, and ranks split it by position. "
+                "Sort its files, and seed any random split. For a dataset that is a rank's own, pass shard=False."
+            )
+
+    def confirm_items(self, step: int, items: list[Any]) -> None:
+        """Of a stream, at steps 0, 1, 2, 4, 8 and so on."""
+        if not step & (step - 1) and differ(ours := checksums_of(items), self._first_ranks(str(step), ours)):
             raise ValueError(
                 f"The stream gives this rank other items than another rank at step {step}, and ranks split it by "
                 "position. Give it a fixed order, shuffle with shuffle_buffer=, and make random changes in transform=. "
                 "For a stream that is a rank's own, or a loader that only some ranks build, pass shard=False."
             )
+
+    def _first_ranks(self, key: str, ours: Any) -> Any:
+        """The value of the first rank to arrive."""
+        if self._store is not None:
+            try:
+                return json.loads(self._store.compare_set(f"{self._name}/{key}", "", json.dumps(ours)))
+            except RuntimeError:  # the rank that served the store has finished
+                self._store = None
+        return ours
 
 
 class Agreements:
@@ -51,7 +69,7 @@ class Agreements:
             self._name = f"runflat/{description}/{_loaders_built[description]}"
 
     def of(self, epoch: int, shard: Shard) -> Agreement | None:
-        """None unless the whole job splits the stream: groups of ranks may each have their own. MPI has no store."""
+        """None unless the whole job splits the data: groups of ranks may each have their own. MPI has no store."""
         distributed = sharding.torch_distributed()
         if not distributed or shard.world_size == 1 or shard != sharding.launched_as():
             return None

@@ -156,7 +156,7 @@ class StreamPlan(Plan):
 
     def taken(self, batch: PlannedBatch) -> None:
         if self._agreement:
-            self._agreement.confirm(batch.step, batch.known_by)
+            self._agreement.confirm_items(batch.step, batch.known_by)
 
     def settled(self, batch: PlannedBatch) -> None:
         self.reading.settle(batch.held or ())

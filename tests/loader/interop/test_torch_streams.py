@@ -1,4 +1,4 @@
-"""Two real ranks that split a stream, and compare what they read."""
+"""Two real ranks that split a stream or a dataset, and compare what they read."""
 
 import json
 
@@ -50,7 +50,17 @@ def under_a_progress_bar():
     batches = loader(shuffled(rank))
     return ids(tqdm(batches) if rank == 0 else batches)
 
+def files(folder, order=range(64)):
+    return [{"id": number, "path": f"{folder}/{number}.jpg"} for number in order]
+
+def sharded(data, **options):
+    return ids(DataLoader(data, 4, num_workers=0, shard="auto", **options))
+
 cases = {
+    "one seed": lambda: sharded(files(f"/disk{rank}"), shuffle=True, seed=0),
+    "no shuffle": lambda: sharded(files(""), seed=rank),
+    "a seed each": lambda: sharded(files(""), shuffle=True, seed=rank),
+    "a listing each": lambda: sharded(files("", range(64)[:: 1 - 2 * rank])),
     "alike": lambda: ids(loader(shuffled(0))),
     "buffer": lambda: ids(loader(numbers(range(64)), shuffle_buffer=9)),
     "peek": after_a_peek,
@@ -80,7 +90,7 @@ def results(tmp_path_factory):
     return {name: [rank[name] for rank in ranks] for name in ranks[0]}
 
 
-@pytest.mark.parametrize("case", ["alike", "buffer", "peek", "one more"])
+@pytest.mark.parametrize("case", ["alike", "buffer", "peek", "one more", "one seed", "no shuffle"])
 def test_ranks_that_read_alike_get_each_item_once(results, case):
     first, second = results[case]
     assert sorted(first + second) == list(range(64))
@@ -89,6 +99,13 @@ def test_ranks_that_read_alike_get_each_item_once(results, case):
 @pytest.mark.parametrize(("case", "step"), [("unlike", 0), ("bar", 0), ("unlike later", 4)])
 def test_a_stream_that_each_rank_shuffles_for_itself_is_refused(results, case, step):
     assert f"other items than another rank at step {step}," in results[case][1]
+
+
+@pytest.mark.parametrize(
+    ("case", "words"), [("a seed each", "the seed 1 and another with 0"), ("a listing each", "Sort its files")]
+)
+def test_a_dataset_that_each_rank_orders_for_itself_is_refused(results, case, words):
+    assert words in results[case][1]
 
 
 @pytest.mark.parametrize(("case", "count"), [("own", 64), ("groups", 16)])
