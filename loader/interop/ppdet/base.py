@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runflat.interop.ppdet.arguments import check_types
+from runflat.interop.ppdet.arguments import check_types, require
 from runflat.transforms.base import HWC_IMAGE, NOTHING, Transform
 from runflat.transforms.check import Facts, Review, in_words
 from runflat.transforms.context import Context
@@ -39,7 +39,7 @@ class Setting(NamedTuple):
     fields: Sequence[str] = ()
     mixup_epoch: int | None = None  # None if the config does not say
     num_classes: int = 80
-    mosaic_epoch: int = -1
+    mosaic_epoch: int | None = None
 
 
 class Operator(Transform):
@@ -57,6 +57,8 @@ class Operator(Transform):
 
     def __post_init__(self) -> None:
         check_types(self)
+        for name in (name for name in vars(self) if name.rpartition("_")[2] == "prob"):
+            require(self, name, 0 <= getattr(self, name) <= 1, "from 0 to 1")
         self.prepare()
 
     def prepare(self) -> None:
@@ -94,6 +96,13 @@ class Operator(Transform):
 
         other: Fields = context.partner(prepared)
         return other
+
+    def review_mixing(self, review: Review, key: str) -> None:
+        """For an operator that draws partners until the epoch that this reader key gives."""
+        if review.on_batches:
+            review.report(self, "draws other samples from the dataset. Move it to sample_transforms.")
+        if getattr(self.setting, key) is None:
+            review.report(self, f"would do nothing, since the reader has no {key}. Add that, or remove it.")
 
     def lacks(self, field: str) -> str:
         return f"needs the field {field}, but the dataset has none. Remove {self.name}, or use annotated data."

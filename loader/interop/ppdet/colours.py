@@ -44,8 +44,6 @@ class RandomDistort(Operator):
 
     def prepare(self) -> None:
         require(self, "count", 0 <= self.count <= 4, "from 0 to 4")
-        for name in ORDERS[0]:
-            require(self, f"{name}_prob", 0 <= getattr(self, f"{name}_prob") <= 1, "from 0 to 1")
         self.needs = UINT8_IMAGE
         self.effects = {"depth": "It would fail on every sample."}
 
@@ -80,38 +78,42 @@ def _shifted_hue(image: Array, steps: float) -> Array:
     return out
 
 
-def check_triples(operator: Operator) -> None:
-    for name in ORDERS[0]:
-        triple = getattr(operator, name)
-        require(operator, name, len(triple) == 3 and 0 <= triple[2] <= 1, "[low, high, the chance of skipping]")
-
-
-def draw_amounts(operator: Operator, order: Sequence[str], context: Context) -> dict[str, float]:
-    """For the changes that their triples do not skip."""
-    triples = {name: getattr(operator, name) for name in order}
-    return {name: context.uniform(low, high) for name, (low, high, skip) in triples.items() if context.random() >= skip}
-
-
 @dataclass(repr=False, eq=False)
-class ColorDistort(Operator):
-    """Each triple is low, high and the chance of skipping. The changes are linear, so one matrix does them all."""
+class Distorting(Operator):
+    """Each triple is low, high and the chance of skipping."""
 
     hue: Sequence[float] = (-18, 18, 0.5)
     saturation: Sequence[float] = (0.5, 1.5, 0.5)
     contrast: Sequence[float] = (0.5, 1.5, 0.5)
     brightness: Sequence[float] = (0.5, 1.5, 0.5)
     random_apply: bool = True
+
+    def prepare(self) -> None:
+        for name in ORDERS[0]:
+            triple = getattr(self, name)
+            require(self, name, len(triple) == 3 and 0 <= triple[2] <= 1, "[low, high, the chance of skipping]")
+        self.needs = UINT8_IMAGE
+
+    def amounts(self, context: Context, count: int = 4) -> dict[str, float]:
+        """In order, for the changes that are not skipped."""
+        order = context.shuffled(ORDERS[0])[:count] if self.random_apply else ORDERS[context.below(2)]
+        triples = {name: getattr(self, name) for name in order}
+        return {name: context.uniform(*ends) for name, (*ends, skip) in triples.items() if context.random() >= skip}
+
+
+@dataclass(repr=False, eq=False)
+class ColorDistort(Distorting):
+    """The changes are linear, so one matrix does them all."""
+
     hsv_format: bool = False
     random_channel: bool = False
 
     def prepare(self) -> None:
-        check_triples(self)
+        super().prepare()
         require(self, "hsv_format", not (self.hsv_format and self.random_apply), "false with random_apply: true")
-        self.needs = UINT8_IMAGE
 
     def apply(self, fields: Fields, context: Context) -> None:
-        order = context.shuffled(ORDERS[0]) if self.random_apply else ORDERS[context.below(2)]
-        drawn = draw_amounts(self, order, context)
+        drawn = self.amounts(context)
         if self.hsv_format and ("saturation" in drawn or "hue" in drawn):  # first, as the others treat channels alike
             amounts = drawn.pop("saturation", 1), drawn.pop("hue", 0)
             fields["image"] = fields["image"].recolour((_through_hsv, amounts))

@@ -33,10 +33,7 @@ class MixupImage(Operator):
         self.fixes = dict.fromkeys([*RAW_BOXES, "depth"], f"Put {self.name} straight after {self.decoder}.")
 
     def review_more(self, review: Review) -> None:
-        if review.on_batches:
-            review.report(self, "draws its partner from the dataset. Move it to sample_transforms.")
-        if self.setting.mixup_epoch is None:
-            review.report(self, "would do nothing, since the reader has no mixup_epoch. Add that, or remove it.")
+        self.review_mixing(review, "mixup_epoch")
         self._review_fields(review)
 
     def _review_fields(self, review: Review) -> None:

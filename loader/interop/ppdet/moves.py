@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,15 +20,29 @@ _STALE_SIZE = "and im_info and target_size would no longer describe the result."
 
 
 @dataclass(repr=False, eq=False)
-class RandomFlipImage(Operator):
+class Flipping(Operator):
     prob: float = 0.5
+
+    effects = MappingProxyType({"units": "Flipped boxes would land outside the image."})
+
+    def apply(self, fields: Fields, context: Context) -> None:
+        if context.random() < self.prob:
+            fields["image"] = fields["image"].flip(horizontal=True)
+            self.flip_labels(fields, fields["image"].width)
+            fields.update({name: fields[name][..., ::-1] for name in ("semantic", "gt_segm") if name in fields})
+
+    def flip_labels(self, fields: Fields, width: int) -> None:
+        """The boxes and polygons, whose far corners are inclusive in 0.x only."""
+        raise NotImplementedError
+
+
+@dataclass(repr=False, eq=False)
+class RandomFlipImage(Flipping):
     is_normalized: bool = False
     is_mask_flip: bool = False
 
     def prepare(self) -> None:
-        require(self, "prob", 0 <= self.prob <= 1, "from 0 to 1")
         self.label_needs = {"units": "shares" if self.is_normalized else "pixels", "corners": "xyxy"}
-        self.effects = {"units": "Flipped boxes would land outside the image."}
         self.fixes = {"units": f"Set is_normalized: {str(not self.is_normalized).lower()}."}
 
     def review_more(self, review: Review) -> None:
@@ -42,20 +57,15 @@ class RandomFlipImage(Operator):
         if masks and not self.is_mask_flip:
             review.report(self, "would leave gt_mask unflipped. Set is_mask_flip: true.")
 
-    def apply(self, fields: Fields, context: Context) -> None:
-        if context.random() >= self.prob:
-            return
-        fields["image"] = image = fields["image"].flip(horizontal=True)
+    def flip_labels(self, fields: Fields, width: int) -> None:
         if "gt_bbox" in fields:
             boxes = fields["gt_bbox"].copy()
             real = boxes.any(1)  # PadBox's rows stay zero
-            mirrored = (1 if self.is_normalized else image.width - 1) - boxes[real, 2::-2]
+            mirrored = (1 if self.is_normalized else width - 1) - boxes[real, 2::-2]
             boxes[real, ::2] = np.maximum(mirrored, 0)  # RandomCrop cuts a box one pixel past the last
             fields["gt_bbox"] = boxes
         if self.is_mask_flip:
-            move_polygons(fields, lambda points: points * (-1, 1) + (image.width - 1, 0))
-        if "semantic" in fields:
-            fields["semantic"] = fields["semantic"][..., ::-1]
+            move_polygons(fields, lambda points: points * (-1, 1) + (width - 1, 0))
 
 
 class Expanding(Operator):
@@ -96,7 +106,6 @@ class RandomExpand(Expanding):
 
     def prepare(self) -> None:
         require(self, "ratio", self.ratio > 1.01, "above 1.01")
-        require(self, "prob", 0 <= self.prob <= 1, "from 0 to 1")
         self.check_fill("fill_value")
         self.declare("pixels")
 
@@ -120,7 +129,6 @@ class ExpandImage(Expanding):
     mean: Sequence[float] = (127.5, 127.5, 127.5)
 
     def prepare(self) -> None:
-        require(self, "prob", 0 <= self.prob <= 1, "from 0 to 1")
         self.check_fill("mean")
         self.declare("shares")
         self.effects = {**self.effects, "units": "It would discard every box, and drop_empty the sample."}
@@ -207,7 +215,7 @@ class RandomCrop(Operator):
         left, top, right, bottom = window.tolist()
         self.set_image(fields, fields["image"].crop(top, left, bottom - top, right - left))
         fields["gt_bbox"] = cut
-        fields.update({name: fields[name][kept] for name in PER_BOX if name in fields})
+        keep_boxes(fields, kept)
         return True
 
     def _cut_outlines(self, fields: Fields, window: Array, kept: Array) -> Array:
@@ -217,6 +225,10 @@ class RandomCrop(Operator):
 
 def extent(image: Pending) -> NDArray[np.float32]:
     return np.array([image.width, image.height] * 2, np.float32)
+
+
+def keep_boxes(fields: Fields, kept: Array) -> None:
+    fields.update({name: fields[name][kept] for name in PER_BOX if name in fields})
 
 
 def move_polygons(fields: Fields, move: Callable[[Array], Array]) -> None:

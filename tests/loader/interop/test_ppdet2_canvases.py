@@ -122,6 +122,11 @@ def test_mosaic_runs_until_its_epoch(run, mosaic_epoch, epoch, count):
     assert len(sample["gt_bbox"]) == count
 
 
+def test_mosaic_is_refused_in_a_reader_that_would_never_run_it(run):
+    with pytest.raises(ChainError, match=r"reader.yml:5, Mosaic, would do nothing, .* no mosaic_epoch"):
+        run("Mosaic: {}", mosaic_epoch="null")
+
+
 def test_augment_hsv_adds_each_gain_half_of_the_time(run):
     samples = run("AugmentHSV: {is_bgr: false, hgain: 20, sgain: 0, vgain: 30}", count=40)
     hsv = np.array([cv2.cvtColor(each["image"].astype(np.uint8), cv2.COLOR_RGB2HSV) for each in samples], int)

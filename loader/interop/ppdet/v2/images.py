@@ -8,8 +8,7 @@ import numpy as np
 
 from runflat.interop.ppdet import images
 from runflat.interop.ppdet.arguments import require
-from runflat.interop.ppdet.base import UINT8_IMAGE
-from runflat.interop.ppdet.colours import ORDERS, check_triples, distort, draw_amounts, like_pillow
+from runflat.interop.ppdet.colours import Distorting, distort, like_pillow
 from runflat.interop.ppdet.v2.base import Operator
 from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.context import Context
@@ -54,14 +53,7 @@ class NormalizeImage(Operator, images.NormalizeImage):
 
 
 @dataclass(repr=False, eq=False)
-class RandomDistort(Operator):
-    """Each triple is low, high and the chance of skipping."""
-
-    hue: Sequence[float] = (-18, 18, 0.5)
-    saturation: Sequence[float] = (0.5, 1.5, 0.5)
-    contrast: Sequence[float] = (0.5, 1.5, 0.5)
-    brightness: Sequence[float] = (0.5, 1.5, 0.5)
-    random_apply: bool = True
+class RandomDistort(Operator, Distorting):
     count: int = 4
     random_channel: bool = False
     prob: float = 1.0
@@ -69,20 +61,17 @@ class RandomDistort(Operator):
     kernels = ("pillow_hue",)
 
     def prepare(self) -> None:
-        check_triples(self)
+        super().prepare()
         require(self, "count", 0 <= self.count <= 4, "from 0 to 4")
-        require(self, "prob", 0 <= self.prob <= 1, "from 0 to 1")
-        self.needs = UINT8_IMAGE
         self.effects = {"depth": "It would cast the values to uint8, which wipes out the picture."}
 
     def apply(self, fields: Fields, context: Context) -> None:
         if context.random() >= self.prob:
             return
-        order = context.shuffled(ORDERS[0])[: self.count] if self.random_apply else ORDERS[context.below(2)]
         adds_levels = self.brightness[0] < 0  # as releases up to 2.6 do. No factor is negative
         changes = [
             (_added, amount) if name == "brightness" and adds_levels else like_pillow(name, amount)
-            for name, amount in draw_amounts(self, order, context).items()
+            for name, amount in self.amounts(context, self.count).items()
         ]
         if self.random_channel and not self.random_apply and context.below(2):
             changes.append((tones.reorder, context.shuffled(range(3))))

@@ -10,8 +10,9 @@ import numpy as np
 import runflat.transforms.boxes as boxes
 from runflat.interop.ppdet.arguments import require
 from runflat.interop.ppdet.base import PER_BOX, UINT8_IMAGE
+from runflat.interop.ppdet.moves import keep_boxes
 from runflat.interop.ppdet.v2.base import PIXEL_BOXES, Operator
-from runflat.interop.ppdet.v2.pads import at_top_left, fitted, height_and_width, keep_boxes, scaled
+from runflat.interop.ppdet.v2.pads import at_top_left, fitted, height_and_width, scaled
 from runflat.transforms.check import Review
 from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.context import Context
@@ -42,8 +43,6 @@ class Mosaic(Operator):
 
     def prepare(self) -> None:
         self._size = height_and_width(self, "input_dim")
-        for name in ("prob", "mixup_prob"):
-            require(self, name, 0 <= getattr(self, name) <= 1, "from 0 to 1")
         for name in ("degrees", "translate", "scale", "shear", "mixup_scale"):
             require(self, name, len(getattr(self, name)) == 2, "[low, high]")
         for name in ("scale", "mixup_scale"):
@@ -53,9 +52,8 @@ class Mosaic(Operator):
         self.fixes = dict.fromkeys([*PIXEL_BOXES, "depth"], "Put Mosaic straight after Decode.")
 
     def review_more(self, review: Review) -> None:
-        if review.on_batches:
-            review.report(self, "draws its partners from the dataset. Move it to sample_transforms.")
-        if self.setting.mosaic_epoch >= 0:
+        self.review_mixing(review, "mosaic_epoch")
+        if (self.setting.mosaic_epoch or 0) >= 0:
             self.refuse_fields(review, "gt_poly", "gt_keypoint", "semantic")
             review.learn(self, {"sizes": "equal" if self.prob == 1 and not self.setting.mosaic_epoch else "varied"})
 

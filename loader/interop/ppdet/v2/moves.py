@@ -17,26 +17,16 @@ from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
 
 
-@dataclass(repr=False, eq=False)
-class RandomFlip(Moving):
-    prob: float = 0.5
-
+class RandomFlip(Moving, moves.Flipping):
     def prepare(self) -> None:
-        require(self, "prob", 0 <= self.prob <= 1, "from 0 to 1")
         self.label_needs = PIXEL_BOXES
-        self.effects = {"units": "Flipped boxes would land outside the image."}
 
-    def apply(self, fields: Fields, context: Context) -> None:
-        if context.random() >= self.prob:
-            return
-        fields["image"] = image = fields["image"].flip(horizontal=True)
+    def flip_labels(self, fields: Fields, width: int) -> None:
         if "gt_bbox" in fields:
             boxes = fields["gt_bbox"].copy()
-            boxes[:, ::2] = image.width - boxes[:, 2::-2]
+            boxes[:, ::2] = width - boxes[:, 2::-2]
             fields["gt_bbox"] = boxes
-        move_polygons(fields, lambda points: points * (-1, 1) + (image.width, 0))
-        if "gt_segm" in fields:
-            fields["gt_segm"] = fields["gt_segm"][:, :, ::-1]
+        move_polygons(fields, lambda points: points * (-1, 1) + (width, 0))
 
 
 @dataclass(repr=False, eq=False)
@@ -49,7 +39,6 @@ class RandomExpand(Moving, moves.Expanding):
 
     def prepare(self) -> None:
         require(self, "ratio", self.ratio > 1.01, "above 1.01")
-        require(self, "prob", 0 <= self.prob <= 1, "from 0 to 1")
         self.check_fill("fill_value")
         self._fill = np.rint(self.fill_value).tolist()
         self.needs, self.label_needs, self.gives = UINT8_IMAGE, PIXEL_BOXES, {"sizes": "varied"}
@@ -77,7 +66,6 @@ class RandomCrop(Moving, moves.RandomCrop):
     def prepare(self) -> None:
         super().prepare()
         require(self, "ioumode", self.ioumode in ("iou", "iof"), "iou or iof")
-        require(self, "prob", 0 <= self.prob <= 1, "from 0 to 1")
         if isinstance(text := self.allow_no_crop, str):  # SSDLite's configs have "Fasle", and were trained so
             self.allow_no_crop = bool(text)
             logger.warning("runflat: RandomCrop's allow_no_crop is the text %r, which counts as %s.", text, bool(text))

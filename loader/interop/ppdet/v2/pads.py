@@ -6,12 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from runflat.interop.ppdet.arguments import require
-from runflat.interop.ppdet.base import PER_BOX
-from runflat.interop.ppdet.moves import move_polygons
+from runflat.interop.ppdet.moves import keep_boxes, move_polygons
 from runflat.interop.ppdet.v2.base import PIXEL_BOXES, Moving, Operator
 from runflat.transforms.base import HWC_IMAGE
 from runflat.transforms.check import Review
-from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
 from runflat.transforms.render.pending import Pending
@@ -111,7 +109,3 @@ def fitted(image: Pending, size: tuple[int, int]) -> tuple[Pending, float]:
 
 def at_top_left(image: Pending, size: tuple[int, int], fill: int) -> Pending:
     return image.pad(0, 0, size[1] - image.width, size[0] - image.height, fill)
-
-
-def keep_boxes(fields: Fields, kept: Array) -> None:
-    fields.update({name: fields[name][kept] for name in PER_BOX if name in fields})

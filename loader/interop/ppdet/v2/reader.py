@@ -155,7 +155,7 @@ def _stacked(reader: Section, options: dict[str, Any]) -> list[str]:
 def _steps(reader: Section, chains: list[list[Named]], fields: Sequence[str]) -> list[list[Transform]]:
     classes = reader.get("num_classes", 80)
     schedules = sections.schedules(reader, [name for chain in chains for name, _ in chain])
-    setting = Setting(fields, reader.get("mixup_epoch"), classes, mosaic_epoch=reader.get("mosaic_epoch", -1))
+    setting = Setting(fields, reader.get("mixup_epoch"), classes, mosaic_epoch=reader.get("mosaic_epoch"))
     mixing = [(reader[key], count) for key, count in PARTNERS.items() if reader.get(key, -1) >= 0]
     mixer = _mixer(reader, chains[0]) if mixing else None
     steps: list[list[Transform]] = [[], []]
