@@ -21,8 +21,7 @@ from runflat.transforms.ops.obscure import GaussianBlur, RandomErasing
 from runflat.transforms.ops.pad import Letterbox, Pad, RandomZoomOut
 from runflat.transforms.ops.pillow import Pillow
 from runflat.transforms.ops.policies import RandAugment, TrivialAugmentWide
-from runflat.transforms.ops.random_resize import RandomResize
-from runflat.transforms.ops.resize import RandomShortestSize, Resize, ResizeToBucket
+from runflat.transforms.ops.resize import RandomResize, RandomShortestSize, Resize, ResizeToBucket
 from runflat.transforms.ops.views import Views
 from runflat.transforms.ops.with_albumentations import Albumentations
 from runflat.transforms.ops.with_torchvision import Torchvision

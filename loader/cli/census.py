@@ -12,7 +12,8 @@ from runflat.sources.combine import Chain
 from runflat.transforms.codecs.jpeg import Jpeg
 from runflat.transforms.codecs.pixels import Array
 from runflat.transforms.context import Context
-from runflat.transforms.ops.decode import DecodeAny, bytes_of
+from runflat.transforms.image_files import bytes_of
+from runflat.transforms.ops.decode import DecodeAny
 
 
 class Description(NamedTuple):

@@ -10,7 +10,7 @@ from runflat.dataset import Dataset, is_ours
 from runflat.sampling.sampler import refuse_any
 from runflat.sampling.shuffle import Slots
 from runflat.transforms.errors import AnnotationError, DecodeError
-from runflat.transforms.ops.decode import upright_size
+from runflat.transforms.image_files import upright_size
 
 _WAY_OUT = "Give a class number or name for each sample, or a multi-hot row."
 

@@ -16,7 +16,7 @@ from runflat.storage.reads import read_file
 from runflat.storage.urls import Url
 from runflat.transforms.codecs.mask_ids import with_meaning
 from runflat.transforms.errors import AnnotationError
-from runflat.transforms.ops.decode import upright_size
+from runflat.transforms.image_files import upright_size
 
 _FACTS = {"boxes": "xyxy", "label": "hard", "mask": "present", "keypoints": "present"}
 

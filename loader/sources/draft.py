@@ -1,4 +1,5 @@
 from collections import Counter
+from collections.abc import Sequence
 
 from runflat.log import logger
 from runflat.sources import paths
@@ -40,10 +41,14 @@ class Draft:
     def fail(self, sample: int, place: str, cause: object, advice: str = "Correct or remove it.") -> None:
         self.errors.setdefault(sample, redacted(f"{place}: {str(cause).rstrip('.')}. {advice}"))
 
-    def look_for_images(self, advice: str) -> None:
-        """Refuse a list whose paths lead nowhere. Only a few are tried, since there may be millions."""
+    def probes(self) -> list[int]:
+        """A few sound samples from all over the draft, since there may be millions."""
         tried = range(0, len(self.images), len(self.images) // _PROBES + 1)
-        files = [paths.join(self.root, self.images[sample]) for sample in tried if sample not in self.errors]
+        return [sample for sample in tried if sample not in self.errors]
+
+    def look_for_images(self, advice: str) -> None:
+        """Refuse a list whose paths lead nowhere."""
+        files = [paths.join(self.root, self.images[sample]) for sample in self.probes()]
         if files and not any(map(paths.is_file, files)):
             if refusal := paths.refusal(files[0]):
                 raise FileNotFoundError(f"{self.origin} names images that are not read. {refusal}")
@@ -59,6 +64,10 @@ class Draft:
         self.counts["broken"] = len(self.errors)
         if losses := [f"{self.counts[name]} {words}" for name, words in _LOSSES.items() if self.counts[name]]:
             logger.warning("runflat: %s: %s.", self.origin, "; ".join(losses))
-        if self.problems:
-            more = f" ({len(self.problems) - 1} more in the source's .problems)" if self.problems[1:] else ""
-            logger.warning("runflat: %s%s", self.problems[0], more)
+        log_problems(self.problems)
+
+
+def log_problems(problems: Sequence[str]) -> None:
+    if problems:
+        more = f" ({len(problems) - 1} more in the source's .problems)" if problems[1:] else ""
+        logger.warning("runflat: %s%s", problems[0], more)

@@ -84,7 +84,11 @@ def _walk(root: str, suffixes: tuple[str, ...], below: str, above: frozenset[str
 def find_images(root: str) -> list[str]:
     if images := list(progress(walk(root), "images")):
         return images
-    raise FileNotFoundError(f"{root} has no images. Their names must end in {', '.join(IMAGE_SUFFIXES)}.")
+    raise no_images(root)
+
+
+def no_images(root: str) -> FileNotFoundError:
+    return FileNotFoundError(f"{root} has no images. Their names must end in {', '.join(IMAGE_SUFFIXES)}.")
 
 
 def existing_folder(path: PathLike) -> str:

@@ -6,12 +6,12 @@ from runflat.sources.base import FileSource
 from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft
 from runflat.sources.files import (
-    IMAGE_SUFFIXES,
     PathLike,
     broken_links,
     existing_folder,
     has_images,
     list_folder,
+    no_images,
     progress,
     walk,
 )
@@ -55,7 +55,7 @@ class ImageFolder(FileSource):
             )
         labelled = any(found.values())
         if not labelled and not loose:
-            raise FileNotFoundError(f"{root} has no images. Their names must end in {', '.join(IMAGE_SUFFIXES)}.")
+            raise no_images(root)
         if labelled and len(loose) > sum(map(len, found.values())):
             raise ValueError(
                 f"{root} has {len(loose)} images of its own and fewer in folders such as "

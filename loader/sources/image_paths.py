@@ -10,15 +10,13 @@ from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, list_folder, stem, without_suffix
 from runflat.sources.splits import splits_in, usual_name
 
-_PROBES = 32  # of the names, since there may be millions
 _FOLDERS = 30  # of those in one folder
 _LABEL_STUDIO = re.compile(r"(?:https?://[^/]+)?/data/(?:upload/(?:\d+/)?|local-files/\?d=)(.+)")
 
 
 def locate_images(draft: Draft, place: Callable[[int], str], search: bool, split: str | None) -> None:
     """Complete the draft's paths. With `search`, they may start from one folder below the root."""
-    tried = range(0, len(draft.images), len(draft.images) // _PROBES + 1)
-    usable = [sample for sample in tried if sample not in draft.errors]
+    usable = draft.probes()
     if all(paths.is_file(paths.join(draft.root, draft.images[sample])) for sample in usable):
         return
 

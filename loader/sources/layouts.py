@@ -1,6 +1,5 @@
 """From a dataset's folder or file to its parts: a way to read each split, in each layout that it has."""
 
-import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -12,6 +11,7 @@ from runflat.log import logger, quiet
 from runflat.sources import (
     coco_search,
     cvat,
+    folder_layout,
     labelme,
     manifests,
     mask_layouts,
@@ -24,22 +24,19 @@ from runflat.sources import (
 from runflat.sources.base import FileSource
 from runflat.sources.coco import COCO
 from runflat.sources.columns import Choice
-from runflat.sources.files import IMAGE_SUFFIXES, has_images, list_folder, not_found, stem, walk
-from runflat.sources.image_folder import ImageFolder, are_splits, class_folders
+from runflat.sources.files import IMAGE_SUFFIXES, list_folder, not_found, stem, walk
+from runflat.sources.image_folder import ImageFolder, class_folders
 from runflat.sources.list_file import ListFile
-from runflat.sources.marks import TRIES, UNSUPPORTED, Survey, folders_in, mark_of, near_folders
+from runflat.sources.marks import UNSUPPORTED, Survey, mark_of, near_folders
 from runflat.sources.mask_folder import MaskFolder
 from runflat.sources.parquet import Parquet
-from runflat.sources.splits import in_usual_order, is_split, split_in, usual_name
-from runflat.sources.tar_paths import files_of
+from runflat.sources.patterns import files_of
+from runflat.sources.splits import in_usual_order, split_in, usual_name
 from runflat.sources.tar_shards import TarShards
-from runflat.sources.unread import ABOUT_THE_DATASET
 from runflat.sources.yolo import YOLO
 
 SHARD_PATTERN = re.compile(r".*[{*?].*\.(tar|parquet)")
 _TABLES = {"csv": manifests.CSV, "jsonl": manifests.JSONLines}
-_ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".7z", ".rar")
-_ANNOTATIONS = re.compile(r"(mask|annotation|label|ground.?truth)s?$", re.IGNORECASE)
 # For a file that is named itself, and has no mark.
 _BY_SUFFIX = {".json": "coco", ".yaml": "yolo", ".yml": "yolo", ".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl"} | {
     ".txt": "list",
@@ -127,7 +124,7 @@ def _mask_roots(path: str) -> list[str]:
     if mask_layouts.splits(path):
         return [path]
     inner = [each for each in near_folders(path, 2) if paths.is_folder(paths.join(each, "SegmentationClass"))]
-    return [each for each in inner or [_unwrapped(path)] if each != path and mask_layouts.splits(each)]
+    return [each for each in inner or [folder_layout.unwrapped(path)] if each != path and mask_layouts.splits(each)]
 
 
 def _shards(path: str, files: list[str]) -> Found:
@@ -150,51 +147,10 @@ def _parquet(path: str, _: list[str]) -> Found:
 
 def _folders(path: str, _: list[str]) -> Found:
     def read(folder: str, classes: Sequence[str] | None = None) -> FileSource:
-        names = [] if classes or not _filled(folder, 1) else class_folders(folder)
+        names = [] if classes or not folder_layout.filled(folder, 1) else class_folders(folder)
         return ImageFolder(folder, classes or (names if names != sorted(names) else None))
 
-    if len(folders_in(path := _unwrapped(path))) > TRIES:  # these are classes, and all of them will be read
-        paths.list_ahead(path)
-    folders = _filled(path)
-    if not are_splits(path, [os.path.basename(folder) for folder in folders]):
-        return [("", path, partial(read, path))]
-    folders = [folder for folder in folders if _may_be_split(folder)] or folders
-    splits = {split_in(name := os.path.basename(folder)) or name: _unwrapped(folder) for folder in folders}
-    if len(splits) < len(folders):  # as with train_a and train_b
-        splits = {os.path.basename(folder): _unwrapped(folder) for folder in folders}
-    return [(split, folder, partial(read, folder)) for split, folder in splits.items()]
-
-
-def _may_be_split(folder: str) -> bool:
-    """Beside the splits there may be masks, or a second copy of the whole dataset."""
-    name = os.path.basename(folder)
-    inner = list_folder(folder, ())[1]
-    return not _ANNOTATIONS.search(name) and bool(split_in(name) or sum(map(is_split, inner)) < 2)
-
-
-def _top(folder: str) -> str:
-    """Below the folders that hold nothing but the next one, as archives leave them."""
-    files, folders = list_folder(folder, ("",))
-    files = [name for name in files if not ABOUT_THE_DATASET.match(name) and not name.lower().endswith(_ARCHIVES)]
-    if files or len(folders) != 1 or is_split(folders[0]):
-        return folder
-    return _top(paths.join(folder, folders[0]))
-
-
-def _filled(folder: str, most: int | None = None) -> list[str]:
-    return list(itertools.islice(filter(has_images, folders_in(folder)), most))
-
-
-def _unwrapped(folder: str) -> str:
-    """Archives leave a dataset in a folder of its own. That is no class if it holds only folders, or is "images"."""
-    while not list_folder(folder)[0] and len(inside := _filled(folder, 2)) == 1:
-        name = os.path.basename(inside[0])
-        if split_in(name) and name != os.path.basename(folder) and not split_in(os.path.basename(folder)):
-            break
-        if list_folder(inside[0])[0] and name.lower() not in ("images", os.path.basename(folder).lower()):
-            break
-        folder = inside[0]
-    return folder
+    return [(split, folder, partial(read, folder)) for split, folder in folder_layout.split_folders(path).items()]
 
 
 # In the order of preference, for a dataset that has several. marks.py has the files that mark each.
@@ -232,7 +188,7 @@ def find_parts(path: str, layout: str | None = None, split_column: Choice = None
             marked.pop(name, None)
     # Any table that names images has a mark, also one that belongs to another format.
     if (others := sorted(marked.keys() - LAYOUTS.keys())) and marked.keys() <= {*others, "csv", "jsonl", "list"}:
-        raise unsupported(others[0], marked[others[0]][0])
+        raise _unsupported(others[0], marked[others[0]][0])
     parts = [part for name in LAYOUTS if name in marked for part in _parts(name, path, marked[name], split_column)]
     # A split may have class folders, or no labels, where the others have annotation files.
     covered = {usual_name(part.split) for part in parts}
@@ -247,7 +203,7 @@ def _parts(layout: str, path: str, files: list[str], split_column: Choice = None
     if layout in _TABLES and split_column is not None:
         find = partial(_each_file, partial(manifests.splits, split_column=split_column), _TABLES[layout])
     if layout in ("labelme", "voc", "yolo") and paths.is_folder(path):  # which look for their own files in the root
-        path = _top(path)
+        path = folder_layout.top(path)
     parts = [Part(layout, *found) for found in find(path, files)]
     order = in_usual_order(part.split for part in parts)
     return sorted(parts, key=lambda part: order.index(part.split))
@@ -259,7 +215,7 @@ def _layout_of_file(path: str) -> str:
     if not paths.is_file(path):
         raise not_found(path, "a folder or a file")
     if (mark := mark_of(path, set())) in UNSUPPORTED:
-        raise unsupported(mark.layout, path)
+        raise _unsupported(mark.layout, path)
     suffix = os.path.splitext(path)[1].lower()
     if mark and (mark.layout in ("labelme", "voc") or (mark.layout, suffix) == ("yolo", ".txt")):
         raise ValueError(f"{path} annotates one image, in the format {mark.layout!r}. Pass the dataset's folder.")
@@ -269,7 +225,7 @@ def _layout_of_file(path: str) -> str:
     return layout
 
 
-def unsupported(name: str, file: str) -> ValueError:
+def _unsupported(name: str, file: str) -> ValueError:
     return ValueError(
         f"{file} is {name}, which is not supported. Export the dataset again as COCO, YOLO, VOC, PNG masks or class "
         "folders. For the images alone, pass format='folder'."
@@ -287,7 +243,7 @@ def shared_classes(parts: Sequence[Part], options: dict[str, Any]) -> list[str] 
     for part in parts:
         with suppress(OSError, ValueError), quiet():  # whoever opens that split is told
             if part.layout == "folder":  # to list a million images would take seconds
-                lists.append(class_folders(part.path) if _filled(part.path, 1) else [])
+                lists.append(class_folders(part.path) if folder_layout.filled(part.path, 1) else [])
             else:
                 lists.append(part.read(**options).classes)
     classes = list(dict.fromkeys(name for names in lists for name in names))

@@ -11,7 +11,7 @@ from runflat.sources.files import list_folder
 from runflat.sources.mask_values import HEX_COLOUR, Values, ids_in, some_masks
 from runflat.sources.name_lists import listed_names
 from runflat.sources.splits import is_split
-from runflat.sources.tables import csv_rows
+from runflat.sources.tables import csv_sheet
 from runflat.sources.text import class_name, is_blank, plain, read_lines, shown, whole_number
 from runflat.transforms.codecs.mask_ids import IGNORE, Meaning, Value
 
@@ -142,15 +142,15 @@ def _read(path: str) -> tuple[list[str], list[Value]]:
 def _under_header(path: str) -> list[tuple[int, str, str]]:
     """The line, value and name of each row. Empty unless the file is a table with a header."""
     try:
-        header, rows = csv_rows(path, [*_NAME_COLUMNS, *(column for group in _VALUE_COLUMNS for column in group)])
+        sheet = csv_sheet(path, [*_NAME_COLUMNS, *(column for group in _VALUE_COLUMNS for column in group)])
     except ValueError:
         return []
-    name = next((column for column in _NAME_COLUMNS if column in header), None)
-    columns = next((group for group in _VALUE_COLUMNS if set(group) <= set(header)), None)
+    name = next((column for column in _NAME_COLUMNS if column in sheet.names), None)
+    columns = next((group for group in _VALUE_COLUMNS if set(group) <= sheet.names.keys()), None)
     if not (name and columns):
         return []
     found = []
-    for line, cells, error in rows:
+    for line, cells, error in sheet.rows():
         if error:
             raise ValueError(f"{path}:{line}: {error}. {_ADVICE}")
         found.append((line, " ".join(str(cells.get(column, "")) for column in columns), str(cells.get(name, ""))))

@@ -12,11 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runflat import checks
-from runflat.log import logger
 from runflat.sources import parquet_file, paths
 from runflat.sources.base import facts_of
 from runflat.sources.classes import checked_classes
-from runflat.sources.draft import Draft
+from runflat.sources.draft import Draft, log_problems
 from runflat.sources.files import PathLike, existing_folder
 from runflat.sources.objects import BoxFormat
 from runflat.sources.parquet_columns import OBJECTS, Column, columns_of, roles_of
@@ -106,9 +105,7 @@ class Parquet:
         self.sample_facts = facts_of({*own_fields, *{"mask"} & roles.fields.keys()}, "encoded")
         self.sample_facts |= {"label": "soft"} if self._is_multi_label else {}
         self.problems += draft.problems
-        if self.problems:
-            more = f" ({len(self.problems) - 1} more in the source's .problems)" if self.problems[1:] else ""
-            logger.warning("runflat: %s%s", self.problems[0], more)
+        log_problems(self.problems)
 
     def __len__(self) -> int:
         return int(self.group_reader.starts[-1])

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from runflat.sources import paths
 from runflat.sources.files import PathLike
+from runflat.sources.patterns import files_of_each
 from runflat.sources.splits import choose, is_split, split_in
-from runflat.sources.tar_paths import files_of
 
 SUFFIXES = (".parquet", ".parq", ".pq")
 _NUMBERED = re.compile(r"(\w+)-\d{5}-of-\d{5}\b")  # as Hugging Face names them, after their split
@@ -15,11 +15,7 @@ _NUMBERED = re.compile(r"(\w+)-\d{5}-of-\d{5}\b")  # as Hugging Face names them,
 
 def find_files(files: PathLike | Iterable[PathLike], split: str | None) -> list[str]:
     """Their paths or Urls. What each folder or pattern gives must be of one split."""
-    given = [files] if isinstance(files, (str, os.PathLike)) else files
-    if isinstance(given, (set, frozenset)):
-        given = sorted(given, key=os.fspath)
-    if not (found := [list(files_of(os.fspath(item), SUFFIXES)) for item in given]):
-        raise ValueError("files is empty. Give a folder, a pattern or a list of Parquet files.")
+    found = files_of_each(files, SUFFIXES)
     if split is not None:
         found = [[file for each in found for file in each]]
     return [file for each in found for file in _of_split(each, split)]

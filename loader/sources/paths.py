@@ -7,13 +7,11 @@ named is reached, and the rest is answered for what lies within those. Anything 
 import contextlib
 import errno
 import functools
-import glob as local_glob
 import mmap
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from fnmatch import fnmatchcase
 from typing import Any, TypeVar, cast
 
 from runflat.sources.listings import Folder, Listings
@@ -27,7 +25,6 @@ from runflat.storage.urls import StorageOptions, Url, is_url, redacted
 PathLike = str | os.PathLike[str]
 Function = TypeVar("Function", bound=Callable[..., Any])
 _ZIP = re.compile(r"\.zip(?=/|$)", re.IGNORECASE)
-_WILDCARD = re.compile(r"[*?[]")
 _MAX_KEPT_BYTES = 512 << 20  # of annotation files, which `sources.open` reads several times
 
 
@@ -230,26 +227,6 @@ def list_ahead(folder: str) -> None:
     """Say that all below a folder will be asked for. A bucket gives that in far fewer requests."""
     if (session := _asked(folder)) and not session.refusal(folder):
         session.listings.list_all(normalised(folder))
-
-
-def glob(pattern: str) -> list[str]:
-    """The sorted absolute paths that fit, as with Python's recursive glob. In a URL, only files."""
-    if not is_url(pattern):
-        return sorted(map(os.path.abspath, local_glob.glob(os.path.expanduser(pattern), recursive=True)))
-    parts = absolute(pattern).split("/")
-    fixed = next((n for n, part in enumerate(parts) if n > 2 and _WILDCARD.search(part)), len(parts) - 1)
-    return sorted(set(_matches(folder_of("/".join(parts[: fixed + 1])), parts[fixed:])))
-
-
-def _matches(folder: str, parts: Sequence[str]) -> Iterator[str]:
-    first, *rest = parts
-    if first == "**":
-        list_ahead(folder)
-        yield from _matches(folder, rest or ["*"])
-        rest = list(parts)
-    for name in listing(folder).folders if rest else listing(folder).files:
-        if fnmatchcase(name, first) and (first.startswith(".") or not name.startswith(".")):
-            yield from _matches(join(folder, name), rest) if rest else [join(folder, name)]
 
 
 def read(file: str, limit: int | None = None) -> bytes:

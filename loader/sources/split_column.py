@@ -1,11 +1,10 @@
 """The column that puts a table's rows in splits."""
 
 import difflib
-import re
 from collections.abc import Iterator
 
 from runflat.sources.columns import LABEL_NAMES, Choice, Columns
-from runflat.sources.splits import choose, is_split, usual_name
+from runflat.sources.splits import choose, identity, is_split
 from runflat.sources.tables import Row, Sheet
 from runflat.sources.text import class_name, flag, is_blank, plain
 
@@ -32,7 +31,7 @@ class SplitColumn:
         self._misspelt = {cell for cell in cells if _is_misspelt(plain(cell), usual)}
         for cell in cells:
             if cell not in self._misspelt and (name := self._name(cell)):
-                self._split_of[cell] = spellings.setdefault((usual_name(name), re.sub(r"\D", "", name)), name)
+                self._split_of[cell] = spellings.setdefault(identity(name), name)
         self.splits = list(spellings.values())
 
     def _name(self, cell: str) -> str | None:

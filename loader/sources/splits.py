@@ -16,6 +16,11 @@ def usual_name(name: str) -> str:
     return (match[1] if (match := _NAME.fullmatch(name)) else name).lower()
 
 
+def identity(name: str) -> tuple[str, str]:
+    """The same for all spellings of one split, such as val and valid, but not for val2014 and val2017."""
+    return usual_name(name), _digits(name)
+
+
 def splits_in(path: str) -> list[str]:
     """Those that it names as words, or as in trainset and TestImages."""
     words = re.split(r"(?:set|data|images?|labels?)?(?:[\W_]+|$)", path, flags=re.IGNORECASE)

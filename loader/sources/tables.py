@@ -86,12 +86,6 @@ def csv_sheet(path: str, known: Collection[str]) -> Sheet:
     return Sheet(path, names, partial(_csv_body, lines, position + 1, delimiter, list(names)))
 
 
-def csv_rows(path: str, known: Collection[str]) -> tuple[list[str], Iterable[Row]]:
-    """The keys of the columns, and the rows."""
-    sheet = csv_sheet(path, known)
-    return list(sheet.names), sheet.rows()
-
-
 def _cells(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))]
 

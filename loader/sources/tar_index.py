@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from runflat.log import logger
 from runflat.sources.files import PathLike, progress
+from runflat.sources.patterns import located, what_to_check
 from runflat.sources.tar_index_folder import CLAIM_SECONDS, IndexFolder
-from runflat.sources.tar_paths import located
 from runflat.sources.tar_remote import RemoteShard
 from runflat.sources.tar_scan import Listing, scan
 from runflat.storage import objects
@@ -41,8 +41,7 @@ def index_shards(files: Sequence[str], index_dir: PathLike | None) -> list[tuple
     for _ in progress(indexer.run(shards), "shards"):
         pass
     if not any(shard.name for shard in shards):
-        where = "the URL and the endpoint" if isinstance(files[0], Url) else "the path and the working directory"
-        raise FileNotFoundError(f"No shard exists, such as {files[0]}. Check {where}.")
+        raise FileNotFoundError(f"No shard exists, such as {files[0]}. {what_to_check(files[0])}")
     if indexer.folder.write_error:
         logger.warning(
             "runflat: the shards' index cannot be kept (%s), so the next run will scan them again. "

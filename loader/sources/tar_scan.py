@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runflat.sources.label_sets import NO_LABEL
-from runflat.sources.tar_paths import compressed_error
 from runflat.sources.text import decode_text
 
 BLOCK = tarfile.BLOCKSIZE
@@ -112,7 +111,10 @@ def _members(file: File, size: int, listing: Listing) -> Iterator[tarfile.TarInf
                 yield member
         file.seek(position)
         if position == 0 and file.read(8).startswith(_COMPRESSED):
-            raise compressed_error(file.name)
+            raise ValueError(
+                f"{file.name} is compressed, so a sample cannot be read without all those before it. Decompress the "
+                "shards to plain .tar files, as with gunzip. Images will take hardly more room."
+            )
         following, blank = _next_header(file, position)
         if following is None:
             break

@@ -15,8 +15,8 @@ from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, PathLike
 from runflat.sources.label_sets import ImageLabels, MultiLabel, read_cells
+from runflat.sources.patterns import files_of_each
 from runflat.sources.tar_index import index_shards
-from runflat.sources.tar_paths import find_shards
 from runflat.sources.tar_scan import BLOCK, LABEL_SUFFIX, Listing
 from runflat.sources.text import decode_text
 from runflat.storage import reads
@@ -25,6 +25,8 @@ from runflat.storage.parts import Part
 from runflat.storage.urls import StorageOptions
 from runflat.transforms.errors import AnnotationError
 
+# Compressed shards are found too, so that the scan can say what to do about them.
+_SHARD_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst", ".tar.lz4")
 _COPY_AGAIN = "Copy or write the shard again."
 _ADD_MEMBER = "Add one. A sample's members must be neighbours in the shard, as with tar --sort=name."
 
@@ -65,7 +67,7 @@ class TarShards(FileSource):
     ) -> None:
         classes = checked_classes(classes)
         self._suffixes = _checked_fields(fields)
-        self._shards = files = find_shards(shards)
+        self._shards = files = [file for found in files_of_each(shards, _SHARD_SUFFIXES) for file in found]
         self._stamps, listings = zip(*index_shards(files, index_dir), strict=True)
         origin = files[0] + (f" and {len(files) - 1} more" if files[1:] else "")
         draft = Draft(origin, paths.common(list(map(paths.parent, files))))

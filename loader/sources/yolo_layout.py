@@ -18,7 +18,7 @@ from runflat.sources.files import (
     stem,
     walk,
 )
-from runflat.sources.splits import choose, is_split, usual_name
+from runflat.sources.splits import choose, identity, in_usual_order, is_split, usual_name
 from runflat.sources.text import as_path, read_lines, read_text, shown
 
 Settings = dict[str, Any]
@@ -104,7 +104,7 @@ def _on_disk(places: dict[str, list[str]]) -> list[str]:
     for name, parts in places.items():
         if all(map(paths.exists, parts)) and any(map(_has_content, parts)):
             first.setdefault(frozenset(parts), name)
-    return sorted(first.values(), key=lambda name: (usual_name(name) != "train", usual_name(name) != "val"))
+    return in_usual_order(first.values())
 
 
 def _has_content(place: str) -> bool:
@@ -153,13 +153,9 @@ def _found_places(root: str, split: str | None) -> dict[str, str]:
     )
     found: dict[str, str] = {}
     for kind in kinds:
-        taken = set(map(_identity, found))
-        found |= {name: place for name, place in kind.items() if _identity(name) not in taken}
+        taken = set(map(identity, found))
+        found |= {name: place for name, place in kind.items() if identity(name) not in taken}
     return found
-
-
-def _identity(split: str) -> tuple[str, str]:
-    return usual_name(split), re.sub(r"\D", "", split)
 
 
 def _lists_in(root: str) -> dict[str, str]:

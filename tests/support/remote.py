@@ -7,7 +7,7 @@ from annotated import PNG, coco_json, coco_object, save, voc_object, voc_xml
 from pictures import encoded
 
 from runflat import sources
-from runflat.transforms.ops.decode import bytes_of
+from runflat.transforms.image_files import bytes_of
 
 MASK = encoded(np.eye(48, 64, dtype=np.uint8) * 255)
 ODD_NAMES = ["a b.png", "100%.png", "a%20b.png", "why?.png", "n#1.png", "c+d.png", "é猫.png", "x&y=z;'.png"]

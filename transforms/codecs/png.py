@@ -72,7 +72,7 @@ def _unfiltered(rows: Array, pixel_bytes: int) -> Array | None:
 
 
 def without_hints(data: bytes) -> bytes:
-    """A PNG without the chunks that change no pixel, so that a flaw in them does no effect."""
+    """A PNG without the chunks that change no pixel, so that a flaw in them has no effect."""
     chunks = _chunks(data) if data.startswith(_PNG) else None
     return data if chunks is None else _joined(chunks)
 

@@ -1,4 +1,3 @@
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
@@ -7,7 +6,6 @@ from PIL import Image
 
 import runflat.transforms.images as images
 import runflat.transforms.objects as objects
-from runflat.storage.reads import read_file
 from runflat.transforms.arguments import Fill, one_of, positive_number
 from runflat.transforms.base import PLAIN_IMAGE, Transform
 from runflat.transforms.cache import Decoded, Earlier
@@ -18,11 +16,11 @@ from runflat.transforms.codecs.raster import Conversion, Mode, Raster, UnknownRa
 from runflat.transforms.context import Context
 from runflat.transforms.errors import AnnotationError, DecodeError
 from runflat.transforms.fields import Fields
+from runflat.transforms.image_files import ENCODED, are_files, bytes_of, is_file, is_ordinary, of_hugging_face
 from runflat.transforms.render.clip import Clip
 from runflat.transforms.render.pending import Pending
 
 _JPEG_CHANNELS = {"RGB": 3, "L": 1, "all": 0}
-_ENCODED = (str, bytes, os.PathLike)
 
 
 class Decode(Transform):
@@ -103,7 +101,7 @@ class Decode(Transform):
         for names, read in ((context.roles.masks, self._mask), (context.roles.maps, self._map)):
             for name in fields.keys() & names:
                 value = fields[name]
-                fields[name] = np.stack([read(frame) for frame in value]) if _are_files(value) else read(value)
+                fields[name] = np.stack([read(frame) for frame in value]) if are_files(value) else read(value)
         for name in context.roles.masks:
             if getattr(fields.get(name), "ndim", 0) == 2:
                 return tuple(fields[name].shape)
@@ -115,25 +113,25 @@ class Decode(Transform):
             return masks.opened_mask(value, "The mask", self.max_pixels)
         meaning = getattr(value, "meaning", None)  # what its source says about the values
         name = getattr(value, "name", None)
-        return masks.read_mask(*bytes_of(value, name), self.max_pixels, meaning) if _is_file(value) else value
+        return masks.read_mask(*bytes_of(value, name), self.max_pixels, meaning) if is_file(value) else value
 
     def _map(self, value: Any) -> Any:
-        return maps.read_map(*bytes_of(value), self.max_pixels) if _is_file(value) else value
+        return maps.read_map(*bytes_of(value), self.max_pixels) if is_file(value) else value
 
     def _image(self, file: Any, path: object, size: tuple[int, ...] | None, context: Context) -> Pending | Clip:
         if type(file) is not str:
-            if _are_files(file):
+            if are_files(file):
                 return Clip(frame for each in file for frame in self._image(each, path, size, context).frames)
             if isinstance(file, Mapping):
-                file, path = _of_hugging_face(file, path)
+                file, path = of_hugging_face(file, path)
         if context.cache and not isinstance(file, (Image.Image, Pending)):
-            file = file if isinstance(file, _ENCODED) else bytes_of(file)[0]
+            file = file if isinstance(file, ENCODED) else bytes_of(file)[0]
             settings = self.mode, bool(self.keep_depth), float(self.max_pixels), size and tuple(map(int, size))
             image, is_dark = context.cache.image(
                 file,
                 (*settings, self._rules),
                 lambda source: self._decode(source, file if isinstance(file, str) else path, size, context),
-                Earlier(settings, lambda: _is_ordinary(*bytes_of(file))),
+                Earlier(settings, lambda: is_ordinary(*bytes_of(file))),
             )
         else:
             image, is_dark = self._decode(file, path, size, context)
@@ -210,56 +208,7 @@ def _colour(background: Fill | None) -> tuple[float, ...] | None:
     return tuple(map(float, colour))
 
 
-def _is_ordinary(data: bytes, name: str) -> bool:
-    """Whether it is a common file of 8 bits, with no transparency and with no orientation but a JPEG's EXIF tag."""
-    if not data.startswith(START):
-        return readers.is_ordinary(data, name)
-    header, by_exif = jpeg.Jpeg(data, name, 3, None), jpeg.Jpeg(data, name, 3, None, follows_xmp=False)
-    return header.precision == 8 and header.orientation == by_exif.orientation
-
-
 def _labelled_orientation(orientation: int, stored_size: tuple[int, ...], labelled_size: tuple[int, ...] | None) -> int:
     """Many labelling tools ignore EXIF. Where the sizes show that this one did, so must we."""
     ignored = labelled_size == stored_size != stored_size[::-1] and pixels.ORIENTATIONS[orientation][0]
     return 1 if ignored else orientation
-
-
-def upright_size(file: object) -> tuple[int, int]:
-    """The height and width that `Decode` will give, from the file's header."""
-    data, name = bytes_of(file)
-    if data.startswith(START):
-        return jpeg.Jpeg(data, name, 3, None).shape[:2]
-    return readers.upright_size(data, name)
-
-
-def _is_file(value: object) -> bool:
-    return isinstance(value, (*_ENCODED, dict))
-
-
-def _are_files(value: object) -> bool:
-    """As the frames of a clip are."""
-    return (
-        isinstance(value, (list, tuple)) and bool(value) and (_is_file(value[0]) or isinstance(value[0], Image.Image))
-    )
-
-
-def _of_hugging_face(file: Mapping[str, Any], path: object) -> tuple[Any, object]:
-    """`datasets.Image(decode=False)` gives the bytes, the path, or both. With bytes, the path is only a name."""
-    if file.get("bytes") is None and not file.get("path"):
-        raise TypeError(f'Decode needs a path, bytes, or a dict with "bytes" or "path", but it has {list(file)}.')
-    return file["path"] if file.get("bytes") is None else file["bytes"], file.get("path") or path
-
-
-def bytes_of(image: object, path: object = None) -> tuple[bytes, str]:
-    """The file's content, and what to call it. Bytes go by their sample's `path`, if it has one."""
-    if isinstance(image, dict):
-        image, path = _of_hugging_face(image, path)
-    if isinstance(image, (str, os.PathLike)):
-        return read_file(image), os.fsdecode(image)
-    if isinstance(image, (bytes, bytearray, memoryview)) or (
-        isinstance(image, np.ndarray) and image.ndim == 1 and image.dtype == np.uint8
-    ):
-        return bytes(image), path if isinstance(path, str) else "The image"
-    if isinstance(image, (np.ndarray, Pending, Clip)):
-        raise TypeError("Decode needs a path or bytes, but the image is decoded already. Remove Decode.")
-    raise TypeError(f"Decode needs a path or bytes, not {type(image).__name__}.")

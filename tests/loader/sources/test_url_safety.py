@@ -13,7 +13,7 @@ from storage_servers import KEY, SECRET
 
 from runflat import sources
 from runflat import transforms as T
-from runflat.transforms.ops.decode import bytes_of
+from runflat.transforms.image_files import bytes_of
 
 SIGNED = "?sig=s3cret"
 NEEDS_IT = 'if ($arg_sig != "s3cret") { return 403; }'

@@ -11,7 +11,7 @@ from PIL import Image, PngImagePlugin
 
 from runflat import transforms as T
 from runflat.interop.paddle.image import load_image_bytes
-from runflat.transforms.ops.decode import upright_size
+from runflat.transforms.image_files import upright_size
 
 PHOTO = photo(24, 40)
 

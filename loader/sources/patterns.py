@@ -1,9 +1,11 @@
-"""From a folder, a pattern or a list to the paths and Urls of tar shards."""
+"""From a folder, a glob, a brace pattern or a list of those to the paths and Urls of tar or Parquet files."""
 
+import glob
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 
 from runflat.sources import paths
 from runflat.sources.files import PathLike, walk
@@ -11,20 +13,23 @@ from runflat.sources.storage import is_web, is_within
 from runflat.storage.urls import Url, is_url, redacted
 
 MAX_SHARDS = 1_000_000  # of one pattern
-_COMPRESSED = (".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst", ".tar.lz4")
-_SUFFIXES = (".tar", *_COMPRESSED)
 _WILDCARD = re.compile(r"[*?[]")
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 
 
-def find_shards(shards: PathLike | Iterable[PathLike]) -> list[str]:
-    """In the same order on every machine. One that is named and missing stays in, to be reported."""
-    given = [shards] if isinstance(shards, (str, os.PathLike)) else shards
-    if isinstance(given, (set, frozenset)):
-        given = sorted(given, key=os.fspath)
-    if not (files := [file for item in given for file in files_of(os.fspath(item), _SUFFIXES)]):
-        raise ValueError("shards is empty. Give a folder, a pattern or a list of tar files.")
-    return files
+def files_of_each(given: PathLike | Iterable[PathLike], suffixes: tuple[str, ...]) -> list[list[str]]:
+    """In the same order on every machine. A file that is named and missing stays in, to be reported."""
+    items = [given] if isinstance(given, (str, os.PathLike)) else given
+    if isinstance(items, (set, frozenset)):
+        items = sorted(items, key=os.fspath)
+    if not (found := [list(files_of(os.fspath(item), suffixes)) for item in items]):
+        raise ValueError(f"The list of files is empty. Give a folder, a pattern or a list of {suffixes[0]} files.")
+    return found
+
+
+def what_to_check(file: str) -> str:
+    """The advice for a file that is not there."""
+    return "Check the URL and the endpoint." if isinstance(file, Url) else "Check the path and the working directory."
 
 
 def located(given: PathLike) -> str:
@@ -37,13 +42,6 @@ def located(given: PathLike) -> str:
     return known.file(name) if name == redacted(name) and is_within(name, known.roots) else Url(name, known.options)
 
 
-def compressed_error(path: str) -> ValueError:
-    return ValueError(
-        f"{path} is compressed, so a sample cannot be read without all those before it. Decompress the shards to "
-        "plain .tar files, as with gunzip. Images will take hardly more room."
-    )
-
-
 def files_of(given: str, suffixes: tuple[str, ...]) -> Iterator[str]:
     """A folder gives those with the first suffix, or else with any."""
     if given.startswith("pipe:"):
@@ -51,7 +49,7 @@ def files_of(given: str, suffixes: tuple[str, ...]) -> Iterator[str]:
     for name in [given] if not is_url(given) and os.path.exists(located(given)) else _expanded(given):
         file = located(given.beside(name) if isinstance(given, Url) else name)
         if _is_pattern(name, file):
-            found = paths.glob(file if isinstance(file, Url) else name)
+            found = _glob(file if isinstance(file, Url) else name)
         elif _is_folder(file, suffixes):
             root = paths.absolute(file)
             found = [paths.join(root, shard) for shard in walk(root, suffixes)]
@@ -61,9 +59,28 @@ def files_of(given: str, suffixes: tuple[str, ...]) -> Iterator[str]:
             yield file
             continue
         if not found:
-            where = "the URL and the endpoint" if isinstance(file, Url) else "the path and the working directory"
-            raise FileNotFoundError(f"{file} gives no {suffixes[0]} files. Check {where}.")
+            raise FileNotFoundError(f"{file} gives no {suffixes[0]} files. {what_to_check(file)}")
         yield from map(file.beside, found) if isinstance(file, Url) else found
+
+
+def _glob(pattern: str) -> list[str]:
+    """The sorted absolute paths that fit, as with Python's recursive glob. In a URL, only files."""
+    if not is_url(pattern):
+        return sorted(map(os.path.abspath, glob.glob(os.path.expanduser(pattern), recursive=True)))
+    parts = paths.absolute(pattern).split("/")
+    fixed = next((n for n, part in enumerate(parts) if n > 2 and _WILDCARD.search(part)), len(parts) - 1)
+    return sorted(set(_matches(paths.folder_of("/".join(parts[: fixed + 1])), parts[fixed:])))
+
+
+def _matches(folder: str, parts: Sequence[str]) -> Iterator[str]:
+    first, *rest = parts
+    if first == "**":
+        paths.list_ahead(folder)
+        yield from _matches(folder, rest or ["*"])
+        rest = list(parts)
+    for name in paths.listing(folder).folders if rest else paths.listing(folder).files:
+        if fnmatchcase(name, first) and (first.startswith(".") or not name.startswith(".")):
+            yield from _matches(paths.join(folder, name), rest) if rest else [paths.join(folder, name)]
 
 
 def _is_pattern(name: str, file: str) -> bool:
