@@ -75,7 +75,7 @@ class Conversion(NamedTuple):
         if self.keep_depth or self.value_range or raster.white not in (65535, None):
             return None
         colours = _colours(raster)
-        peak = float(colours.max() if raster.white else np.fmax.reduce(colours, axis=None))
+        peak = _peak_below_white(colours) if raster.white else float(np.fmax.reduce(colours, axis=None))
         return peak < _DARK * (raster.white or 1) if peak > 0 else None
 
     def _scaled(self, values: Array, white: int | None, name: str) -> Array:
@@ -117,6 +117,14 @@ def _colours(raster: Raster) -> Array:
     if raster.white and raster.values.shape[2] == 4:
         return cv2.cvtColor(raster.values, cv2.COLOR_RGBA2RGB)  # many times faster than numpy's copy
     return np.ascontiguousarray(raster.values[:, :, :-1])
+
+
+def _peak_below_white(values: Array) -> int:
+    """Of uint16, in which 65535 often marks pixels that have no data. Adding 1 turns that into 0."""
+    peak = int(values.max())
+    if peak == 65535 and (peak := int((values[::16] + 1).max()) - 1) < _DARK * 65535:  # a few rows usually tell
+        peak = int((values + 1).max()) - 1
+    return peak
 
 
 def _is_opaque(raster: Raster) -> bool:

@@ -133,6 +133,14 @@ def test_dark_images_of_a_true_16_bit_dataset_are_delivered(files, tmp_path):
         assert len(images_of(loader)) == loader.stats().cache_hits == len(files)
 
 
+def test_pixels_with_no_data_do_not_hide_dark_files():
+    values = np.uint16([[4095, 65535], [7, 0]])
+    with pytest.raises(ChainError, match="nearly black"):
+        list(loader_of([imagecodecs.png_encode(values)] * 2))
+    values[1, 1] = 40_000
+    assert len(images_of(loader_of([imagecodecs.png_encode(values)] * 2))) == 2
+
+
 def test_dark_files_are_found_in_a_cache_too(tmp_path):
     for _ in range(2):
         with loader_of([DARK] * 2, cache=tmp_path) as loader, pytest.raises(ChainError, match="nearly black"):
