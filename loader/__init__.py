@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from runflat.views.sheet import preview as preview
     from runflat.workers import WorkerError as WorkerError
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 
 # Each name is imported on first use, so that a worker or `runflat --help` loads only what it needs.
 _HOMES = {
