@@ -1,6 +1,7 @@
 """WebDataset's tar files as an indexed source."""
 
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -77,6 +78,7 @@ class TarShards(FileSource):
         self._lost: dict[int, str] = {}
         texts: list[str] = []
         spans = [self._add(draft, texts, *shard, images, labelled) for shard in zip(files, listings, strict=True)]
+        draft.unread += _unread(listings, images, [*self._suffixes.values(), LABEL_SUFFIX])
         self._spans = np.concatenate(spans)
         self._ends = np.cumsum([len(part) for part in spans])
         if self._lost and len(self._lost) == len(draft.images):
@@ -192,6 +194,17 @@ def _image_suffixes(origin: str, listings: Sequence[Listing], image: str | None,
         if absent := [suffix for suffix in others if suffix not in present]:
             raise ValueError(f"{origin} has no .{absent[0]} members. {have} Correct fields=.")
     return images
+
+
+def _unread(listings: Sequence[Listing], images: Sequence[str], others: Sequence[str]) -> list[str]:
+    """The members that samples do not carry, such as a mask in .png beside an image in .jpg."""
+    counts = Counter[str]()
+    for listing in listings:
+        image_offsets = _spans(listing, images)[:, 0]
+        for suffix, rows in listing.members.items():
+            if suffix not in others:
+                counts[suffix] += int(np.sum(rows[:, 1] != image_offsets[rows[:, 0]]))
+    return [f"shards: {count} .{suffix} members, which fields= reads" for suffix, count in (+counts).most_common(20)]
 
 
 def _spans(listing: Listing, suffixes: Sequence[str]) -> NDArray[np.int64]:

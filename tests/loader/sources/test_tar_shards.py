@@ -64,6 +64,12 @@ def test_samples_have_bytes_label_and_path(shard):
     assert TarShards(shard, label=False).fields == ("image", "path")
 
 
+def test_members_that_samples_do_not_carry_are_listed(tmp_path):
+    shard = write(tmp_path / "a.tar", {"a.jpg": b"a", "a.png": b"m", "a.json": b"{}", "b.png": b"b", "b.json": b"{}"})
+    assert [line.split(" members")[0] for line in TarShards(shard).unread] == ["shards: 2 .json", "shards: 1 .png"]
+    assert len(TarShards(shard, fields=["json"]).unread) == 1
+
+
 def test_a_long_label_is_never_cut_short(tmp_path):
     members = {"a.jpg": b"a", "a.cls": b"0 " * 999 + b"1", "b.jpg": b"b", "b.cls": b"0 " * 40_000}
     source = TarShards(write(tmp_path / "a.tar", members), multi_label=True)
