@@ -6,7 +6,7 @@ import os
 import re
 
 from runflat.sources import paths
-from runflat.sources.marks import TRIES, near_folders
+from runflat.sources.signatures import TRIES, near_folders
 from runflat.sources.splits import split_in, usual_name
 from runflat.sources.text import as_path, decode_text
 

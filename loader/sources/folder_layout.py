@@ -7,7 +7,7 @@ import re
 from runflat.sources import paths
 from runflat.sources.files import has_images, list_folder
 from runflat.sources.image_folder import are_splits
-from runflat.sources.marks import TRIES, folders_in
+from runflat.sources.signatures import TRIES, folders_in
 from runflat.sources.splits import is_split, split_in
 from runflat.sources.unread import ABOUT_THE_DATASET
 

@@ -27,17 +27,17 @@ from runflat.sources.columns import Choice
 from runflat.sources.files import IMAGE_SUFFIXES, list_folder, not_found, stem, walk
 from runflat.sources.image_folder import ImageFolder, class_folders
 from runflat.sources.list_file import ListFile
-from runflat.sources.marks import UNSUPPORTED, Survey, mark_of, near_folders
 from runflat.sources.mask_folder import MaskFolder
 from runflat.sources.parquet import Parquet
 from runflat.sources.patterns import files_of
+from runflat.sources.signatures import UNSUPPORTED, Survey, near_folders, signature_of
 from runflat.sources.splits import in_usual_order, split_in, usual_name
 from runflat.sources.tar_shards import TarShards
 from runflat.sources.yolo import YOLO
 
 SHARD_PATTERN = re.compile(r".*[{*?].*\.(tar|parquet)")
 _TABLES = {"csv": manifests.CSV, "jsonl": manifests.JSONLines}
-# For a file that is named itself, and has no mark.
+# For a file that is named itself, and has no signature.
 _BY_SUFFIX = {".json": "coco", ".yaml": "yolo", ".yml": "yolo", ".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl"} | {
     ".txt": "list",
     ".lst": "list",
@@ -153,7 +153,7 @@ def _folders(path: str, _: list[str]) -> Found:
     return [(split, folder, partial(read, folder)) for split, folder in folder_layout.split_folders(path).items()]
 
 
-# In the order of preference, for a dataset that has several. marks.py has the files that mark each.
+# In the order of preference, for a dataset that has several. signatures.py says how each is recognised.
 LAYOUTS: dict[str, Callable[[str, list[str]], Found]] = {
     "coco": _coco,
     "cvat": partial(_each_file, cvat.splits, cvat.CVAT),
@@ -177,19 +177,26 @@ def find_parts(path: str, layout: str | None = None, split_column: Choice = None
         return _parts(layout or _layout_of_file(path), path, [path], split_column)
     survey = Survey(path)
     if layout:
-        if not (parts := _parts(layout, path, survey.marked.get(layout, []), split_column)):
+        if not (parts := _parts(layout, path, survey.recognised.get(layout, []), split_column)):
             raise FileNotFoundError(f"{path} has no file of the format {layout!r}. Name the file itself.")
         return parts
-    marked = dict(survey.marked)
+    recognised = dict(survey.recognised)
     if _mask_roots(path):
-        marked.setdefault("masks", [])
+        recognised.setdefault("masks", [])
     for name in ("shards", "parquet"):
-        if len(marked.get(name, ())) < len(survey.stems):  # an archive beside its content, or a table of it
-            marked.pop(name, None)
-    # Any table that names images has a mark, also one that belongs to another format.
-    if (others := sorted(marked.keys() - LAYOUTS.keys())) and marked.keys() <= {*others, "csv", "jsonl", "list"}:
-        raise _unsupported(others[0], marked[others[0]][0])
-    parts = [part for name in LAYOUTS if name in marked for part in _parts(name, path, marked[name], split_column)]
+        if len(recognised.get(name, ())) < len(survey.stems):  # an archive beside its content, or a table of it
+            recognised.pop(name, None)
+    # Any table that names images has a signature, also one that belongs to another format.
+    if (others := sorted(recognised.keys() - LAYOUTS.keys())) and recognised.keys() <= {
+        *others,
+        "csv",
+        "jsonl",
+        "list",
+    }:
+        raise _unsupported(others[0], recognised[others[0]][0])
+    parts = [
+        part for name in LAYOUTS if name in recognised for part in _parts(name, path, recognised[name], split_column)
+    ]
     # A split may have class folders, or no labels, where the others have annotation files.
     covered = {usual_name(part.split) for part in parts}
     if all(split_in(part.split) for part in parts):  # otherwise any folder may have the images of a file
@@ -214,12 +221,12 @@ def _layout_of_file(path: str) -> str:
         return "shards" if path.endswith(".tar") else "parquet"
     if not paths.is_file(path):
         raise not_found(path, "a folder or a file")
-    if (mark := mark_of(path, set())) in UNSUPPORTED:
-        raise _unsupported(mark.layout, path)
+    if (signature := signature_of(path, set())) in UNSUPPORTED:
+        raise _unsupported(signature.layout, path)
     suffix = os.path.splitext(path)[1].lower()
-    if mark and (mark.layout in ("labelme", "voc") or (mark.layout, suffix) == ("yolo", ".txt")):
-        raise ValueError(f"{path} annotates one image, in the format {mark.layout!r}. Pass the dataset's folder.")
-    if not (layout := mark.layout if mark else _BY_SUFFIX.get(suffix)):
+    if signature and (signature.layout in ("labelme", "voc") or (signature.layout, suffix) == ("yolo", ".txt")):
+        raise ValueError(f"{path} annotates one image, in the format {signature.layout!r}. Pass the dataset's folder.")
+    if not (layout := signature.layout if signature else _BY_SUFFIX.get(suffix)):
         kind = "an image, not a dataset" if suffix in IMAGE_SUFFIXES else "no kind of file that lists a dataset"
         raise ValueError(f"{path} is {kind}. Pass the dataset's folder, or name the file's layout with format=.")
     return layout

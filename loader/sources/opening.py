@@ -11,7 +11,7 @@ from runflat.sources.combine import Concat
 from runflat.sources.files import IMAGE_SUFFIXES, PathLike, absolute
 from runflat.sources.image_folder import is_among_classes
 from runflat.sources.layouts import Part
-from runflat.sources.marks import Survey
+from runflat.sources.signatures import Survey
 from runflat.sources.splits import choose, is_split, matching, usual_name
 from runflat.storage.urls import StorageOptions
 

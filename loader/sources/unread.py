@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from runflat.sources import paths
 from runflat.sources.files import IMAGE_SUFFIXES, stem
-from runflat.sources.marks import PLACEHOLDERS, UNSUPPORTED, expect_heads, head, mark_of, names_an_image
+from runflat.sources.signatures import PLACEHOLDERS, UNSUPPORTED, expect_heads, head, names_an_image, signature_of
 
 _TEXT = (".json", ".jsonl", ".ndjson", ".xml", ".csv", ".tsv", ".txt", ".lst", ".yaml", ".yml")
 _ARRAYS = (".mat", ".npy", ".npz", ".parquet", ".xls", ".xlsx")
@@ -33,18 +33,18 @@ def by_kind(root: str, files: Sequence[str], stems: set[str]) -> list[Unread]:
     groups = defaultdict[tuple[bool, str, str], list[str]](list)
     expect_heads(paths.join(root, file) for file in files)
     for file in files:
-        mark = mark_of(paths.join(root, file), stems)
-        if mark and mark.layout in ("masks", "folder"):  # it goes with the folders, which say the same
+        signature = signature_of(paths.join(root, file), stems)
+        if signature and signature.layout in ("masks", "folder"):  # it goes with the folders, which say the same
             continue
-        known = mark.layout if mark in UNSUPPORTED else ""
-        annotates = bool(known) or _annotates(root, file, stems, mark is not None)
+        known = signature.layout if signature in UNSUPPORTED else ""
+        annotates = bool(known) or _annotates(root, file, stems, signature is not None)
         groups[annotates, known, os.path.splitext(file)[1].lower()].append(file)
     found = [Unread(group, annotates, known) for (annotates, known, _), group in groups.items()]
     return sorted(found, key=lambda each: not each.annotations)
 
 
-def _annotates(root: str, file: str, stems: set[str], marked: bool) -> bool:
-    """It does if its path says so, or if it is data that has an image's name, names an image, or marks a layout."""
+def _annotates(root: str, file: str, stems: set[str], recognised: bool) -> bool:
+    """It does if its path says so, or if it is data that has an image's name, names an image, or has a signature."""
     name = os.path.basename(file).lower()
     if ABOUT_THE_DATASET.match(name) or PLACEHOLDERS.match(name):
         return False
@@ -52,6 +52,6 @@ def _annotates(root: str, file: str, stems: set[str], marked: bool) -> bool:
         return stem(file) in stems and bool(_SAYS_SO.search(file))
     if name.endswith(IMAGE_SUFFIXES) or _SAYS_SO.search(file):
         return bool(_SAYS_SO.search(file))
-    if marked or stem(file) in stems or stem(stem(file)) in stems or name.endswith(_ARRAYS):
+    if recognised or stem(file) in stems or stem(stem(file)) in stems or name.endswith(_ARRAYS):
         return True
     return names_an_image(head(paths.join(root, file)), stems)

@@ -1,4 +1,4 @@
-"""The files that mark each layout, and the search for them in a folder."""
+"""The files by which each layout is recognised, and the search for them in a folder."""
 
 import errno
 import itertools
@@ -21,48 +21,49 @@ _COCO_KEY = r'"(images|annotations)"\s*:\s*\['
 _NUMBER = r"[-+]?[\d.]+(?:e[-+]?\d+)?"
 
 
-class Mark(NamedTuple):
+class Signature(NamedTuple):
     layout: str
     name: str  # how the file's name ends
     content: str | None = ""  # what its start holds; None for the name of an image
 
 
-# A file has the first mark that fits. So these, which no source reads, come before the layouts that they resemble.
+# A file has the first signature that fits. So these, which no source reads, come before the layouts that they resemble.
 UNSUPPORTED = (
-    Mark("TFRecord", r"\.tfrecords?(-\d+-of-\d+)?"),
-    Mark("Label Studio's brush masks", r"task-\d+-annotation-\d+.*\.(png|npy)"),
-    Mark("Label Studio's JSON", r"\.json", r'\A\s*\[.*"(annotation_id|annotator|completed_by|from_name)"'),
-    Mark("Label Studio's CSV of regions", r"\.[ct]sv", r'annotation_id.*""original_width""'),
-    Mark("CreateML JSON", r"\.json", r'\A\s*\[.*"coordinates"'),
-    Mark("Datumaro JSON", r"\.json", r'"dm_format_version"|"items"\s*:\s*\[\s*\{\s*"id"'),
-    Mark("Ultralytics NDJSON", r"\.(ndjson|jsonl)", r'"type"\s*:\s*"dataset"'),
-    Mark("PaliGemma JSONL", r"\.jsonl", r'"prefix"\s*:[^\n]*"suffix"\s*:'),
-    Mark("OpenAI JSONL", r"\.jsonl", r'"messages"\s*:\s*\['),
-    Mark("CVAT for video", r"\.xml", r"<track\s"),
-    Mark("LabelMe 3.0 XML", r"\.xml", r"<imagesize>"),
-    Mark("Open Images CSV", r"\.csv", r"\AImageID,Source,LabelName"),
-    Mark("KITTI", r"\.txt", rf"\A[a-z_]\S*( {_NUMBER}){{14}}"),
+    Signature("TFRecord", r"\.tfrecords?(-\d+-of-\d+)?"),
+    Signature("Label Studio's brush masks", r"task-\d+-annotation-\d+.*\.(png|npy)"),
+    Signature("Label Studio's JSON", r"\.json", r'\A\s*\[.*"(annotation_id|annotator|completed_by|from_name)"'),
+    Signature("Label Studio's CSV of regions", r"\.[ct]sv", r'annotation_id.*""original_width""'),
+    Signature("CreateML JSON", r"\.json", r'\A\s*\[.*"coordinates"'),
+    Signature("Datumaro JSON", r"\.json", r'"dm_format_version"|"items"\s*:\s*\[\s*\{\s*"id"'),
+    Signature("Ultralytics NDJSON", r"\.(ndjson|jsonl)", r'"type"\s*:\s*"dataset"'),
+    Signature("PaliGemma JSONL", r"\.jsonl", r'"prefix"\s*:[^\n]*"suffix"\s*:'),
+    Signature("OpenAI JSONL", r"\.jsonl", r'"messages"\s*:\s*\['),
+    Signature("CVAT for video", r"\.xml", r"<track\s"),
+    Signature("LabelMe 3.0 XML", r"\.xml", r"<imagesize>"),
+    Signature("Open Images CSV", r"\.csv", r"\AImageID,Source,LabelName"),
+    Signature("KITTI", r"\.txt", rf"\A[a-z_]\S*( {_NUMBER}){{14}}"),
 )
-_COCO = Mark("coco", r"\.json", r"\A\s*\{.*" + _COCO_KEY)
-MARKS = (
-    Mark("labelme", r"\.json", r'"shapes"\s*:\s*\[|"imageData"\s*:'),
+_COCO = Signature("coco", r"\.json", r"\A\s*\{.*" + _COCO_KEY)
+SIGNATURES = (
+    Signature("labelme", r"\.json", r'"shapes"\s*:\s*\[|"imageData"\s*:'),
     _COCO,
-    Mark("cvat", r"\.xml", r"<annotations\b"),
-    Mark("voc", r"\.xml", r"<(\w+:)?annotation\b"),
-    Mark("masks", r"\.ya?ml", r"^masks_dir\s*:"),
-    Mark("folder", r"labels\.json", r'"labels"\s*:\s*\[[^]]*\],\s*"path"'),  # CVAT's index of its class folders
-    Mark("yolo", r"\.ya?ml", r"^names\s*:|^(train|val)\s*:(?!\s*\w+\s*:\s)"),  # not a training run's settings
-    Mark("yolo", r"\.data", r"^\s*(names|train)\s*="),
-    Mark("yolo", r"(\.names|_darknet\.labels)"),
-    Mark("yolo", r"\.txt", rf"^[ \t]*[\d.]+([ \t,;]+{_NUMBER}){{4}}"),
-    Mark("csv", r"\.[ct]sv", None),
-    Mark("jsonl", r"\.(jsonl|ndjson)", None),
-    Mark("list", r"\.(txt|lst)", rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})[\"']?[ \t,;|]+\S"),
-    Mark("parquet", r"\.parquet"),
-    Mark("shards", r"\.(tar|tgz|tar\.gz)"),
+    Signature("cvat", r"\.xml", r"<annotations\b"),
+    Signature("voc", r"\.xml", r"<(\w+:)?annotation\b"),
+    Signature("masks", r"\.ya?ml", r"^masks_dir\s*:"),
+    Signature("folder", r"labels\.json", r'"labels"\s*:\s*\[[^]]*\],\s*"path"'),  # CVAT's index of its class folders
+    Signature("yolo", r"\.ya?ml", r"^names\s*:|^(train|val)\s*:(?!\s*\w+\s*:\s)"),  # not a training run's settings
+    Signature("yolo", r"\.data", r"^\s*(names|train)\s*="),
+    Signature("yolo", r"(\.names|_darknet\.labels)"),
+    Signature("yolo", r"\.txt", rf"^[ \t]*[\d.]+([ \t,;]+{_NUMBER}){{4}}"),
+    Signature("csv", r"\.[ct]sv", None),
+    Signature("jsonl", r"\.(jsonl|ndjson)", None),
+    Signature("list", r"\.(txt|lst)", rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})[\"']?[ \t,;|]+\S"),
+    Signature("parquet", r"\.parquet"),
+    Signature("shards", r"\.(tar|tgz|tar\.gz)"),
 )
 _HAS_HEAD = re.compile(
-    "|".join(f"{mark.name}$" for mark in (*UNSUPPORTED, *MARKS) if mark.content != ""), re.IGNORECASE
+    "|".join(f"{signature.name}$" for signature in (*UNSUPPORTED, *SIGNATURES) if signature.content != ""),
+    re.IGNORECASE,
 )
 
 
@@ -76,7 +77,7 @@ def head(file: str) -> str:
 
 
 def expect_heads(files: Iterable[str]) -> None:
-    """Before `mark_of` is asked about these."""
+    """Before `signature_of` is asked about these."""
     paths.read_ahead((file for file in files if _HAS_HEAD.search(file)), _HEAD)
 
 
@@ -87,19 +88,19 @@ def names_an_image(text: str, stems: set[str]) -> bool:
     return not set(words).isdisjoint(IMAGE_SUFFIXES) or not stems.isdisjoint(cells)
 
 
-def mark_of(file: str, stems: set[str]) -> Mark | None:
+def signature_of(file: str, stems: set[str]) -> Signature | None:
     """`stems` are the names of the images, without folder or suffix."""
     if PLACEHOLDERS.match(os.path.basename(file)):
         return None
     text = None
-    for mark in (*UNSUPPORTED, *MARKS):
-        if re.search(f"{mark.name}$", os.path.basename(file), re.IGNORECASE):
-            if mark.content == "":
-                return mark
+    for signature in (*UNSUPPORTED, *SIGNATURES):
+        if re.search(f"{signature.name}$", os.path.basename(file), re.IGNORECASE):
+            if signature.content == "":
+                return signature
             text = head(file) if text is None else text
             flags = re.IGNORECASE | re.MULTILINE | re.DOTALL
-            if names_an_image(text, stems) if mark.content is None else re.search(mark.content, text, flags):
-                return mark
+            if names_an_image(text, stems) if signature.content is None else re.search(signature.content, text, flags):
+                return signature
     is_json_object = text and file.lower().endswith(".json") and text.lstrip().startswith("{")
     return _COCO if is_json_object and stem(file) not in stems and _has_coco_key(file) else None
 
@@ -140,13 +141,13 @@ class Survey:
                     self.stems.update(map(stem, names))
 
     @cached_property
-    def marked(self) -> dict[str, list[str]]:
-        """The files that mark each layout."""
+    def recognised(self) -> dict[str, list[str]]:
+        """The files by which each layout is recognised."""
         found = defaultdict[str, list[str]](list)
         expect_heads(self.files)
         for file in self.files:
-            if mark := mark_of(file, self.stems):
-                found[mark.layout].append(file)
+            if signature := signature_of(file, self.stems):
+                found[signature.layout].append(file)
         # Rows of numbers are YOLO's only in a file that has an image's name.
         if self.stems and all(file.lower().endswith(".txt") and stem(file) not in self.stems for file in found["yolo"]):
             del found["yolo"]
