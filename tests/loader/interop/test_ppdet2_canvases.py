@@ -21,12 +21,12 @@ def run(tmp_path):
     """The samples of an epoch, with these operators after Decode."""
     Image.fromarray(IMAGE).save(tmp_path / "painted.png")
 
-    def run(steps, count=1, epoch=0, mosaic_epoch=0, **labels):
+    def run(steps, count=1, epoch=0, mosaic_epoch=0, batch_steps="", **labels):
         record = {"gt_bbox": BOXES, "gt_class": [0, 1, 2], "is_crowd": [0, 0, 1]} | labels
         (tmp_path / "reader.yml").write_text(
             f"TrainDataset: {{name: COCODataSet, data_fields: [image, {', '.join(record)}]}}\n"
             f"TrainReader:\n  mosaic_epoch: {mosaic_epoch}\n  collate_batch: false\n"
-            f"  sample_transforms: [Decode: {{}}, {steps}]\n"
+            f"  sample_transforms: [Decode: {{}}, {steps}]\n  batch_transforms: [{batch_steps}]\n"
         )
         dataset = [{"im_file": str(tmp_path / "painted.png"), **record}] * count
         with load_reader(tmp_path / "reader.yml", dataset=dataset, seed=0, num_workers=0, on_error="raise") as loader:
@@ -101,6 +101,11 @@ def test_mosaic_keeps_boxes_on_their_objects(run, remove):
         assert sample["gt_class"].dtype == sample["is_crowd"].dtype == np.float32
         np.testing.assert_array_equal(sample["is_crowd"], sample["gt_class"] == 2)
         assert_boxes_on_paint(sample, 2, filled=not remove)  # with it, those that reach past the canvas are not cut
+
+
+def test_pad_gt_makes_a_mosaics_classes_integers_again(run):
+    for sample in run("Mosaic: {input_dim: 96, prob: 0.5}", count=6, batch_steps="PadGT: {}"):
+        assert sample["gt_class"].dtype == sample["is_crowd"].dtype == np.int32
 
 
 def test_turned_objects_stay_within_their_boxes(run):

@@ -9,6 +9,7 @@ from runflat.interop.ppdet.arguments import require
 from runflat.interop.ppdet.base import PER_BOX
 from runflat.interop.ppdet.labels import with_rows
 from runflat.interop.ppdet.v2.base import Operator
+from runflat.interop.ppdet.v2.labels import PadBox
 from runflat.transforms.context import Context
 from runflat.transforms.fields import Fields
 from runflat.transforms.ops.batch import BatchStep
@@ -48,7 +49,8 @@ class PadGT(Operator, BatchStep):
             if self.return_gt_mask:
                 fields["pad_gt_mask"] = np.ones((len(fields["gt_bbox"]), 1), np.float32)
             for name in fields.keys() & {*PER_BOX, "gt_segm", *self.adds}:
-                fields[name] = with_rows(fields[name], count)
+                dtype = PadBox.dtypes.get(name, fields[name].dtype)  # Mosaic leaves the classes as floats
+                fields[name] = with_rows(fields[name].astype(dtype, copy=False), count)
 
 
 class Gt2YoloTarget(Operator, batches.Gt2YoloTarget):
