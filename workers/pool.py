@@ -1,4 +1,4 @@
-"""A pool of supervised workers.
+"""A pool of workers, which decides who gets each task. `supervisor.py` keeps them running.
 
     trainer                      template (own session)
     Pool ── control ───────────▶ forks workers, reports their exits
@@ -12,31 +12,24 @@ The pool has no thread and shares no lock. It acts only inside `submit` and `wai
 
 import contextlib
 import itertools
-import math
 import os
 import pickle
-import selectors
-import signal
 import threading
 import weakref
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Collection, Iterable
-from time import monotonic
 from typing import Any, TypeVar
 
 from runflat.workers import pickling, resources
 from runflat.workers.errors import STOPPED, WorkerError
 from runflat.workers.interrupts import uninterrupted
-from runflat.workers.protocol import Death, Ticket
+from runflat.workers.protocol import Ticket
 from runflat.workers.slabs import Slab, Slabs
 from runflat.workers.snapshot import Snapshot
-from runflat.workers.template import Template
+from runflat.workers.supervisor import Supervisor
 from runflat.workers.worker_handle import WorkerHandle
 
 _MAX_QUEUED = 16  # for each worker; far below what would fill a socket
-# Deaths in a row outside any task before the pool gives up. A kill from outside says less about the set-up.
-_MAX_IDLE_DEATHS, _MAX_IDLE_KILLS = 3, 20
-_LOOK_SECONDS = 0.25
 # Before a worker is killed at the end: to finish its task, since it may hold a shared lock; or to flush its queues.
 _BUSY_GRACE_SECONDS, _IDLE_GRACE_SECONDS = 1.0, 5.0
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
@@ -58,23 +51,14 @@ class Pool:
     ) -> None:
         """Workers are numbered from `first`. `unpickle` opens replies. `slabs` are those that another pool left."""
         self.size = size
-        self.restarts = 0
-        self._first = first
-        self._timeout = timeout
-        self._start_method = start_method
         self._owner: int | None = os.getpid()
         self._lock = threading.RLock()
         self._numbers = itertools.count(1)
         self._backlog: deque[Ticket] = deque()
         self._slabs = Slabs(unpickle, slabs)
-        self._selector = selectors.PollSelector()
-        self._template: Template | None = None
-        self._workers: dict[int, WorkerHandle] = {}  # by serial
-        self._idle_deaths: Counter[int] = Counter()
-        self._preloaded = 0
+        self._supervisor = Supervisor(range(first, first + size), timeout, start_method, self._slabs, self._backlog)
+        self._first = first
         self._some_cancelled = False
-        self._has_deadlocked = False
-        self._last_look = 0.0
         _pools.add(self)
 
     @property
@@ -82,9 +66,13 @@ class Pool:
         """Also true in a fork of the process that made the pool."""
         return self._owner != os.getpid()
 
+    @property
+    def restarts(self) -> int:
+        return self._supervisor.restarts
+
     def start(self, snapshot: Snapshot) -> None:
         """Now, and not with the first task."""
-        self._work(self._start_for, snapshot)
+        self._work(self._supervisor.start_for, snapshot)
 
     def submit(
         self,
@@ -108,9 +96,9 @@ class Pool:
         """Supervise the workers until at least one of the tickets has an outcome, and return those that have."""
         return self._work(self._wait, tickets, block)
 
-    def listen(self, fd: int, hear: Callable[[], object]) -> None:
-        """Have `wait` call `hear` whenever the descriptor is readable."""
-        self._selector.register(fd, selectors.EVENT_READ, hear)
+    def listen(self, fd: int, callback: Callable[[], object]) -> None:
+        """Have `wait` call it whenever the descriptor is readable."""
+        self._supervisor.listen(fd, callback)
 
     def cancel(self, tickets: Iterable[Ticket]) -> None:
         """Only sets flags, so a finalizer may call it in any thread."""
@@ -126,12 +114,8 @@ class Pool:
             return []
         with self._lock, uninterrupted():
             free = self._slabs.give_up_free()
-            if not self._template or any(map(_load, self._workers.values())):
+            if not self._supervisor.dismiss_if_idle(_IDLE_GRACE_SECONDS):
                 self.close()
-                return free
-            for handle in self._workers.values():
-                handle.dismiss()
-            self._template.send(("stop", _IDLE_GRACE_SECONDS))
             return free
 
     def close(self, *, at_once: bool = False) -> None:
@@ -139,8 +123,8 @@ class Pool:
             return
         with self._lock, uninterrupted():
             self._owner = None
-            is_busy = any(map(_load, self._workers.values()))
-            self._stop(0 if at_once else _BUSY_GRACE_SECONDS if is_busy else _IDLE_GRACE_SECONDS)
+            grace = _BUSY_GRACE_SECONDS if self._supervisor.is_busy else _IDLE_GRACE_SECONDS
+            self._supervisor.stop(0 if at_once else grace)
             self._backlog.clear()
             self._slabs.close()
 
@@ -169,204 +153,66 @@ class Pool:
         self._dispatch()
 
     def _wait(self, tickets: Collection[Ticket], block: bool) -> list[Ticket]:
-        interval = min(self._timeout / 8, _LOOK_SECONDS)
-        seconds = interval if block and not self._backlog and not any(ticket.outcome for ticket in tickets) else 0
+        supervisor = self._supervisor
+        waits = block and not self._backlog and not any(ticket.outcome for ticket in tickets)
+        seconds = supervisor.interval if waits else 0
         while True:
-            for key, _ in self._selector.select(seconds):
-                if self._selector.get_map().get(key.fd) is key:  # an earlier event may have closed it
-                    key.data()
+            supervisor.read_messages(seconds)
             if self.closed:
                 raise WorkerError(STOPPED)
             self._dispatch()
-            # Only time that the pool saw pass counts, since the whole job may have been suspended.
-            now = monotonic()
-            elapsed, self._last_look = min(now - self._last_look, 4 * interval), now
-            seconds = min((handle.watch(elapsed) for handle in self._workers.values()), default=math.inf)
-            for handle in list(self._workers.values()):
-                if handle.cannot_exit and handle.serial in self._workers:
-                    self._lose_worker(handle, -signal.SIGKILL)
+            seconds = supervisor.check_clocks()
             finished = [ticket for ticket in tickets if ticket.outcome]
             if finished or not block:
                 return finished
-            seconds = min(seconds, interval)
 
     def _dispatch(self) -> None:
+        supervisor = self._supervisor
+        workers = supervisor.workers.values()
         if self._some_cancelled:
             self._some_cancelled = False
-            for handle in self._workers.values():
-                if not _is_pinned(handle):
-                    self._requeue(iter(handle.take_back, None))
+            for handle in workers:
+                if not handle.is_pinned:
+                    supervisor.requeue(iter(handle.take_back, None))
         while self._backlog:
             if self._backlog[0].cancelled:
                 self._backlog.popleft()
                 continue
-            self._start_for(self._backlog[0].snapshot)
-            is_fresh = self._backlog[0].fresh
-            handle = self._start_worker(self._first, is_extra=True) if is_fresh else self._worker_for(self._backlog[0])
-            if _load(handle) >= _MAX_QUEUED:
+            if self.closed:
+                raise WorkerError(STOPPED)
+            first = self._backlog[0]
+            supervisor.start_for(first.snapshot)
+            handle = supervisor.start_worker(self._first, is_extra=True) if first.fresh else self._worker_for(first)
+            if len(handle.tickets) >= _MAX_QUEUED:
                 return
             self._assign(self._backlog.popleft(), handle)
         # Nothing waits behind a slow task while a worker is free.
-        for idle in [handle for handle in self._workers.values() if not handle.tickets and not handle.is_dismissed]:
+        for idle in [handle for handle in workers if not handle.tickets and not handle.is_dismissed]:
             if idle.is_extra:
                 idle.dismiss()
                 continue
-            busy = list(filter(_may_give_up_tasks, self._workers.values()))
+            busy = list(filter(_may_give_up_tasks, workers))
             if busy and (ticket := min(busy, key=lambda handle: min(handle.tickets)).take_back()):
                 self._assign(ticket, idle)
 
     def _worker_for(self, ticket: Ticket) -> WorkerHandle:
         is_pinned = ticket.worker is not None
         wanted = ticket.worker if is_pinned else ticket.preferred
-        regular = self._regular_workers()
+        regular = self._supervisor.regular_workers()
         for handle in regular:
             if handle.number == wanted and (is_pinned or not handle.is_far_behind):
                 return handle
-        return min(regular, key=_load)
-
-    def _regular_workers(self) -> list[WorkerHandle]:
-        return [handle for handle in self._workers.values() if not handle.is_extra]
+        return min(regular, key=lambda handle: len(handle.tickets))
 
     def _assign(self, ticket: Ticket, handle: WorkerHandle) -> None:
         ticket.lease = ticket.lease or self._slabs.lease(handle.number)
         handle.assign(ticket)
 
-    def _requeue(self, tickets: Iterable[Ticket]) -> None:
-        self._backlog.extendleft(sorted(tickets, key=lambda ticket: -ticket.number))
-
-    def _start_for(self, snapshot: Snapshot) -> None:
-        if self.closed:
-            raise WorkerError(STOPPED)
-        if not self._template:
-            with uninterrupted():
-                self._template = Template(self._start_method, snapshot.job)
-            self._selector.register(self._template.control, selectors.EVENT_READ, self._hear_template)
-            self._selector.register(self._template.sentinel, selectors.EVENT_READ, self._lose_template)
-            self._preloaded = 0
-        if snapshot.number > self._preloaded and self._start_method == "forkserver":
-            self._template.send(("preload",), [snapshot.segments[0].fd])
-            self._preloaded = snapshot.number
-        if len(regular := self._regular_workers()) < self.size:
-            running = {handle.number for handle in regular}
-            for number in sorted(set(range(self._first, self._first + self.size)) - running):
-                self._start_worker(number)
-
-    @uninterrupted()
-    def _start_worker(self, number: int, *, is_extra: bool = False) -> WorkerHandle:
-        assert self._template
-        handle = WorkerHandle(number, self._template, self._timeout, is_extra=is_extra)
-        self._workers[handle.serial] = handle
-        self._selector.register(handle.channel, selectors.EVENT_READ, lambda: self._hear_worker(handle))
-        return handle
-
-    def _hear_worker(self, handle: WorkerHandle) -> None:
-        while message := handle.channel.take():
-            if message[0] == "fault":
-                raise WorkerError(message[1])
-            _, number, start, end = message
-            ticket = handle.finish(number)
-            assert ticket.lease
-            ticket.outcome, ticket.lease = self._slabs.reply(ticket.lease, start, end), None
-            self._idle_deaths[handle.number] = 0
-
-    def _hear_template(self) -> None:
-        while self._template and (message := self._template.control.take()):
-            event, serial, detail = message
-            if event == "started":
-                self._workers[serial].attach(detail)
-            elif serial in self._workers:  # or it took so long to exit that it was given up
-                self._lose_worker(self._workers[serial], detail)
-
-    def _lose_worker(self, handle: WorkerHandle, exit_code: int) -> None:
-        self._hear_worker(handle)  # it may have finished its task first
-        death = handle.death(exit_code)
-        if handle.deadlocked:
-            return self._fork_again(death)
-        if ticket := handle.tickets.pop(death.status.ticket, None):
-            ticket.outcome, ticket.lease = death, None
-            self._idle_deaths[handle.number] = 0
-        else:
-            self._count_idle_death(handle, death.cause, death.stack)
-        self._remove(handle)
-        self.restarts += not handle.is_dismissed
-        if not handle.is_extra:
-            self._start_worker(handle.number)
-
-    def _fork_again(self, death: Death) -> None:
-        """At another moment, the trainer's threads may hold no lock."""
-        if self._has_deadlocked or any(map(_is_pinned, self._workers.values())):
-            raise WorkerError(
-                "A worker waits for ever for a lock or a thread that stayed behind at the fork of your process, "
-                f'as those of JAX do. Pass start_method="forkserver".\n{death.stack}'
-            )
-        self._has_deadlocked = True
-        self._replace_template()
-
-    def _lose_template(self) -> None:
-        for handle in self._workers.values():
-            self._hear_worker(handle)
-            self._count_idle_death(handle, "SIGKILL" if handle.started else "their template process died", "")
-        self._replace_template()
-
-    def _replace_template(self) -> None:
-        workers = list(self._workers.values())
-        for handle in workers:
-            for ticket in handle.tickets.values():
-                assert ticket.lease
-                ticket.lease.forfeit()  # nobody can tell us when this worker has stopped writing
-                ticket.lease = None
-        self.restarts += len(workers)
-        self._stop(grace=0)
-
-    def _count_idle_death(self, handle: WorkerHandle, cause: str, stack: str) -> None:
-        if not handle.tickets:  # it held nothing up, and may never get the task that would clear its count
-            return
-        number = handle.number
-        self._idle_deaths[number] += 1
-        if self._idle_deaths[number] >= (_MAX_IDLE_KILLS if cause == "SIGKILL" else _MAX_IDLE_DEATHS):
-            raise WorkerError(
-                f"Workers died {self._idle_deaths[number]} times in a row with no sample to blame ({cause}). Look at "
-                "worker_init_fn, at what the dataset and steps import or do when unpickled, and at free memory."
-                f"\n{stack}".rstrip()
-            )
-
-    @uninterrupted()
-    def _remove(self, handle: WorkerHandle) -> None:
-        del self._workers[handle.serial]
-        self._unregister(handle.channel)
-        handle.close()
-        self._requeue(handle.tickets.values())
-
-    def _unregister(self, source: Any) -> None:
-        with contextlib.suppress(KeyError):  # Ctrl-C came before it was registered
-            self._selector.unregister(source)
-
-    @uninterrupted()
-    def _stop(self, grace: float) -> None:
-        template, self._template = self._template, None
-        if template:
-            self._unregister(template.control)
-            self._unregister(template.sentinel)
-            for handle in self._workers.values() if grace else ():
-                handle.dismiss()
-            template.stop(gently=any(handle.started for handle in self._workers.values()), grace=grace)
-        for handle in list(self._workers.values()):
-            self._remove(handle)
-
-
-def _load(handle: WorkerHandle) -> int:
-    return len(handle.tickets)
-
 
 def _may_give_up_tasks(handle: WorkerHandle) -> bool:
-    if _load(handle) < 2 or _is_pinned(handle):
+    if len(handle.tickets) < 2 or handle.is_pinned:
         return False
     return handle.is_far_behind or all(ticket.preferred is None for ticket in handle.tickets.values())
-
-
-def _is_pinned(handle: WorkerHandle) -> bool:
-    """Then nothing is taken back: the worker might meanwhile take the next task, out of order."""
-    return any(ticket.worker is not None and not ticket.cancelled for ticket in handle.tickets.values())
 
 
 def _before_fork() -> None:

@@ -39,7 +39,9 @@ class AnyPool(Protocol):
     """What a loader needs of a pool, wherever its tasks run. `Pool` describes each part."""
 
     size: int
-    restarts: int
+
+    @property
+    def restarts(self) -> int: ...
 
     @property
     def closed(self) -> bool: ...

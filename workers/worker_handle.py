@@ -110,6 +110,11 @@ class WorkerHandle:
         return 0
 
     @property
+    def is_pinned(self) -> bool:
+        """Then nothing is taken back: the worker might meanwhile take the next task, out of order."""
+        return any(ticket.worker is not None and not ticket.cancelled for ticket in self.tickets.values())
+
+    @property
     def is_far_behind(self) -> bool:
         return bool(self._stuck_at or (self._clock and self._clock[0] != STARTING and self._stalled >= _SLOW_SECONDS))
 

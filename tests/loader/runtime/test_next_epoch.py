@@ -17,6 +17,7 @@ from runflat import transforms as T
 from runflat.runtime import iterator, next_epoch
 from runflat.runtime.scheduler import Scheduler
 from runflat.workers import Pool
+from runflat.workers.supervisor import Supervisor
 
 SIZE, BATCH, DEPTH = 24, 4, 3
 STEPS = SIZE // BATCH
@@ -248,8 +249,8 @@ def test_closing_does_not_wait_for_a_prefetched_batch(pair, files, monkeypatch):
         if step == 0:
             files[0].unlink()
             os.mkfifo(files[0])  # which blocks its reader
-    graces, stop = [], Pool._stop
-    monkeypatch.setattr(Pool, "_stop", lambda pool, grace: (graces.append(grace), stop(pool, grace)))
+    graces, stop = [], Supervisor.stop
+    monkeypatch.setattr(Supervisor, "stop", lambda self, grace: (graces.append(grace), stop(self, grace)))
     loader.close()
     wait_until(lambda: not workers_of_this_process())
     assert graces == [0]
