@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from runflat import transforms as T
+from runflat.execution.steps import has_part
 from runflat.runtime.engine import Engine
 from runflat.transforms.compose import UserStep, as_steps
 from runflat.views.variants import decode
@@ -80,7 +81,7 @@ def _about_steps(engine: Engine, timing: Timing) -> Iterator[str]:
         step = steps[position - 1] if 0 < position <= len(steps) else None
         shrinks = next((later for later in steps[position:] if isinstance(later, _SHRINKING)), None)
         takes = f"takes {taken / total:.0%} of the time"
-        if step and any(isinstance(part, T.Decode) for part in step.parts):
+        if step and has_part([step], T.Decode):
             if not engine.config.cache:
                 yield f'Decoding {takes}. With cache="memory" or a cache folder, only the first epoch decodes.'
         elif getattr(step, "function", None) is decode:  # the command's own

@@ -13,6 +13,7 @@ from runflat.collation.shape_check import Mismatch
 from runflat.collation.tree import field_at
 from runflat.errors import BatchError
 from runflat.execution.sample_runner import Row, SampleRunner
+from runflat.execution.steps import has_part
 from runflat.execution.task import WHOLE_BATCH
 from runflat.failures import diagnose
 from runflat.failures.failure import Failure, identity
@@ -33,9 +34,7 @@ class BatchRunner:
         self._outlines: list[Any] = []
         self._outlines_of: object = None  # which epoch and bucket size, or which pass over an iterator
         self._item = WHOLE_BATCH
-        self._pads_boxes = any(
-            isinstance(part, PadBoxes) for step in samples.pipeline.batch_steps for part in step.parts
-        )
+        self._pads_boxes = has_part(samples.pipeline.batch_steps, PadBoxes)
         self.position = 0  # of the step that is running, or that raised
 
     def batch(self, rows: list[Row], outbox: Outbox, *, alone: bool = False) -> Any:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from runflat.cache import FileStorage, Storage, crops
 from runflat.collation.collate import Collator
 from runflat.dataset import is_ours, is_plain_data, key_of, users_parts
+from runflat.execution.steps import crops, parts_of
+from runflat.execution.stores import FileStorage, Storage
 from runflat.failures.failure import Step
 from runflat.transforms import Transform, kernels
 
@@ -41,7 +42,7 @@ class Pipeline:
 
     @property
     def runs_user_code(self) -> bool:
-        parts = [part for step in self.steps + self.batch_steps for part in step.parts]
+        parts = parts_of(self.steps + self.batch_steps)
         own = self.collate_fn in (None, list) and all(is_ours(part) and not part.runs_user_code for part in parts)
         return not own or not all(map(is_plain_data, users_parts(self.dataset)))
 
@@ -52,7 +53,7 @@ class Pipeline:
 
     @property
     def mixes(self) -> bool:
-        return any(part.draws_partners for step in self.steps for part in step.parts)
+        return any(part.draws_partners for part in parts_of(self.steps))
 
     @property
     def collate_position(self) -> int:
@@ -65,7 +66,7 @@ class Pipeline:
 
     def kernel_names(self) -> list[str]:
         """Workers load these before any sample's clock runs, since they may have to be compiled."""
-        names = {name for step in self.steps + self.batch_steps for part in step.parts for name in part.kernels}
+        names = {name for part in parts_of(self.steps + self.batch_steps) for name in part.kernels}
         if self.runs_user_code:  # which may call any step that the program has made
             names |= kernels.expected
         if self.indexes and self.splices:

@@ -16,23 +16,21 @@ from runflat.collation.tree import Path, may_hold_none
 from runflat.dataset import key_of, path_in
 from runflat.errors import FirstItemsNeeded, Skip
 from runflat.execution.pipeline import Pipeline
+from runflat.execution.steps import decode_position, has_part, parts_of, with_pixel_work
 from runflat.execution.task import CONTROL, Control, Result, Task
 from runflat.failures import diagnose
 from runflat.failures.failure import Failure, identity
 from runflat.generators import Generators
 from runflat.seeds import derive
 from runflat.storage import reads
-from runflat.transforms import ChainError, Decode, DecodeError
+from runflat.transforms import ChainError, DecodeError
 from runflat.transforms.cache import PixelCache, SeekIndexes
 from runflat.transforms.compose import UserStep
 from runflat.transforms.context import Context
-from runflat.transforms.fields import map_pending
-from runflat.transforms.render.pending import Pending
 from runflat.transforms.roles import Roles
 from runflat.workers import Progress, WorkerError, WorkerUnfit
 
 MAX_DRAWS = 64  # for one stand-in or partner
-_SMALL_SOURCE = 1 << 16
 # These end the pass, whichever sample meets them.
 NOT_THE_SAMPLES_FAULT = (KeyboardInterrupt, ChainError, WorkerError, FirstItemsNeeded)
 
@@ -62,17 +60,19 @@ class SampleRunner:
         self._has_run = False
         indexes = SeekIndexes(pipeline.indexes.open(), pipeline.splices) if pipeline.indexes else None
         self.cache = PixelCache(pipeline.cache.open(), pipeline.cache.max_side) if pipeline.cache else None
-        roles = Roles(part for step in pipeline.steps + pipeline.batch_steps for part in step.parts)
+        roles = Roles(parts_of(pipeline.steps + pipeline.batch_steps))
         # Contexts and chains go by how many steps a sample gets. A partner gets those before the one that drew it.
         self._contexts = [
             Context(pipeline.dataset, roles, indexes, cache=self.cache) for _ in range(len(pipeline.steps) + 1)
         ]
         self._in_caller = in_caller
         self._mixes = pipeline.mixes
-        self._has_user_steps = any(_runs_user_code(step) for step in pipeline.steps)
-        decoders = (at for at, step in enumerate(pipeline.steps, 1) if any(isinstance(p, Decode) for p in step.parts))
-        self._decode_position = next(decoders, None)
-        self._chains = [self._with_pixel_work(count) for count in range(len(pipeline.steps) + 1)]
+        self._has_user_steps = has_part(pipeline.steps, UserStep)
+        self._decode_position = decode_position(pipeline.steps)
+        self._chains = [
+            with_pixel_work(pipeline.steps[:count], pipeline.resample_position)
+            for count in range(len(pipeline.steps) + 1)
+        ]
         self._all = len(pipeline.steps)
         self.context = self._contexts[self._all]
         # A control runs with no cache, and up to the first step that would draw other samples.
@@ -297,22 +297,6 @@ class SampleRunner:
             self.generators.seed(derive(seed, seeds.AFTER_PARTNER))
         return partner
 
-    def _with_pixel_work(self, step_count: int) -> list[tuple[int, Callable[[Any, Context], Any]]]:
-        """The steps by position, with the work that built-in steps put off as steps of its own.
-
-        So that work has its own clock and blame, and a batch waits as small images that can no longer fail.
-        """
-        pixel_work: list[tuple[int, Callable[[Any, Context], Any]]] = [(self.pipeline.resample_position, _settle)]
-        if self._decode_position and self._decode_position <= step_count:
-            pixel_work.insert(0, (self._decode_position, _decode))
-        chain, pending = [], False
-        for position, step in enumerate(self.pipeline.steps[:step_count], 1):
-            if pending and isinstance(step, UserStep):
-                chain += pixel_work
-            chain.append((position, step.run))
-            pending = not isinstance(step, UserStep)
-        return chain + pixel_work if pending else chain
-
 
 def partner_draw(task: Task, drawers_seed: int, draw: int) -> tuple[Any, int]:
     """A reference, and its seed."""
@@ -324,20 +308,3 @@ def _drop_from_page_cache(path: str | None) -> None:
     if path and hasattr(os, "posix_fadvise") and os.path.isfile(path):
         with contextlib.suppress(OSError), open(path, "rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def _runs_user_code(step: Any) -> bool:
-    return any(isinstance(part, UserStep) for part in step.parts)
-
-
-def _decode(sample: Any, context: Context) -> Any:
-    return map_pending(Pending.decoded, sample)
-
-
-def _settle(sample: Any, context: Context) -> Any:
-    return map_pending(_settled, sample)
-
-
-def _settled(image: Pending) -> Pending:
-    is_worth_it = image.box or image.changes or getattr(image.source, "nbytes", 1e9) > _SMALL_SOURCE
-    return image.settled() if is_worth_it else image

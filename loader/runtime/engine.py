@@ -11,13 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from runflat.cache import DecodingMemory, check_cache
 from runflat.config import Config
-from runflat.dataset import facts_of
 from runflat.execution.fetchers import Fetcher, ItemFetcher, IteratorFetcher
 from runflat.execution.job import Job
-from runflat.execution.task import Task
-from runflat.failures.failure import FATAL_KINDS, Failure, SampleError
+from runflat.execution.stores import Stores
+from runflat.failures.failure import FATAL_KINDS, Failure
 from runflat.failures.jsonl import RecordWriter
 from runflat.runtime import background, checkpoint
 from runflat.runtime.checkpoint import Checkpoint
@@ -26,27 +24,23 @@ from runflat.runtime.darkness import DarknessCheck
 from runflat.runtime.delivery import Delivery, delivery_for
 from runflat.runtime.iterator import EpochIterator
 from runflat.runtime.next_epoch import NextEpoch
+from runflat.runtime.planner import Planner
 from runflat.runtime.pool_manager import PoolManager, PoolSettings
 from runflat.runtime.position import Position
 from runflat.runtime.quarantine import Quarantine
+from runflat.runtime.replay import replay_task, run_replay
 from runflat.runtime.scheduler import Scheduler
 from runflat.runtime.stats import Stats
+from runflat.runtime.step_check import check_steps
 from runflat.sampling import sharding
-from runflat.sampling.agreement import Agreements
-from runflat.sampling.buckets import Buckets
 from runflat.sampling.computed import BucketPlan, SamplerPlan
 from runflat.sampling.indexed import IndexedPlan
 from runflat.sampling.items import Items
 from runflat.sampling.plan import Plan
-from runflat.sampling.row_groups import RowGroupPlan, group_readers
-from runflat.sampling.stream import StreamHistory, StreamPlan
 from runflat.sampling.worker_iterators import WorkerPlan
 from runflat.seeds import epoch_seed
 from runflat.storage import client
-from runflat.transforms.check import check_chain
 from runflat.transforms.compose import as_steps
-from runflat.transforms.errors import ChainError
-from runflat.transforms.ops.resize import NO_BUCKET, ResizeToBucket
 from runflat.workers import CLEAN_START_METHOD, USERS_START_METHOD, AnyPool, Pool
 
 
@@ -75,9 +69,8 @@ class Engine:
 
     def _take_resources(self) -> None:
         self._pools = PoolManager()
-        self._memory = DecodingMemory()
-        self._streams = StreamHistory()
-        self._agreements = Agreements()
+        self._stores = Stores()
+        self._planner = Planner()
         self._darkness = DarknessCheck()
         self._first_items: Items = {}
         self._iterated: WorkerPlan | None = None  # of the latest pass
@@ -93,7 +86,7 @@ class Engine:
     def check(self) -> None:
         """Refuse now what a pass would refuse. Nothing is started or written."""
         self.plan().check()
-        self._check_steps()
+        check_steps(self.config)
         self.delivery()
 
     def __iter__(self) -> Iterator[Any]:
@@ -101,8 +94,7 @@ class Engine:
         plan = self._plan_for_pass()
         self._position.check_in_step(plan)
         start = self._position.upcoming(plan)
-        if self.config.indexed and (agreement := self._agreements.of(start.epoch, plan.shard)):
-            agreement.confirm_order(self.config.dataset, self.seed if self.config.shuffles else None)
+        self._planner.confirm_order(self.config, plan, start.epoch, self.seed)
         seed = self._begin(plan, start)
         job = self.job(plan)
         settings = self._pool_settings(job, self.config.num_workers)
@@ -182,68 +174,27 @@ class Engine:
         if self.config.read_in_workers:
             raise ValueError("A sample of an IterableDataset cannot be replayed: it has no index to be fetched by.")
         plan = self.plan()
-        job, kept = replace(self.job(plan), fill_gaps=False), self.quarantine.circumstances(failure)
-        if not kept and not self.config.indexed:
-            raise ValueError("The item is gone: a stream's failure can only be replayed by the loader that met it.")
-        spares, items = kept or (plan.spares_for(failure.index), None)
-        barred = frozenset(self.quarantine.bars)
-        task = Task(
-            failure.epoch, failure.seed, [failure.index], spares, barred, failure, items, suspects={failure.seed}
-        )
-        task.bucket_size = plan.bucket_size_for(failure.index)
-        pools, workers = PoolManager(), int(failure.kind in FATAL_KINDS)
-        try:
-            scheduler = pools.scheduler(
-                job, self._first_items, Controls(job, 0), self._pool_settings(job, workers), persistent=False
-            )
-            scheduler.add(task)
-            _, result = scheduler.take(ordered=True)
-        finally:
-            pools.close()
-        if result.failures:
-            raise SampleError(result.failures[0])
-        return result.batch
+        job, task = replace(self.job(plan), fill_gaps=False), replay_task(failure, self.config, plan, self.quarantine)
+        settings = self._pool_settings(job, workers=int(failure.kind in FATAL_KINDS))
+        return run_replay(task, job, self._first_items, settings)
 
     def close(self) -> None:
         background.stop_all()
         self._pools.close()
         client.stop()
-        self._memory = DecodingMemory()
+        self._stores = Stores()
 
     def plan(self) -> Plan:
         """Made anew each time, since the dataset may grow and torch.distributed may start late."""
-        config = self.config
-        if config.read_in_workers:
-            return WorkerPlan(config.batch_size, config.drop_last, config.dataset, config.num_workers, config.prefetch)
-        shard, launch = self._ranks()
-        if config.indexed:
-            if config.shard:
-                self._agreements.register(f"{type(config.dataset).__name__}/{len(config.dataset)}/{config.batch_size}")
-            samplers = config.sampler, config.batch_sampler
-            own = BucketPlan if isinstance(config.batch_sampler, Buckets) else SamplerPlan
-            usual = self._indexed_plan
-            if usual is IndexedPlan and all(each is None for each in samplers) and group_readers(config.dataset):
-                usual = RowGroupPlan
-            plan = (own if config.computed_sampler is not None else usual)(
-                config.batch_size, config.drop_last, shard, config.dataset, config.shuffle, *samplers, launch
-            )
-            plan.resumed_order = self._resumed_order
-            return plan
-        return StreamPlan(
-            config.batch_size,
-            config.drop_last,
-            shard,
-            config.dataset,
-            config.shuffle_buffer,
-            self._streams,
-            bool(config.shard),
-        )
+        plan = self._planner.plan(self.config, self._ranks, self._indexed_plan)
+        plan.resumed_order = self._resumed_order
+        return plan
 
     def job(self, plan: Plan) -> Job:
         config = self.config
-        self._check_steps()
+        check_steps(self.config)
         steps = as_steps(config.transform)
-        self._memory.provide(config.cache, steps, config.dataset if config.indexed else None, plan.place.world_size)
+        self._stores.provide(config.cache, steps, config.dataset if config.indexed else None, plan.place.world_size)
         return Job(
             config.dataset if config.indexed or config.read_in_workers else None,
             steps,
@@ -252,22 +203,13 @@ class Engine:
             config.ragged,
             config.on_error == "replace",
             config.worker_init_fn,
-            self._memory.indexes,
+            self._stores.indexes,
             config.ragged_objects,
             plan.equal_steps,
-            self._memory.pixels,
-            kept_files=self._memory.files,
+            self._stores.pixels,
+            kept_files=self._stores.files,
             fetcher=self._fetcher(),
         )
-
-    def _check_steps(self) -> None:
-        steps = as_steps(self.config.transform)
-        batch_steps, buckets = as_steps(self.config.batch_transform), self.config.batch_sampler
-        check_chain(steps, facts_of(self.config.dataset), batch_steps)
-        resizes = any(isinstance(part, ResizeToBucket) for step in steps + batch_steps for part in step.parts)
-        if resizes and not (isinstance(buckets, Buckets) and buckets.sizes):
-            raise ChainError(NO_BUCKET)
-        check_cache(self.config.cache, steps)
 
     def _fetcher(self) -> Callable[[Any], Fetcher]:
         if self.config.read_in_workers:

@@ -11,6 +11,7 @@ from runflat.collation import shape_check
 from runflat.collation.tree import leaves
 from runflat.dataset import class_names
 from runflat.execution.job import Job
+from runflat.execution.steps import parts_of
 from runflat.failures import diagnose
 from runflat.reports.drawing import Scene
 from runflat.transforms import ConvertBoxes, Layout, PadBatch, ToCHW
@@ -33,7 +34,7 @@ class Scenery:
 
     def __init__(self, job: Job) -> None:
         self._names = class_names(job.dataset)
-        parts = [part for step in job.steps + job.batch_steps for part in step.parts]
+        parts = parts_of(job.steps + job.batch_steps)
         formats = [part.format for part in parts if isinstance(part, ConvertBoxes)]
         self._box_format = formats[-1] if formats else "xyxy"
         self._boxes_ignore_padding = any(isinstance(part, PadBatch) and part.relative_boxes for part in parts)
