@@ -84,7 +84,7 @@ class _ForkServer:
                 return
             if self._exits in ready:
                 os.read(self._exits, 4096)
-            elif not self._obey():
+            elif not self._run_command():
                 return
             self._report_exits()
 
@@ -97,7 +97,7 @@ class _ForkServer:
             self._control.send(("exited", serial, process.exitcode))
             self._workers.pop(serial).close()
 
-    def _obey(self) -> bool:
+    def _run_command(self) -> bool:
         (command, *arguments), fds = self._control.receive()
         if command == "preload":
             self._preload(fds[0])

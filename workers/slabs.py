@@ -36,7 +36,7 @@ class Slab(Segment):
         self.asked = 0  # the size of the last request
         self.used = 0  # and of that or its result
         self.small_uses = 0  # in a row
-        self.way_back: object = None  # to the free ones, while it is leased
+        self.finalizer: object = None  # returns it to the free ones, while it is leased
 
     def fill(self, parts: list[Any]) -> int:
         """Returns how many bytes that took."""
@@ -54,11 +54,11 @@ class Lease:
 
     def __init__(self, slab: Slab, free: deque[Slab]) -> None:
         self.slab = slab
-        slab.way_back = when_dropped(self, free.append, slab)  # atomic, as it must be: it runs in any thread
+        slab.finalizer = when_dropped(self, free.append, slab)  # atomic, as it must be: it runs in any thread
 
     def forfeit(self) -> None:
         """Never use the slab again, as some other process may still be using it."""
-        self.slab.way_back = None
+        self.slab.finalizer = None
 
 
 class Slabs:

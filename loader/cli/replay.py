@@ -10,8 +10,8 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from runflat.cli import targets
+from runflat.cli.locator import SampleLocator, Unsure
 from runflat.cli.outcome import CLEAN, FAILURES, WRONG_USE, UsageError
-from runflat.cli.places import Places, Unsure
 from runflat.cli.report import failures_in
 from runflat.cli.terminal import Terminal
 from runflat.failures import diagnose
@@ -29,14 +29,14 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
     target = targets.open_target(options, whole=True)
     if not target.engine.config.indexed:
         raise UsageError("A stream's items are gone with its run. Use runflat check, which reads it again.")
-    places, tally = Places(target.engine.config.dataset), Counter[str]()
+    locator, tally = SampleLocator(target.engine.config.dataset), Counter[str]()
     timeout = options.timeout or target.engine.config.sample_timeout
     with contextlib.closing(variants.trial(target.engine, sample_timeout=timeout)) as engine:
-        engine.quarantine.bar(_bars(recorded, places))
+        engine.quarantine.bar(_bars(recorded, locator))
         for failure in failures:
             name, verdict = f"sample {failure.sample}", _UNKNOWN
             try:
-                now = places.find(failure)
+                now = locator.find(failure)
             except Unsure as doubt:
                 terminal.say(f"{name} {printable(str(doubt))}", "yellow")
                 tally[_UNKNOWN] += 1
@@ -63,7 +63,7 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
                 verdict = _PASSES
                 terminal.say(f"{name} passes now.", "green")
             tally[verdict] += 1
-    if tally[_PASSES] and not places.has_keys:
+    if tally[_PASSES] and not locator.has_keys:
         terminal.say("This dataset goes by index alone. If samples were added or removed, run runflat check.", "yellow")
     terminal.say(", ".join(f"{count:,} {verdict}" for verdict, count in tally.items()) or "No failures", "bold")
     return FAILURES if tally[_FAILS] else WRONG_USE if tally[_UNKNOWN] else CLEAN
@@ -81,12 +81,12 @@ def _chosen(failures: list[Failure], index: str | None) -> list[Failure]:
     return chosen
 
 
-def _bars(failures: list[Failure], places: Places) -> dict[Hashable, Failure]:
+def _bars(failures: list[Failure], locator: SampleLocator) -> dict[Hashable, Failure]:
     """Replay runs other samples too, as partners or to compare shapes. One that crashes would end this process."""
     bars = {}
     for failure in failures:
         with contextlib.suppress(Unsure):
-            if failure.kind in FATAL_KINDS and (now := places.find(failure)):
+            if failure.kind in FATAL_KINDS and (now := locator.find(failure)):
                 bars[identity(now.index)] = now
     return bars
 

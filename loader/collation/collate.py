@@ -29,13 +29,13 @@ class Collator:
         per_object: Collection[Hashable],
         outbox: Outbox,
         examples: shape_check.Examples,
-        lost_its_mates: bool = False,
+        is_left_alone: bool = False,
     ) -> None:
         self._ragged = ragged
         self._per_object = per_object
         self._outbox = outbox
         self._examples = examples
-        self._lost_its_mates = lost_its_mates  # so the one sample can only be compared with the examples
+        self._is_left_alone = is_left_alone  # so the one sample can only be compared with the examples
 
     outline = staticmethod(shape_check.outline)
 
@@ -48,7 +48,7 @@ class Collator:
             return self._as_list(values)
         if shape_check.has_gaps(values, kinds, path, self._examples):
             return values
-        if self._lost_its_mates:
+        if self._is_left_alone:
             shape_check.judge_alone(values[0], path, self._examples, self._is_ragged)
         if not (alike := plainly_alike(values, kinds)):
             shape_check.judge(values, path, self._examples, self._is_ragged)

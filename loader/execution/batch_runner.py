@@ -56,11 +56,11 @@ class BatchRunner:
             if position < pipeline.collate_position:
                 value = self._step(value)
             else:
-                value = self._collate(value, outbox, len(rows), not alone and self._lost_its_mates(rows))
+                value = self._collate(value, outbox, len(rows), not alone and self._is_left_alone(rows))
             runner.seconds[position] += monotonic() - started
         return value
 
-    def _lost_its_mates(self, rows: list[Row]) -> bool:
+    def _is_left_alone(self, rows: list[Row]) -> bool:
         """Whether one planned sample is all there is, where more were wanted."""
         task, pipeline = self._samples.task, self._pipeline
         if len(rows) > 1 or not task.judges_alone or pipeline.batch_steps or pipeline.collate_fn:
@@ -68,7 +68,7 @@ class BatchRunner:
         is_planned = 0 <= rows[0].seed - task.seed < len(task.references)
         return is_planned and (bool(task.turn) or len(pipeline.dataset) > _TINY_DATASET)
 
-    def _collate(self, samples: list[Any], outbox: Outbox, row_count: int, lost_its_mates: bool) -> Any:
+    def _collate(self, samples: list[Any], outbox: Outbox, row_count: int, is_left_alone: bool) -> Any:
         if self._pipeline.collate_fn:
             return self._pipeline.collate_fn([render(sample) for sample in samples])
         padded = self._pads_boxes and "num_boxes" in samples[0]
@@ -77,7 +77,7 @@ class BatchRunner:
             if padded or not self._pipeline.ragged_objects
             else (*PER_OBJECT, *self._samples.context.roles.per_object)
         )
-        collator = self._pipeline.collator(self._pipeline.ragged, per_object, outbox, self.outlines, lost_its_mates)
+        collator = self._pipeline.collator(self._pipeline.ragged, per_object, outbox, self.outlines, is_left_alone)
         try:
             return collator.collate(samples)
         except Mismatch as mismatch:

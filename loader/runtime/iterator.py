@@ -1,4 +1,4 @@
-"""The epoch loop, for every kind of data: hands on the workers' batches, and keeps the books."""
+"""The epoch loop, for every kind of data: hands on the workers' batches, and counts them."""
 
 import operator
 import os
@@ -15,9 +15,9 @@ from runflat.runtime.checkpoint import COUNTS, Checkpoint
 from runflat.runtime.darkness import DarknessCheck
 from runflat.runtime.next_epoch import NextEpoch
 from runflat.runtime.position import Pass, Position
+from runflat.runtime.prefetch import Owner, Prefetcher
 from runflat.runtime.scheduler import Scheduler
 from runflat.runtime.stats import StatsRecorder
-from runflat.runtime.supply import Owner, Supply
 from runflat.runtime.tasks import Tasks
 from runflat.sampling.plan import Plan, PlannedBatch
 from runflat.workers import uninterrupted
@@ -64,7 +64,7 @@ class EpochIterator(Iterator[Any]):
         self._delivery = owner.delivery()
         self._delivery.begin()
         self._background = Background()
-        self._resupply: Call | None = None  # during the loop's step. Nothing else uses the pool until it has returned
+        self._refill: Call | None = None  # during the loop's step. Nothing else uses the pool until it has returned
         self._returned_at: float | None = None
         self._restarts_before = scheduler.pool.restarts
         self._dropped = 0
@@ -78,8 +78,8 @@ class EpochIterator(Iterator[Any]):
             endings = partial(position.leave, current), *stops, self._recorder.summarize
             self._end = weakref.finalize(self, _end, endings, os.getpid())
         tasks.bar(self._bars)
-        self._supply = Supply(config, plan, scheduler, tasks, start, owner)
-        self._supply.begin(early)
+        self._prefetcher = Prefetcher(config, plan, scheduler, tasks, start, owner)
+        self._prefetcher.begin(early)
 
     def __len__(self) -> int:
         return len(self._plan)
@@ -95,12 +95,12 @@ class EpochIterator(Iterator[Any]):
         try:
             if self._returned_at is not None:
                 self._owner.has_long_steps = started - self._returned_at > _LONG_STEP_SECONDS
-            resupplies_later = (
-                self._owner.has_long_steps and self._supply.is_self_contained and self._scheduler.is_alone
+            refills_later = (
+                self._owner.has_long_steps and self._prefetcher.is_self_contained and self._scheduler.is_alone
             )
-            batch = self._next_batch(settled, resupplies_later)
+            batch = self._next_batch(settled, refills_later)
             self._note_wait(started)
-            self._leave_for_step(resupplies_later)
+            self._leave_for_step(refills_later)
             self._lock.release()  # after an error, the pass is over
         except BaseException as error:
             with uninterrupted():
@@ -111,18 +111,18 @@ class EpochIterator(Iterator[Any]):
             raise
         return batch
 
-    def _next_batch(self, settled: list[PlannedBatch], resupplies_later: bool) -> Any:
-        plan, stats, supply = self._plan, self.stats, self._supply
-        resupply, self._resupply = self._resupply, None
-        if resupply:
-            resupply.result()
-        while self._scheduler or supply.fill(wait=True):
+    def _next_batch(self, settled: list[PlannedBatch], refills_later: bool) -> Any:
+        plan, stats, prefetcher = self._plan, self.stats, self._prefetcher
+        refill, self._refill = self._refill, None
+        if refill:
+            refill.result()
+        while self._scheduler or prefetcher.fill(wait=True):
             # A copy should start as early as it can, which takes the pool's latest news.
-            task, result = self._scheduler.take(ordered=self._ordered, polls=self._delivery.copies or not resupply)
-            supply.note(result)
-            plan.finished(planned := supply.open.pop(task.step), result.unread)
-            if not (resupplies_later and result.indices):
-                supply.prefetch()
+            task, result = self._scheduler.take(ordered=self._ordered, polls=self._delivery.copies or not refill)
+            prefetcher.note(result)
+            plan.finished(planned := prefetcher.open.pop(task.step), result.unread)
+            if not (refills_later and result.indices):
+                prefetcher.prefetch()
             if result.are_dark:
                 self._darkness.add(result.are_dark, stats.delivered)
             batch = self._delivered(result.batch) if result.indices else None
@@ -134,7 +134,7 @@ class EpochIterator(Iterator[Any]):
             self._position.move(self._pass, reached, plan)
             if result.indices:
                 return (batch, BatchInfo(result.indices, result.stand_ins)) if self._config.with_info else batch
-        for planned in supply.open.values():
+        for planned in prefetcher.open.values():
             plan.settled(planned)
             self._count(len(planned.references), len(planned.references))
         stats.planned, stats.dropped = self._planned, self._dropped
@@ -160,12 +160,12 @@ class EpochIterator(Iterator[Any]):
     def _start_copy(self, batch: Any) -> Call:
         return self._background.start(partial(self._delivery.send_in_thread, batch))
 
-    def _leave_for_step(self, resupplies: bool) -> None:
+    def _leave_for_step(self, refills: bool) -> None:
         is_last = not self._scheduler
-        if resupplies:  # not a method: the thread must not keep an abandoned pass alive
-            self._resupply = self._background.start(partial(_resupply, self._scheduler, self._supply, self._ordered))
-        if is_last and (resupplies or self._delivery.copies):  # a loop that counts its steps never asks for the end
-            self._background.stop(wait=not resupplies)
+        if refills:  # not a method: the thread must not keep an abandoned pass alive
+            self._refill = self._background.start(partial(_refill, self._scheduler, self._prefetcher, self._ordered))
+        if is_last and (refills or self._delivery.copies):  # a loop that counts its steps never asks for the end
+            self._background.stop(wait=not refills)
         self._returned_at = monotonic()
 
     def _count(self, planned: int, dropped: int) -> None:
@@ -182,14 +182,14 @@ class EpochIterator(Iterator[Any]):
                 self._plan.unsettled(planned)
 
     def _note_wait(self, started: float) -> None:
-        self.stats.restarts = self._scheduler.pool.restarts - self._restarts_before - self._supply.early_deaths
+        self.stats.restarts = self._scheduler.pool.restarts - self._restarts_before - self._prefetcher.early_deaths
         self.stats.outage_seconds = self._scheduler.controls.outage_seconds
         self.stats.wait_seconds += monotonic() - started
 
 
-def _resupply(scheduler: Scheduler, supply: Supply, ordered: bool) -> None:
+def _refill(scheduler: Scheduler, prefetcher: Prefetcher, ordered: bool) -> None:
     scheduler.pool.wait([], block=False)
-    supply.prefetch()
+    prefetcher.prefetch()
     scheduler.peek(ordered=ordered)
 
 

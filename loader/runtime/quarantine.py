@@ -26,7 +26,7 @@ class Quarantine(Sequence[Failure]):
 
     def __init__(self, writer: RecordWriter | None = None) -> None:
         self.bars: dict[Hashable, Failure] = {}  # samples that crashed or hung when they were last tried
-        self._sits_out: dict[Hashable, int] = {}  # for so many more passes
+        self._passes_to_skip: dict[Hashable, int] = {}
         self._in_a_row: dict[Hashable, int] = {}  # how often each has failed since it last passed
         self._failures: list[Failure] = []
         self._places: dict[Hashable, int] = {}
@@ -57,12 +57,14 @@ class Quarantine(Sequence[Failure]):
 
     def holding(self, *, is_guarded: bool) -> dict[Hashable, Failure]:
         """The bars that will hold in the next pass. With no workers, all do: a crash would end the trainer."""
-        return {name: each for name, each in self.bars.copy().items() if self._sits_out.get(name) or not is_guarded}
+        return {
+            name: each for name, each in self.bars.copy().items() if self._passes_to_skip.get(name) or not is_guarded
+        }
 
     def start_pass(self, *, is_guarded: bool) -> dict[Hashable, Failure]:
         """The bars that hold in this pass."""
         holding = self.holding(is_guarded=is_guarded)
-        self._sits_out = {name: passes - 1 for name, passes in self._sits_out.items() if passes > 1}
+        self._passes_to_skip = {name: passes - 1 for name, passes in self._passes_to_skip.items() if passes > 1}
         return holding
 
     def lift_bars(self, task: Task, result: Result) -> None:
@@ -75,14 +77,14 @@ class Quarantine(Sequence[Failure]):
         """It is tried in the next pass, since an outage can be partial. After each further failure the wait doubles."""
         if failure.kind in FATAL_KINDS:
             count = self._in_a_row[name] = max(self._in_a_row.get(name, 0) + is_news, 1)
-            self.bars[name], self._sits_out[name] = failure, 2 ** (count - 1) - 1
+            self.bars[name], self._passes_to_skip[name] = failure, 2 ** (count - 1) - 1
 
     def bar(self, bars: Mapping[Hashable, Failure]) -> None:
         """Take on those of a checkpoint. Each is tried again in the next pass."""
         for name, failure in bars.items():
             self.bars.setdefault(name, failure)
             self._in_a_row.setdefault(name, failure.count)
-            self._sits_out.pop(name, None)
+            self._passes_to_skip.pop(name, None)
             if self._places.setdefault((name, failure.cause), len(self._failures)) == len(self._failures):
                 self._failures.append(failure)
 
@@ -101,7 +103,7 @@ class Quarantine(Sequence[Failure]):
     def clear(self) -> None:
         """Forget the failures and lift the bars, from the next pass on. Records on disk stay."""
         self.bars.clear()
-        self._sits_out.clear()
+        self._passes_to_skip.clear()
         self._in_a_row.clear()
         self._failures.clear()
         self._places.clear()

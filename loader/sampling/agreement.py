@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from runflat.dataset import Dataset, some_keys
-from runflat.sampling import sharding
+from runflat.sampling import launchers, sharding
 from runflat.sampling.checksums import checksums_of, differ
 from runflat.sampling.sharding import Shard
 from runflat.storage.urls import redacted
@@ -70,7 +70,7 @@ class Agreements:
 
     def of(self, epoch: int, shard: Shard) -> Agreement | None:
         """None unless the whole job splits the data: groups of ranks may each have their own. MPI has no store."""
-        distributed = sharding.torch_distributed()
+        distributed = launchers.torch_distributed()
         if not distributed or shard.world_size == 1 or shard != sharding.launched_as():
             return None
         if distributed.get_backend() == "mpi":

@@ -8,9 +8,9 @@ from typing import Any, cast
 from runflat.dataset import some_names
 from runflat.log import logger
 from runflat.sampling.buckets import Buckets
+from runflat.sampling.feed import Feed
 from runflat.sampling.indexed import IndexedPlan
 from runflat.sampling.plan import PlannedBatch, Spares
-from runflat.sampling.read_ahead import Feed
 from runflat.sampling.sampler import ComputedSampler, IndexSampler
 from runflat.sampling.sampler_reader import SamplerDraws
 from runflat.sampling.sharding import Shard

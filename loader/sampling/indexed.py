@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from runflat.dataset import Dataset, Runs, shuffle_block_of, some_names
+from runflat.sampling.feed import Feed
 from runflat.sampling.plan import Plan, PlannedBatch, Spares, step_count
-from runflat.sampling.read_ahead import Feed
 from runflat.sampling.sampler_reader import SamplerDraws, SamplerReader
 from runflat.sampling.sharding import Shard
 from runflat.sampling.shuffle import CHUNK, Slots, shuffled, shuffled_in_blocks, shuffled_in_runs

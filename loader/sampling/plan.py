@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
+from runflat.sampling.feed import Feed
 from runflat.sampling.items import Items
-from runflat.sampling.read_ahead import Feed
 from runflat.sampling.sampler_reader import SamplerDraws
 from runflat.sampling.sharding import Shard
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from runflat.dataset import is_ours, shuffle_block_of
+from runflat.sampling.feed import Feed
 from runflat.sampling.indexed import IndexedPlan
 from runflat.sampling.plan import PlannedBatch
-from runflat.sampling.read_ahead import Feed
 from runflat.sampling.shuffle import Slots, shuffled, shuffled_in_groups
 from runflat.seeds import derive
 

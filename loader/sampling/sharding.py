@@ -4,8 +4,6 @@ import numbers
 from typing import Any, Literal, NamedTuple
 
 from runflat.sampling import launchers
-from runflat.sampling.launchers import local_ranks as local_ranks
-from runflat.sampling.launchers import torch_distributed as torch_distributed
 from runflat.workers import usable_cpus
 
 _MAX_DEFAULT_WORKERS = 16
@@ -59,6 +57,6 @@ def checked(shard: Any) -> Shard:
 
 def default_workers() -> int:
     """This rank's share of the CPUs."""
-    launch, ranks = launchers.current(), local_ranks()
+    launch, ranks = launchers.current(), launchers.local_ranks()
     allotted = launch.local_cpus // ranks if launch.local_cpus else _MAX_DEFAULT_WORKERS
     return max(1, min(usable_cpus(ranks, launch.rank_variables), allotted, _MAX_DEFAULT_WORKERS))

@@ -11,9 +11,9 @@ import numpy as np
 from runflat.dataset import Stream
 from runflat.sampling.agreement import Agreement, Agreements
 from runflat.sampling.checksums import TELLING_ITEMS, SomeItems
+from runflat.sampling.feed import Feed, ThreadedFeed
 from runflat.sampling.items import FIRST_ITEMS, ItemPickler, Items
 from runflat.sampling.plan import Plan, PlannedBatch, step_count
-from runflat.sampling.read_ahead import Feed, ReadAhead
 from runflat.transforms.context import Context
 
 _EARLIER = 8  # spares from the steps before, so that a stand-in need not repeat a row of its own batch
@@ -152,7 +152,7 @@ class StreamPlan(Plan):
     def feed(self, seed: int, epoch: int, first_step: int, workers: int) -> Feed[PlannedBatch]:
         self._agreement = self.history.agreements.of(epoch, self.shard)
         batches = _in_epoch(self._batches(seed), self.source, epoch)
-        return ReadAhead(batches, 2 * workers) if workers else Feed(batches)
+        return ThreadedFeed(batches, 2 * workers) if workers else Feed(batches)
 
     def taken(self, batch: PlannedBatch) -> None:
         if self._agreement:

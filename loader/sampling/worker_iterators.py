@@ -4,8 +4,8 @@ import itertools
 from collections import deque
 from typing import Any
 
+from runflat.sampling.feed import Feed
 from runflat.sampling.plan import Plan, PlannedBatch, Turn
-from runflat.sampling.read_ahead import Feed
 from runflat.sampling.sharding import Shard
 
 _passes = itertools.count()

@@ -29,7 +29,7 @@ class NothingToShow(ValueError):
     """No sheet can be made of what was asked for."""
 
 
-class Scenery:
+class SceneBuilder:
     """What is known of a chain, to make scenes of its samples."""
 
     def __init__(self, job: Job) -> None:

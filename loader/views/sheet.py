@@ -16,7 +16,7 @@ from runflat.runtime.engine import Engine
 from runflat.sampling.stream import is_read_once
 from runflat.transforms.compose import as_steps
 from runflat.views import variants
-from runflat.views.scenes import NothingToShow, Scenery
+from runflat.views.scenes import NothingToShow, SceneBuilder
 
 _SIDE, _CAPTION, _GAP = 320, 36, 6
 _SMALL_SIDE, _IN_A_ROW = 160, 10  # for a sample of several pictures
@@ -63,11 +63,11 @@ def _tiles(engine: Engine, count: int, seed: int) -> Iterator[Image.Image]:
     changes |= {"num_workers": max(config.num_workers, 1)}  # a crash must not take the notebook with it
     with contextlib.closing(variants.trial(engine, batch_transform=batch_steps, collate_fn=list, **changes)) as trial:
         trial.set_epoch(engine.epoch)
-        scenery = Scenery(trial.job(trial.plan()))
+        builder = SceneBuilder(trial.job(trial.plan()))
         for samples, info in trial:
             in_order = len(samples) == len(info.indices)
             for number, sample in enumerate(samples):
-                scenes = scenery.scenes(sample)
+                scenes = builder.scenes(sample)
                 key = path_in(sample) or (in_order and key_of(config.dataset, info.indices[number], None))
                 yield _side_by_side(scenes, os.path.basename(key or ""))
 

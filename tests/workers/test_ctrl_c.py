@@ -113,7 +113,7 @@ def test_ctrl_c_leaves_no_process_or_descriptor():
 @pytest.mark.filterwarnings("ignore:.*multi-threaded")
 @pytest.mark.slow
 def test_ctrl_c_leaves_no_reader_of_a_stream():
-    sweep, was_struck = Sweep(os.path.join(LOADER, "sampling", "read_ahead"), threading.__file__), True
+    sweep, was_struck = Sweep(os.path.join(LOADER, "sampling", "feed"), threading.__file__), True
     before = set(threading.enumerate())
     while was_struck:
         with DataLoader(lambda: itertools.count(), num_workers=1, start_method="fork") as loader:

@@ -77,7 +77,7 @@ def test_prefetch_is_the_number_of_batches_ahead(make_loader, tmp_path, prefetch
 
 
 def test_default_prefetch_shrinks_when_memory_is_short(make_loader, tmp_path, monkeypatch):
-    monkeypatch.setattr("runflat.runtime.supply.available_memory", lambda: 6 << 20)
+    monkeypatch.setattr("runflat.runtime.prefetch.available_memory", lambda: 6 << 20)
     visits = Visits(tmp_path / "visits")
     loader = make_loader(Numbered(20, shape=(512, 512)), transform=visits, num_workers=2)
     for taken, _ in enumerate(loader, 1):

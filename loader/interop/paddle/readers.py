@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from runflat import checks
-from runflat.sampling.read_ahead import ReadAhead
+from runflat.sampling.feed import ThreadedFeed
 
 Reader = Callable[[], Iterable[Any]]
 _ENDED = object()
@@ -64,7 +64,7 @@ def buffered(reader: Reader, size: int) -> Reader:
     checks.integer("size", size, 1)
 
     def ahead() -> Iterator[Any]:
-        feed = ReadAhead(([item] for item in reader()), size)  # in a list, since None is the feed's end
+        feed = ThreadedFeed(([item] for item in reader()), size)  # in a list, since None is the feed's end
         try:
             while boxed := feed.take(wait=True):
                 yield boxed[0]

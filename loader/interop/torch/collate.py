@@ -55,7 +55,7 @@ class TorchCollator(Collator):
             return values
         if isinstance(first, self._registered):
             return default_collate(values)
-        if self._lost_its_mates:
+        if self._is_left_alone:
             shape_check.judge_alone(_as_judged(first), path, self._examples, self._is_ragged)
         if (batch := self._stack_alike(values, kinds)) is not None:
             return batch

@@ -73,10 +73,10 @@ def config_of(loader: Any, options: Mapping[str, Any]) -> TorchConfig:
     shuffle = is_plain_shuffle(sampler, loader.dataset) and (options.get("seed") is not None or options.get("shard"))
     in_turn = type(sampler) is SequentialSampler and sampler.data_source is loader.dataset
     # Accelerate gathers batches from all ranks, which needs them equally long.
-    is_dealt = dealer_of(sampler if batch_sampler is None else batch_sampler) is not None
+    is_sharded = accelerate_shard_of(sampler if batch_sampler is None else batch_sampler) is not None
     batched = loader.batch_sampler is not None
     settings: dict[str, Any] = {
-        "on_error": default_on_error(drop_last or loader.drop_last or is_dealt, batch_sampler),
+        "on_error": default_on_error(drop_last or loader.drop_last or is_sharded, batch_sampler),
         "start_method": _start_method(loader),
         "prefetch": (loader.prefetch_factor or 0) * loader.num_workers or None,
         "sample_timeout": options.get("sample_timeout", loader.timeout or (None if iterable else 60)),
@@ -107,8 +107,8 @@ def config_of(loader: Any, options: Mapping[str, Any]) -> TorchConfig:
     )
 
 
-def dealer_of(sampler: Any) -> Any:
-    """Accelerate's sampler that deals batches to the ranks, if there is one. Resuming wraps it in another."""
+def accelerate_shard_of(sampler: Any) -> Any:
+    """Accelerate's sampler that splits batches among the ranks, if there is one. Resuming wraps it in another."""
     while sampler is not None and not hasattr(sampler, "num_processes"):
         sampler = getattr(sampler, "batch_sampler", None)
     return sampler if sampler is not None and sampler.num_processes > 1 else None

@@ -12,7 +12,7 @@ from runflat.data_loader import BaseLoader
 from runflat.interop.torch.config import OWN_OPTIONS, checked_options
 from runflat.interop.torch.engine import TorchEngine
 from runflat.interop.torch.patching import Fallback, attach, engine_of, get_iterator, is_data_pipe, slot_of
-from runflat.interop.torch.rebuilding import Carrier, hook_accelerate
+from runflat.interop.torch.rebuilding import OptionsContext, hook_accelerate
 from runflat.sampling.sharding import default_workers
 from runflat.workers import StartMethod
 
@@ -77,9 +77,9 @@ class DataLoader(BaseLoader, torch.utils.data.DataLoader[Sample]):  # type: igno
             pin_memory_device=pin_memory_device,
         )
         self.in_order = in_order
-        carrier = multiprocessing_context
-        is_rebuild = isinstance(carrier, Carrier) and carrier.dataset is dataset and not options
-        attach(self, carrier.slot if is_rebuild else options)
+        context = multiprocessing_context
+        is_rebuild = isinstance(context, OptionsContext) and context.dataset is dataset and not options
+        attach(self, context.slot if is_rebuild else options)
         self.current_engine().check()
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -101,11 +101,11 @@ class DataLoader(BaseLoader, torch.utils.data.DataLoader[Sample]):  # type: igno
             return multiprocessing.get_context(self._start_method)
         if "accelerate" in sys.modules:
             hook_accelerate(DataLoader)
-        return Carrier(slot_of(self), self._start_method, self.dataset)
+        return OptionsContext(slot_of(self), self._start_method, self.dataset)
 
     @multiprocessing_context.setter
     def multiprocessing_context(self, context: Any) -> None:
-        if isinstance(context, Carrier):
+        if isinstance(context, OptionsContext):
             context = context.method
         elif isinstance(context, BaseContext):
             context = context.get_start_method()

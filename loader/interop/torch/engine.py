@@ -14,7 +14,7 @@ from runflat.execution.fetchers import Fetcher
 from runflat.execution.job import Job
 from runflat.interop.torch.batched import BatchFetcher, fetches_batches
 from runflat.interop.torch.collate import TorchCollator
-from runflat.interop.torch.config import TorchConfig, checked_options, config_of, dealer_of, is_plain_shuffle
+from runflat.interop.torch.config import TorchConfig, accelerate_shard_of, checked_options, config_of, is_plain_shuffle
 from runflat.interop.torch.job import Globals, TorchJob
 from runflat.runtime.checkpoint import Checkpoint
 from runflat.runtime.delivery import Delivery
@@ -32,8 +32,8 @@ class TorchPlan(IndexedPlan):
     keeps_index_types = True
 
     def declared_place(self) -> sharding.Shard | None:
-        dealer = dealer_of(self.sampler if self.batch_sampler is None else self.batch_sampler)
-        return sharding.Shard(dealer.process_index, dealer.num_processes) if dealer else super().declared_place()
+        sampler = accelerate_shard_of(self.sampler if self.batch_sampler is None else self.batch_sampler)
+        return sharding.Shard(sampler.process_index, sampler.num_processes) if sampler else super().declared_place()
 
     @property
     def draws_rank(self) -> int:

@@ -7,7 +7,7 @@ import transformers
 from runflat.interop.torch.data_loader import DataLoader
 from runflat.interop.torch.engine import EngineSlot
 from runflat.interop.torch.patching import slot_of
-from runflat.interop.torch.rebuilding import Carrier, rebuilt
+from runflat.interop.torch.rebuilding import OptionsContext, rebuilt
 
 
 class TrainerMixin:
@@ -38,7 +38,7 @@ class TrainerMixin:
                 f"The Trainer's {role} loader is a {type(prepared).__name__} that runflat cannot take over. Override "
                 "the method that makes it, to return self.accelerator.prepare(runflat's DataLoader)."
             )
-        if isinstance(stock.multiprocessing_context, Carrier):  # the Trainer kept it from last time
+        if isinstance(stock.multiprocessing_context, OptionsContext):  # the Trainer kept it from last time
             return prepared
         options = dict(self.loader_options)
         workers = options.pop("num_workers", stock.num_workers or None)

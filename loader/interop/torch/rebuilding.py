@@ -1,6 +1,6 @@
 """Frameworks rebuild a loader from its attributes, to shard it. This keeps the new one on runflat.
 
-Lightning calls the loader's own class, so it only has to pass the Carrier on. Accelerate calls PyTorch's class, so
+Lightning calls the loader's own class, so it only has to pass the context on. Accelerate calls PyTorch's class, so
 it needs a hook. Whoever else does that gets an error, and never a loader that has silently lost its isolation.
 """
 
@@ -26,7 +26,7 @@ _KEPT = (
 )
 
 
-class Carrier(BaseContext):
+class OptionsContext(BaseContext):
     """Stands as a loader's `multiprocessing_context`."""
 
     def __init__(self, slot: EngineSlot, method: str | None, dataset: object) -> None:
@@ -54,8 +54,8 @@ def rebuilt(kind: type, stock: Any, slot: EngineSlot, method: str | None, **chan
         arguments |= {"batch_size": stock.batch_size, "drop_last": stock.drop_last}
         if not isinstance(stock.dataset, IterableDataset):
             arguments["sampler"] = stock.sampler
-    carrier = Carrier(slot, method, stock.dataset)  # the framework may have wrapped the dataset
-    return kind(stock.dataset, multiprocessing_context=carrier, **arguments | changes)
+    context = OptionsContext(slot, method, stock.dataset)  # the framework may have wrapped the dataset
+    return kind(stock.dataset, multiprocessing_context=context, **arguments | changes)
 
 
 @functools.cache
@@ -67,13 +67,13 @@ def hook_accelerate(kind: type) -> None:
 
     @functools.wraps(original)
     def init(self: Any, *arguments: Any, **keywords: Any) -> None:
-        carrier = keywords.get("multiprocessing_context")
-        if not isinstance(carrier, Carrier):
+        context = keywords.get("multiprocessing_context")
+        if not isinstance(context, OptionsContext):
             original(self, *arguments, **keywords)
             return
         if keywords.get("use_stateful_dataloader"):
             raise ValueError("use_stateful_dataloader would replace the runflat loader with torchdata's. Turn it off.")
         original(self, *arguments, **keywords | {"multiprocessing_context": None})
-        self.base_dataloader = rebuilt(kind, self.base_dataloader, carrier.slot, carrier.method)
+        self.base_dataloader = rebuilt(kind, self.base_dataloader, context.slot, context.method)
 
     DataLoaderAdapter.__init__ = init

@@ -5,7 +5,7 @@ from pictures import write_files
 from running import JPEG, pets, refusal, runflat, script
 
 from runflat import transforms as T
-from runflat.cli.places import Places, Unsure
+from runflat.cli.locator import SampleLocator, Unsure
 from runflat.sources import ImageFolder
 
 
@@ -49,11 +49,11 @@ def test_a_failure_in_the_users_step_does_not_pass_without_that_step(here, run):
 def test_another_split_with_the_same_names_is_not_taken_for_a_move(here, run):
     [failure] = run(ImageFolder(pets(here / "old/train", ["dog/1.jpg"])))
     with pytest.raises(Unsure):
-        Places(ImageFolder(pets(here / "old/val"))).find(failure)
+        SampleLocator(ImageFolder(pets(here / "old/val"))).find(failure)
     moved = (here / "old").rename(here / "new")
     (moved / "train/cat/0.jpg").unlink()
     for source in (ImageFolder(moved / "train"), ImageFolder(moved, ["train", "val"])):
-        found = Places(source).find(failure)
+        found = SampleLocator(source).find(failure)
         assert (found.index, found.key) == (3, f"{moved}/train/dog/1.jpg")
 
 
@@ -67,10 +67,10 @@ def test_a_dataset_without_keys_does_not_answer_for_another_sample(here, run):
 
     pets(here, ["cat/1.jpg"])
     [failure] = run(Paths())
-    assert Places(Paths()).find(failure) == failure
+    assert SampleLocator(Paths()).find(failure) == failure
     (here / "cat/1.jpg").unlink()
     with pytest.raises(Unsure):
-        Places(Paths()).find(failure)
+        SampleLocator(Paths()).find(failure)
 
 
 @pytest.mark.slow

@@ -10,7 +10,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from runflat.sampling.sharding import launched_as, local_ranks
+from runflat.sampling.launchers import local_ranks
+from runflat.sampling.sharding import launched_as
 
 SBATCH = "SLURM_JOB_ID=5 SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_TASKS_PER_NODE=4(x2)"
 SRUN = f"{SBATCH} SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=8 SLURM_STEP_TASKS_PER_NODE=3(x2),2 SLURM_NODEID=0"
@@ -97,7 +98,8 @@ def test_the_drop_in_needs_no_rank_unless_it_shards(export):
 JAX_RANK = """
 import json, sys
 from runflat import DataLoader
-from runflat.sampling.sharding import launched_as, local_ranks
+from runflat.sampling.launchers import local_ranks
+from runflat.sampling.sharding import launched_as
 
 assert launched_as() == (0, 1) and "jax" not in sys.modules
 import jax

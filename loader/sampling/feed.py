@@ -35,7 +35,7 @@ class Feed(Generic[Item]):
         """Nothing is read unless it is taken."""
 
 
-class ReadAhead(Feed[Item]):
+class ThreadedFeed(Feed[Item]):
     def __init__(self, source: Iterator[Item], size: int) -> None:
         super().__init__(source)
         self._ready: queue.SimpleQueue[Item | None] = queue.SimpleQueue()

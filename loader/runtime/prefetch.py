@@ -33,7 +33,7 @@ class Owner(Protocol):
     def next_epoch(self, scheduler: Scheduler, plan: Plan, epoch: int) -> tuple[NextEpoch, int] | None: ...
 
 
-class Supply:
+class Prefetcher:
     def __init__(
         self, config: Config, plan: Plan, scheduler: Scheduler, tasks: Tasks, start: Checkpoint, owner: Owner
     ) -> None:

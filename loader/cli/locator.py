@@ -26,7 +26,7 @@ class Unsure(Exception):
     """There is no telling which sample it is. The message goes on from the sample's name."""
 
 
-class Places:
+class SampleLocator:
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
         self.has_keys = bool(self._key(0))
