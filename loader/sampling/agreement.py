@@ -15,10 +15,10 @@ _loaders_built: Counter[str] = Counter()
 
 
 class Agreement:
-    """Compares one pass with the other ranks', through the key-value store of torch.distributed. No rank waits."""
+    """Compares one pass with the other ranks', through their framework's key-value store. No rank waits."""
 
-    def __init__(self, store: Any, name: str) -> None:
-        self._store = store
+    def __init__(self, set_once: launchers.SetOnce, name: str) -> None:
+        self._set_once: launchers.SetOnce | None = set_once
         self._name = name
 
     def confirm_order(self, dataset: Dataset, seed: int | None) -> None:
@@ -47,11 +47,11 @@ class Agreement:
 
     def _first_ranks(self, key: str, ours: Any) -> Any:
         """The value of the first rank to arrive."""
-        if self._store is not None:
+        if self._set_once:
             try:
-                return json.loads(self._store.compare_set(f"{self._name}/{key}", "", json.dumps(ours)))
+                return json.loads(self._set_once(f"{self._name}/{key}", json.dumps(ours)))
             except RuntimeError:  # the rank that served the store has finished
-                self._store = None
+                self._set_once = None
         return ours
 
 
@@ -69,13 +69,9 @@ class Agreements:
             self._name = f"runflat/{description}/{_loaders_built[description]}"
 
     def of(self, epoch: int, shard: Shard) -> Agreement | None:
-        """None unless the whole job splits the data: groups of ranks may each have their own. MPI has no store."""
-        distributed = launchers.torch_distributed()
-        if not distributed or shard.world_size == 1 or shard != sharding.launched_as():
-            return None
-        if distributed.get_backend() == "mpi":
+        """None unless the whole job splits the data: groups of ranks may each have their own."""
+        if shard.world_size == 1 or shard != sharding.launched_as() or not (set_once := launchers.shared_store()):
             return None
         self._passes[epoch] += 1
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT")  # the store may outlive a restart
-        store = distributed.distributed_c10d._get_default_store()  # older versions of torch have no public way
-        return Agreement(store, f"{self._name}/{attempt}/{shard.world_size}/{epoch}/{self._passes[epoch]}")
+        return Agreement(set_once, f"{self._name}/{attempt}/{shard.world_size}/{epoch}/{self._passes[epoch]}")

@@ -1,8 +1,11 @@
 """What frameworks and launchers say about the job that this process is in."""
 
+import contextlib
 import os
 import re
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import psutil
@@ -17,6 +20,8 @@ _VARIABLES = (
     ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),  # MPICH, Intel MPI
 )
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm numbers a batch script and salloc's shell from here up
+_STORE_MILLISECONDS = 10_000
+SetOnce = Callable[[str, str], str | bytes]  # sets a key unless some rank has, and gives the value that it then holds
 
 
 class Launch(NamedTuple):
@@ -59,14 +64,28 @@ def local_ranks() -> int:
     return 1
 
 
-def torch_distributed() -> Any:
+def shared_store() -> SetOnce | None:
+    """The key-value store of torch.distributed or jax.distributed. MPI has none."""
+    if (distributed := _torch_distributed()) and distributed.get_backend() != "mpi":
+        store = distributed.distributed_c10d._get_default_store()  # older versions of torch have no public way
+        return lambda key, value: store.compare_set(key, "", value)
+    return partial(_set_once_in_jax, state.client) if (state := _jax_state()) else None
+
+
+def _set_once_in_jax(client: Any, key: str, value: str) -> str:
+    with contextlib.suppress(RuntimeError):  # another rank was first
+        client.key_value_set(key, value)
+    return str(client.blocking_key_value_get(key, _STORE_MILLISECONDS))
+
+
+def _torch_distributed() -> Any:
     """The module if it is set up, or else None."""
     distributed = sys.modules.get("torch.distributed")
     return distributed if distributed and distributed.is_available() and distributed.is_initialized() else None
 
 
 def _torch() -> Launch | None:
-    distributed = torch_distributed()
+    distributed = _torch_distributed()
     return Launch(distributed.get_rank(), distributed.get_world_size()) if distributed else None
 
 

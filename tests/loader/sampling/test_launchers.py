@@ -111,12 +111,19 @@ jax.distributed.initialize(
     address, 2, int(rank), coordinator_bind_address=address, cluster_detection_method="deactivate"
 )
 batches = [batch.tolist() for batch in DataLoader(range(8), 2, shard="auto", num_workers=0)]
-print(json.dumps([batches, local_ranks(), xla_bridge.backends_are_initialized()]))
+refused = []
+own_order = [{"id": number} for number in range(8)][:: 1 - 2 * int(rank)]
+for data, options in (range(8), {"shuffle": True, "seed": int(rank)}), (iter(own_order), {}):
+    try:
+        list(DataLoader(data, 2, shard="auto", num_workers=0, **options))
+    except ValueError as error:
+        refused += [words for words in ("the same seed", "other items") if words in str(error)]
+print(json.dumps([batches, local_ranks(), xla_bridge.backends_are_initialized(), refused]))
 """
 
 
 @pytest.mark.slow
-def test_two_jax_processes_split_the_data_and_start_no_backend():
+def test_two_jax_processes_split_the_data_compare_their_orders_and_start_no_backend():
     pytest.importorskip("jax")
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = f"127.0.0.1:{server.getsockname()[1]}"
@@ -132,4 +139,6 @@ def test_two_jax_processes_split_the_data_and_start_no_backend():
         for rank in ranks:
             rank.kill()
             rank.wait()
+    # Whichever rank comes later is refused.
+    assert sorted(words for result in results for words in result.pop()) == ["other items", "the same seed"]
     assert results == [[[[0, 1], [4, 5]], 2, False], [[[2, 3], [6, 7]], 2, False]]
