@@ -3,12 +3,13 @@
     python benchmarks/soak.py --samples 5000000 --deaths 5000 --seed 0
     python benchmarks/soak.py --scenario 1000017
 
-It runs until it has reached all its counts, and stops at the first scenario that breaks a promise. A scenario's seed
-fixes its data, settings, faults and stops. Just where a signal lands is up to the machine, so a rare failure may
-take several runs of its scenario.
+It runs until it has reached all its counts, and stops at the first scenario that breaks a promise. With the same
+packages installed, a scenario's seed fixes its data, settings, faults and stops. Just where a signal lands is up to the
+machine, so a rare failure may take several runs of its scenario.
 """
 
 import argparse
+import importlib.util
 import itertools
 import json
 import math
@@ -17,6 +18,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from chaos import corpus, storage
 from chaos.supervisor import Broken, Supervisor
 
 SCENARIOS_PER_SEED = 1_000_000
@@ -31,13 +33,20 @@ def main():
     seeds = arguments.scenario or itertools.count(arguments.seed * SCENARIOS_PER_SEED)
     counts, deaths, problem = Counter(), Counter(), None
     started = shown = time.monotonic()
-    with Supervisor(arguments.load, torch=not arguments.no_torch) as supervisor:
+    torch = not arguments.no_torch and bool(importlib.util.find_spec("torch"))
+    servers = not arguments.no_servers and storage.is_installed()
+    extras = {"torch": torch, "URLs (SeaweedFS, nginx and obstore)": servers, "Parquet (pyarrow)": corpus.HAS_PYARROW}
+    for name, is_there in extras.items():
+        print(f"{name}: {'in the draw' if is_there else 'NOT in the draw: not installed, or turned off'}", flush=True)
+    with Supervisor(arguments.load, torch=torch, servers=servers) as supervisor:
+        features = Counter(dict.fromkeys(supervisor.features, 0))
         usage = dict.fromkeys(("start", "warm", "end"), supervisor.first_usage)
         for seed in seeds:
             try:
                 outcome = supervisor.run(seed)
                 counts.update(outcome["counts"], scenarios=1)
                 deaths.update(outcome["deaths"])
+                features.update(outcome["features"])
                 usage["end"] = outcome["usage"]
                 if counts["scenarios"] <= WARM_UP_SCENARIOS:
                     usage["warm"] = outcome["usage"]
@@ -63,8 +72,9 @@ def main():
     }
     for name, value in figures.items():
         print(f"{name}: {in_words(value)}")
+    print("scenarios with", *(f"  {name}: {count:,}" for name, count in sorted(features.items())), sep="\n")
     if arguments.json:
-        arguments.json.write_text(json.dumps(figures | {"problem": problem}, indent=2))
+        arguments.json.write_text(json.dumps(figures | {"scenarios with": features, "problem": problem}, indent=2))
     sys.exit(problem)
 
 
@@ -78,6 +88,7 @@ def parse_arguments():
     parser.add_argument("--scenario", type=int, nargs="+", help="run just these")
     parser.add_argument("--load", type=int, default=2, help="processes that take the CPUs in bursts")
     parser.add_argument("--no-torch", action="store_true", help="give numpy batches even if torch is installed")
+    parser.add_argument("--no-servers", action="store_true", help="draw no URLs even if the servers are installed")
     parser.add_argument("--json", type=Path, help="also write the figures there")
     return parser.parse_args()
 

@@ -87,10 +87,13 @@ def check_blame(scenario, failures, *, with_workers):
         require(failure.kind in kinds, f"Wrongly blamed, since it deserves {kinds or 'nothing'}: {failure.in_full()}")
 
 
-def check_each_sample_once(scenario, ranks, blamed):
-    """By the scenario alone, in case the reference is wrong in the same way. `ranks` has what each saw."""
+def check_each_sample(scenario, planned, ranks, blamed):
+    """By the scenario alone, in case the reference is wrong in the same way.
+
+    `planned` says how often each index is due, and `ranks` has what each saw.
+    """
     rows = Counter(index for seen in ranks for index in seen.planned_rows())
-    require(max(rows.values(), default=1) == 1, f"Delivered more than once: {rows.most_common(3)}")
+    require(rows <= planned, f"Delivered more often than planned: {(rows - planned).most_common(3)}")
     skipped = {index for index, fault in scenario.faults.items() if fault.name == "skip"}
     # An odd shape is right in a batch of its own.
     bad = skipped | {index for index, kinds in scenario.deserved().items() if kinds != {"mismatch"}}
@@ -98,7 +101,7 @@ def check_each_sample_once(scenario, ranks, blamed):
     require(not arrived & bad, f"Bad samples were delivered: {arrived & bad}")
     if not all(seen.books for seen in ranks):
         return
-    missing = set(range(scenario.size)) - set(rows) - skipped - blamed
+    missing = [index for index in (planned - rows).elements() if index not in skipped and index not in blamed]
     dropped = scenario.size % (scenario.options["batch_size"] * scenario.ranks) * scenario.options["drop_last"]
     require(len(missing) <= dropped, f"Lost without a word: {sorted(missing)[:50]}")
     for books in (seen.books for seen in ranks):
@@ -106,6 +109,6 @@ def check_each_sample_once(scenario, ranks, blamed):
         require(books["planned"] == columns, f"The books do not balance: {books}")
     if scenario.form != "iterator":  # each pass over which has its own books
         total = sum((Counter(seen.books) for seen in ranks), Counter())
-        expected = {"planned": scenario.size, "delivered": len(rows), "dropped": dropped}
+        expected = {"planned": scenario.size, "delivered": rows.total(), "dropped": dropped}
         require(all(total[name] == count for name, count in expected.items()), f"Booked {total}, not {expected}.")
     require(len({len(seen.batches) for seen in ranks}) == 1, "The ranks took different numbers of steps.")

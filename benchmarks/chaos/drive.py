@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 
-from chaos import checks
+from chaos import checks, features, orders
 from chaos.checks import Seen, require
 from chaos.threads import LOCK
 from runflat import SampleError
@@ -18,12 +18,13 @@ MAX_STOPS = 3  # in one epoch
 
 
 def play(scenario, folder, outside, counts):
-    """Each rank's epochs, one rank after the other."""
+    """Each rank's epochs, one rank after the other. Returns the features that took part."""
     drives = [Drive(scenario, rank, folder, outside, counts) for rank in range(scenario.ranks)]
     epochs = zip(*(drive.run() for drive in drives), strict=True)
     blamed = set().union(*(drive.blamed for drive in drives))
-    for ranks in epochs:
-        checks.check_each_sample_once(scenario, ranks, blamed)
+    for epoch, ranks in enumerate(epochs):
+        checks.check_each_sample(scenario, orders.planned(scenario, epoch), ranks, blamed)
+    return features.of(scenario, folder).union(*(drive.features for drive in drives))
 
 
 def undisturbed(loader, epoch):
@@ -42,7 +43,7 @@ class Drive:
     """One rank's run, through as many passes and loaders as its stops call for."""
 
     def __init__(self, scenario, rank, folder, outside, counts):
-        self.blamed = set()
+        self.blamed, self.features = set(), set()
         self._scenario, self._rank, self._folder, self._outside, self._counts = scenario, rank, folder, outside, counts
         self._rng = scenario.rng
         self._kept = []  # with their checksums
@@ -89,7 +90,10 @@ class Drive:
                 self._close()
                 self._open()
             self._loader.load_state_dict(state)
+            if self._scenario.is_drop_in:  # which after an epoch's last step would go on to the next
+                self._loader.set_epoch(epoch)
             self._counts["resumes"] += 1
+            self.features |= features.of_resume(self._scenario)
 
     def _is_spent(self, seen):
         """Whether an iterator has no good item left, so that another pass would be an error."""
@@ -143,7 +147,9 @@ class Drive:
         scenario, rng = self._scenario, self._rng
         if scenario.outage and self._may_have_outage and rng.random() < 4 / max(steps, 8):
             is_stall = scenario.outage == "stall"
-            if not (self._outage and self._outage.is_alive()) and (self._loader.num_workers or not is_stall):
+            if scenario.outage == "server":
+                self._outside.aim([(0, "server", rng.uniform(0.005, 0.15))])
+            elif not (self._outage and self._outage.is_alive()) and (self._loader.num_workers or not is_stall):
                 (flag := self._folder / "down").symlink_to(scenario.outage)
                 self._outage = threading.Timer(
                     rng.uniform(0.4, 1.2) if is_stall else rng.uniform(0.005, 0.15), flag.unlink
@@ -162,7 +168,11 @@ class Drive:
     def _draw_blows(self, steps, *, ctrl_c):
         """By the step that they follow: a delay, a target, and a pick among the workers. Step -1 is the start."""
         rng = self._rng
-        targets = rng.choices(["worker", "all workers", "template"], [70, 18, 12], k=rng.choice([0, 0, 1, 1, 2]))
+        targets = rng.choices(
+            ["worker", "all workers", "template", "reader"],
+            [70, 18, 12, 50 * self._scenario.source.is_remote],
+            k=rng.choice([0, 0, 1, 1, 2]),
+        )
         if any(fault.name == "SIGKILL" and fault.times for fault in self._scenario.faults.values()):
             targets = []  # a sample that is killed a third time is rightly blamed
         blows = {}
@@ -180,6 +190,7 @@ class Drive:
         time.sleep(self._scenario.step_seconds)
         seen.add(batch, info)
         largest = batch.get("x", batch.get("image"))
+        largest = largest[0] if isinstance(largest, list) else largest  # of several views
         luck = seen.batches[-1].checksum / 2**32  # not from the scenario's generator, whose draws would shift
         if luck < self._share_kept:
             kept = batch if len(self._kept) % 2 else largest[-1:]  # a view must be enough to keep the memory
@@ -190,6 +201,7 @@ class Drive:
     def _open(self):
         self._loader = self._scenario.loader(self._rank, self._folder)
         self._had_no_workers |= not self._loader.num_workers
+        self.features |= features.of_workers(self._scenario, self._loader)
 
     def _close(self):
         checks.check_blame(self._scenario, self._loader.quarantine, with_workers=not self._had_no_workers)

@@ -92,6 +92,9 @@ class Rigged:
     def __getitem__(self, index):
         return self.trap({**self.source[index % len(self.source)], "id": index})
 
+    def reads(self, index):
+        return self.source.reads(index % len(self.source)) if hasattr(self.source, "reads") else []
+
     def stream(self):
         return (self[index] for index in range(self.size))
 

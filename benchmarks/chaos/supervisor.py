@@ -14,10 +14,13 @@ from pathlib import Path
 
 import psutil
 
+from chaos import corpus, storage
+
 SILENCE_SECONDS = 90  # the trainer speaks at least once in each pass, and a pass takes about a second
 LINGER_SECONDS = 5
 MAX_WORKER_DESCRIPTORS = 150  # a worker keeps up to 32 slabs, with two each
 STACK_SIGNAL = signal.SIGUSR1
+READER_SCRIPT = "storage/server.py"  # of the process that reads ahead for a worker
 
 
 class Broken(Exception):
@@ -25,9 +28,9 @@ class Broken(Exception):
 
 
 class Supervisor(contextlib.ExitStack):
-    """It signals only the trainer, which it started, and the processes below that."""
+    """It signals only the processes that it started, and those below the trainer."""
 
-    def __init__(self, load, *, torch):
+    def __init__(self, load, *, torch, servers):
         super().__init__()
         folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="runflat-soak-")))
         self._output = folder / "output"
@@ -35,7 +38,10 @@ class Supervisor(contextlib.ExitStack):
         with theirs, self._output.open("a") as output:
             options = {"pass_fds": [theirs.fileno()], "stdout": output, "stderr": output}
             self._trainer = self._start("chaos.trainer", theirs.fileno(), folder, int(torch), **options)
-        self.first_usage = self._hear(SILENCE_SECONDS)
+        corpus.write(folder / "corpus")
+        self._server = self.enter_context(storage.serving(folder / "corpus", folder / "s3")) if servers else None
+        self._line.send(self._server and self._server.options)
+        self.first_usage, self.features = self._hear(SILENCE_SECONDS)
         self._output.write_text("")  # of what the imports had to say
         for number in range(load):
             self._start("chaos.load", number)
@@ -60,6 +66,8 @@ class Supervisor(contextlib.ExitStack):
                 break
         self._check_nothing_is_left(seen)
         detail["counts"]["templates killed"] = kills.pop("template", 0)
+        detail["counts"]["readers killed"] = kills.pop("reader", 0)
+        detail["counts"]["outages: server"] = kills.pop("server", 0)
         detail["deaths"].update(kills)
         return detail
 
@@ -88,28 +96,39 @@ class Supervisor(contextlib.ExitStack):
             raise Broken(f"The trainer has died.\n{self._output.read_text()}") from None
 
     def _strike(self, target, pick, seen, kills):
-        """`pick`, from 0 to 1, chooses among the workers."""
+        """`pick`, from 0 to 1, chooses among the workers or readers. The server is away for that many seconds."""
         if target == "trainer":
             os.killpg(self._trainer.pid, signal.SIGINT)  # as a terminal does
             return
-        templates, workers = self._look(seen)
-        if target == "template":
+        if target == "server":
+            self._server.stop()
+            time.sleep(pick)
+            self._server.start()
+            kills["server"] += 1
+            return
+        templates, workers, readers = self._look(seen)
+        if target == "reader":
+            kills["reader"] += sum(_signal(each, signal.SIGKILL) for each in _picked(readers, pick))
+        elif target == "template":
             killed = sum(_signal(each, signal.SIGKILL) for each in templates)
             kills.update({"template": killed, "with their template": len(workers) if killed else 0})
         else:
-            victims = workers if target == "all workers" else workers[math.floor(pick * len(workers)) :][:1]
+            victims = workers if target == "all workers" else _picked(workers, pick)
             kills["outside SIGKILL"] += sum(_signal(each, signal.SIGKILL) for each in victims)
 
     def _look(self, seen):
-        """The living templates and workers. They are noted, since an orphan is no longer found below the trainer."""
-        templates, workers = [], []
+        """The living templates, workers and readers. They are noted, since an orphan is not found below the trainer."""
+        templates, workers, readers = [], [], []
         for process in filter(_is_alive, self._trainer.children(recursive=True)):
             seen.add(process)
             with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):  # it has just died
-                (templates if process.ppid() == self._trainer.pid else workers).append(process)
+                if any(word.endswith(READER_SCRIPT) for word in process.cmdline()):
+                    readers.append(process)
+                else:
+                    (templates if process.ppid() == self._trainer.pid else workers).append(process)
                 if (count := process.num_fds()) > MAX_WORKER_DESCRIPTORS + self._trainer.num_fds():
                     raise Broken(f"A worker has {count} descriptors.")
-        return templates, workers
+        return templates, workers, readers
 
     def _check_nothing_is_left(self, seen):
         deadline = time.monotonic() + LINGER_SECONDS
@@ -119,6 +138,10 @@ class Supervisor(contextlib.ExitStack):
             time.sleep(0.01)
         if output := self._output.read_text():
             raise Broken(f"The trainer or a worker printed:\n{output}")
+
+
+def _picked(processes, pick):
+    return processes[math.floor(pick * len(processes)) :][:1]
 
 
 def _is_alive(process):

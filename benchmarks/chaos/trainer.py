@@ -4,20 +4,21 @@ import contextlib
 import ctypes
 import faulthandler
 import gc
-import importlib.util
+import importlib
 import logging
 import shutil
 import signal
 import sys
 import threading
 import traceback
+import warnings
 from collections import Counter
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 import psutil
 
-from chaos import corpus
+from chaos import catalogue, features
 from chaos.drive import play
 from chaos.scenario import Scenario
 from chaos.supervisor import LINGER_SECONDS, STACK_SIGNAL
@@ -98,25 +99,23 @@ def run(scenario, folder, outside):
     folder.mkdir()
     (folder / "deaths").touch()
     with busy_threads() if scenario.has_threads else contextlib.nullcontext():
-        play(scenario, folder, outside, counts)
-    traits = {"threads": scenario.has_threads, "buckets": scenario.has_buckets, "a collator": scenario.has_collator}
-    counts.update(
-        f"scenarios with {name}" for name, has in (traits | {f"a {scenario.harm}": scenario.harm}).items() if has
-    )
+        drawn = play(scenario, folder, outside, counts)
     deaths = Counter((folder / "deaths").read_text().splitlines())
     shutil.rmtree(folder)
     counts["Ctrl-Cs that Python dropped in a finalizer"] = outside.ignored_ctrl_cs - ignored
-    return {"counts": counts, "deaths": deaths, "usage": usage()}
+    return {"counts": counts, "deaths": deaths, "features": drawn, "usage": usage()}
 
 
 def main(line, folder, torch):
     faulthandler.register(STACK_SIGNAL)
     logging.getLogger("runflat").addHandler(logging.NullHandler())  # anything else that is printed is a fault
-    if torch := torch and importlib.util.find_spec("torch"):
-        importlib.import_module("torch")
-    outside, sources = Outside(line), corpus.build(folder)
+    importlib.import_module("runflat.transforms.kernels.__main__")  # or a scenario would print that it compiles them
+    if torch:
+        importlib.import_module("runflat.interop.torch")
+        warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than CPUs, says PyTorch
+    outside, sources = Outside(line), catalogue.open_all(folder / "corpus", storage_options=line.recv())
     gc.freeze()  # so that a collection after each scenario is quick
-    line.send(usage())
+    line.send((usage(), features.expected(sources, torch=torch)))
     while True:
         scenario = Scenario(line.recv(), sources, torch=torch)
         try:
