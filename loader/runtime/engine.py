@@ -78,6 +78,7 @@ class Engine:
         self.reads_ahead = False  # whether a worker has in the latest pass
         self.has_long_steps = False  # whether the training loop's latest step was long
         weakref.finalize(self, self._pools.close)
+        weakref.finalize(self, client.stop_if_idle)
 
     def variant(self, **changes: Any) -> "Engine":
         """A new engine of the same kind and seed, with some settings changed. Its batches stay on the CPU."""

@@ -5,6 +5,7 @@ import errno
 import itertools
 import os
 import pickle
+import signal
 import socket
 import subprocess
 import sys
@@ -36,7 +37,7 @@ class Call:
     def result(self) -> tuple[Any, bytes]:
         """Raises OSError for trouble with the file or the storage, and ValueError for options that cannot work."""
         for _ in range(_MAX_STARTS):
-            with contextlib.suppress(ConnectionError):  # the server was killed
+            with in_use(), contextlib.suppress(ConnectionError):  # the server was killed
                 if not self.reply and not (self.connection and self.connection.is_open):
                     start([self])
                 while not self.reply and self.connection:
@@ -54,7 +55,7 @@ class _Connection:
         self._calls: weakref.WeakValueDictionary[int, Call] = weakref.WeakValueDictionary()
         self._sending, self._receiving = threading.Lock(), threading.Lock()
         self.socket, theirs = socket.socketpair()
-        with theirs:
+        with theirs, _ctrl_c_blocked():
             theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
             command = [sys.executable, server.__file__, str(theirs.fileno()), *sys.path]
             environment = {"TOKIO_WORKER_THREADS": "1", "PYTHONSAFEPATH": "1"} | dict(os.environ)
@@ -95,14 +96,14 @@ class _Connection:
             raise
 
     def close(self) -> None:
-        if self.is_open:
-            self.is_open = False
-            self.process.kill()
-            with contextlib.suppress(OSError):
-                self.socket.shutdown(socket.SHUT_RDWR)
-            self.socket.close()
-            with contextlib.suppress(subprocess.TimeoutExpired):  # a thread may be stuck in a stalled disk
-                self.process.wait(1)
+        """A second call finishes one that Ctrl-C has cut short."""
+        self.is_open = False
+        self.process.kill()
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+        self.socket.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # a thread may be stuck in a stalled disk
+            self.process.wait(1)
 
     def _exactly(self, size: int) -> bytes:
         data = b""
@@ -113,8 +114,19 @@ class _Connection:
         return data
 
 
+@contextlib.contextmanager
+def _ctrl_c_blocked() -> Iterator[None]:
+    """A new process inherits this. A terminal's Ctrl-C reaches the server too, and would end it while Python starts."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 _connection: _Connection | None = None
 _lock = threading.RLock()
+_users: set[object] = set()
 
 
 def place_of(file: str) -> server.Place:
@@ -136,6 +148,23 @@ def stop() -> None:
     """End the server. Calls that still wait for it start another."""
     if _connection:
         _connection.close()
+
+
+def stop_if_idle() -> None:
+    """For a finalizer, which may run at any moment."""
+    if not _users:
+        stop()
+
+
+@contextlib.contextmanager
+def in_use() -> Iterator[None]:
+    """Keeps `stop_if_idle` from ending the server, where a new one could not go on with the work."""
+    user = object()
+    try:
+        _users.add(user)
+        yield
+    finally:
+        _users.discard(user)
 
 
 def _leave_to_the_parent() -> None:

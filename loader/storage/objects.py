@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from runflat.storage.client import Call
+from runflat.storage.client import Call, in_use
 from runflat.storage.urls import Url
 
 _listings = itertools.count()
@@ -29,6 +29,7 @@ def list_folder(url: Url) -> tuple[list[Entry], list[str]]:
 def list_all(url: Url) -> Iterator[Entry]:
     """The files at any depth, a page at a time."""
     listing, is_first = next(_listings), True
-    while page := Call("list_page", url, listing, is_first).result()[0]:
-        yield from (Entry(*file) for file in page)
-        is_first = False
+    with in_use():  # the server holds the listing
+        while page := Call("list_page", url, listing, is_first).result()[0]:
+            yield from (Entry(*file) for file in page)
+            is_first = False

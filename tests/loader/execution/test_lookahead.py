@@ -1,7 +1,9 @@
 """Reading from a real S3 server, through a proxy that is slow or faulty."""
 
+import gc
 import json
 import signal
+import subprocess
 import tempfile
 
 import psutil
@@ -12,9 +14,10 @@ from faulty import wait_until
 from pictures import encoded, photo
 from trainers import is_gone, trainer
 
-from runflat import SampleError, TooManyFailures, read_quarantine
+from runflat import DataLoader, SampleError, TooManyFailures, read_quarantine
 from runflat import transforms as T
 from runflat.sources import Url
+from runflat.storage.objects import list_all
 from runflat.storage.reads import read_file
 
 COUNT = 96
@@ -196,6 +199,39 @@ def test_a_reading_process_that_is_killed_costs_nothing(load, folder, bucket, s3
     reader.kill()
     assert as_bytes([*first, *batches]) == as_bytes(load(folder))
     assert not loader.quarantine
+
+
+def test_a_loader_that_is_dropped_ends_its_reading_process(bucket, s3):
+    loader = DataLoader(Files([Url(f"{bucket}/0.jpg", s3.options)]), transform=STEPS, num_workers=0)
+    loader.close()
+    before = set(psutil.Process().children())
+    list(loader)
+    (reader,) = set(psutil.Process().children()) - before
+    del loader
+    gc.collect()
+    assert not reader.is_running()
+
+
+def test_a_loader_that_is_dropped_leaves_a_listing_alone(bucket, s3):
+    entries = list_all(Url(bucket, s3.options))
+    first = next(entries)
+    DataLoader(range(4), num_workers=0)
+    gc.collect()
+    assert sorted(entry.path for entry in [first, *entries]) == sorted(FILES)
+
+
+def test_ctrl_c_does_not_end_a_reading_process_that_is_starting(load, bucket, s3, monkeypatch):
+    started, start = [], subprocess.Popen
+
+    def start_and_interrupt(*arguments, **options):
+        started.append(process := start(*arguments, **options))
+        process.send_signal(signal.SIGINT)  # as a terminal does to the whole group
+        return process
+
+    (loader := load(bucket, s3.options)).close()
+    monkeypatch.setattr(subprocess, "Popen", start_and_interrupt)
+    next(iter(loader))
+    assert [process.poll() for process in started] == [None]
 
 
 def test_wrong_keys_stop_the_run_and_are_shown_nowhere(load, bucket, s3, tmp_path, caplog):
