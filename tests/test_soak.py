@@ -9,14 +9,13 @@ from trainers import finish, python
 pytestmark = pytest.mark.slow
 
 SOAK = Path(__file__).parents[1] / "benchmarks" / "soak.py"
-SCENARIOS = [19, 22, 23, 40, 104]  # small ones, which between them have a hang, streams, boxes, a cache and a fork
+SCENARIOS = [215, 364, 368, 484]  # small ones, which between them have a hang, streams, boxes, views and a cache
 
 
 def test_short_soak_keeps_every_promise(tmp_path):
     figures = tmp_path / "figures.json"
-    with python(
-        SOAK, "--no-torch", "--load", 1, "--json", figures, "--scenario", *SCENARIOS, TMPDIR=str(tmp_path)
-    ) as soak:
+    options = "--no-torch", "--no-servers", "--load", 1, "--json", figures
+    with python(SOAK, *options, "--scenario", *SCENARIOS, TMPDIR=str(tmp_path)) as soak:
         finish(soak)
     figures = json.loads(figures.read_text())
     assert figures["scenarios"] == len(SCENARIOS)

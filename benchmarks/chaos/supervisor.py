@@ -17,6 +17,7 @@ import psutil
 from chaos import corpus, storage
 
 SILENCE_SECONDS = 90  # the trainer speaks at least once in each pass, and a pass takes about a second
+START_SECONDS = 600  # it may have to compile the kernels
 LINGER_SECONDS = 5
 MAX_WORKER_DESCRIPTORS = 150  # a worker keeps up to 32 slabs, with two each
 STACK_SIGNAL = signal.SIGUSR1
@@ -41,7 +42,7 @@ class Supervisor(contextlib.ExitStack):
         corpus.write(folder / "corpus")
         self._server = self.enter_context(storage.serving(folder / "corpus", folder / "s3")) if servers else None
         self._line.send(self._server and self._server.options)
-        self.first_usage, self.features = self._hear(SILENCE_SECONDS)
+        self.first_usage, self.features = self._hear(START_SECONDS)
         self._output.write_text("")  # of what the imports had to say
         for number in range(load):
             self._start("chaos.load", number)
