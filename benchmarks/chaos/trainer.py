@@ -23,6 +23,7 @@ from chaos.drive import play
 from chaos.scenario import Scenario
 from chaos.supervisor import LINGER_SECONDS, STACK_SIGNAL
 from chaos.threads import busy_threads
+from runflat.storage import client
 
 
 class Outside:
@@ -114,6 +115,7 @@ def main(line, folder, torch):
         importlib.import_module("runflat.interop.torch")
         warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than CPUs, says PyTorch
     outside, sources = Outside(line), catalogue.open_all(folder / "corpus", storage_options=line.recv())
+    client.stop()  # the reader that opened them, whose socket would count as a descriptor of the start
     gc.freeze()  # so that a collection after each scenario is quick
     line.send((usage(), features.expected(sources, torch=torch)))
     while True:
