@@ -67,7 +67,7 @@ def test_ctrl_c_at_any_moment_leaves_a_loader_that_works():
         def interrupt_at(count):
             def trace(frame, event, argument):
                 nonlocal count
-                if frame.f_code.co_name not in ("_start_for", "_seat", "_assign", "_hear_worker"):
+                if frame.f_code.co_name not in ("start_for", "start_worker", "_assign", "_read_worker"):
                     return None
                 count -= event == "line"
                 if count == 0:
