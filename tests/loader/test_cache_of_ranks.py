@@ -11,7 +11,7 @@ import pytest
 from epochs import as_bytes
 from faulty import wait_until
 from pictures import jpeg, noise, photo
-from trainers import is_gone, python
+from trainers import children, is_gone, python
 
 from runflat import Cache
 from runflat import transforms as T
@@ -122,12 +122,12 @@ def test_the_memory_outlives_a_killed_first_rank_but_not_a_killed_job(start):
     first, second, restarted = start("shard", [0, 1, 0], 2)
     assert [tell([first], 0), tell([second], 0)] == [0, 0]
     names = shared_by(first.pid)
-    processes = psutil.Process().children(recursive=True)
+    processes = children(recursive=True)
     first.kill()
     first.wait()
     assert tell([second, restarted], 1) == COUNT
     assert have_sockets(names)
-    processes += psutil.Process().children(recursive=True)
+    processes += children(recursive=True)
     second.kill()
     restarted.kill()
     wait_until(lambda: all(map(is_gone, processes)))

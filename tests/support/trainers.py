@@ -54,6 +54,15 @@ def is_gone(process):
         return True
 
 
+def children(recursive=False):
+    """Of this process, without the S3 server, which stays from the first test that needs it to the last test."""
+    found = []
+    for process in psutil.Process().children(recursive):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [process] * (process.name() != "weed")
+    return found
+
+
 def workers_of_this_process():
     return [worker for template in psutil.Process().children() for worker in template.children()]
 

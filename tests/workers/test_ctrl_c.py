@@ -15,6 +15,7 @@ import psutil
 import pytest
 from epochs import all_but, blamed, indices, run_epoch
 from faulty import LARGE, Numbered, add_noise, fail, segfault, skip, wait_until
+from trainers import children
 
 import runflat.workers
 from runflat import DataLoader
@@ -104,7 +105,7 @@ def test_ctrl_c_leaves_no_process_or_descriptor():
     while was_struck:
         with DataLoader(Numbered(2, {1: segfault}), 2, num_workers=1, start_method="fork") as loader:
             was_struck = sweep.run(lambda: use(loader))
-        assert not psutil.Process().children()
+        assert not children()
     gc.collect()
     assert psutil.Process().num_fds() == before
     assert len(sweep.places) > 30

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from epochs import all_but, as_bytes, blamed, indices, is_intact, run_epoch
 from faulty import LARGE, SHORT_TIMEOUT, At, Gate, Numbered, Once, Visits, add_noise, keep
-from trainers import is_gone, kill, run_trainer, workers_of_this_process
+from trainers import children, is_gone, kill, run_trainer, workers_of_this_process
 
 from runflat import WorkerError
 
@@ -196,7 +196,7 @@ def test_workers_that_die_at_start_are_an_error(make_loader, start_method, fault
     with pytest.raises(WorkerError, match=rf"(?s)(?=.*worker_init_fn)(?=.*{words})"):
         list(loader)
     assert not loader.quarantine
-    assert not psutil.Process().children()
+    assert not children()
 
 
 @pytest.mark.slow

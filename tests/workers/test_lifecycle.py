@@ -9,7 +9,7 @@ import psutil
 import pytest
 from epochs import all_but, as_bytes, indices, is_intact, run_epoch
 from faulty import LARGE, Gate, Numbered, add_noise, fail, segfault, wait_until
-from trainers import finish, is_gone, run_trainer, trainer, workers_of_this_process
+from trainers import children, finish, is_gone, run_trainer, trainer, workers_of_this_process
 
 from runflat import DataLoader, SampleError, WorkerError
 
@@ -185,7 +185,7 @@ def test_close_ends_a_pass_loudly_and_a_new_pass_starts_new_workers(make_loader)
     with make_loader(Numbered(8), 2, num_workers=2) as loader:
         batches = iter(loader)
         next(batches)
-    assert not psutil.Process().children()
+    assert not children()
     loader.close()
     with pytest.raises(WorkerError, match="new pass"):
         next(batches)
@@ -199,7 +199,7 @@ def test_dropped_loader_stops_its_workers_without_the_collector():
             workers = workers_of_this_process()
             break
         assert workers
-        assert not psutil.Process().children()
+        assert not children()
     finally:
         gc.enable()
 
@@ -225,7 +225,7 @@ def test_descriptors_do_not_pile_up_over_epochs(make_loader):
         for _ in range(epochs):
             dataset.version = getattr(dataset, "version", 0) + 1
             assert all(map(is_intact, loader))
-        return [each.num_fds() for each in (psutil.Process(), *psutil.Process().children(recursive=True))]
+        return [each.num_fds() for each in (psutil.Process(), *children(recursive=True))]
 
     for early, late in zip(counts_after(3), counts_after(20), strict=True):
         assert late <= early + 4  # a slab or two

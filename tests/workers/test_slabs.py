@@ -9,7 +9,7 @@ import psutil
 import pytest
 from epochs import all_but, indices, is_intact, run_epoch
 from faulty import LARGE, Numbered
-from trainers import run_trainer
+from trainers import children, run_trainer
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits and /proc")
 
@@ -80,7 +80,7 @@ def test_batches_above_64_mb_put_nothing_in_dev_shm(make_loader):
     assert all(map(is_intact, batches))
     # By the processes' own files and maps, which also show a file that has lost its name.
     device = os.stat("/dev/shm").st_dev
-    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+    for process in (psutil.Process(), *children(recursive=True)):
         with os.scandir(f"/proc/{process.pid}/fd") as entries:
             assert device not in [entry.stat().st_dev for entry in entries]
         assert not _maps_in_dev_shm(process) - others

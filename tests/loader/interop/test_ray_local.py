@@ -9,7 +9,7 @@ import pytest
 from epochs import all_but, indices
 from faulty import Numbered, wait_until
 from ray_guard import loopback_only
-from trainers import is_gone
+from trainers import children, is_gone
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +34,7 @@ def test_local_ray_ends_with_the_last_loader(ray):
             assert indices(other) == all_but(4)
             assert indices(loader) == all_but(8)
         assert indices(loader) == all_but(8)
-        started = psutil.Process().children()
+        started = children()
 
     assert not ray.is_initialized()
     wait_until(lambda: all(map(is_gone, started)))
@@ -50,7 +50,7 @@ def test_the_guard_keeps_ray_to_loopback_and_leaves_nothing():
         assert indices(loader) == all_but(4)
         assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
         folder = ray._private.worker._global_node.get_temp_dir_path()
-        started = psutil.Process().children(recursive=True)
+        started = children(recursive=True)
         pids = {os.getpid(), *(process.pid for process in started)}
         sockets = [each for each in psutil.net_connections() if each.pid in pids]
         assert any(each.status == psutil.CONN_LISTEN for each in sockets)
