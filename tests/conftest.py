@@ -4,6 +4,7 @@ import contextlib
 import gc
 import logging
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -19,6 +20,7 @@ os.environ["RES_OPTIONS"] = "attempts:0"  # torch.distributed would ask a name s
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 logging.getLogger("runflat.kernels").setLevel(logging.ERROR)  # any test may be the first to need a kernel
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 pytest.register_assert_rewrite("epochs", "trainers")
 
 

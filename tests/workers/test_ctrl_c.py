@@ -25,13 +25,6 @@ LOADER, WORKERS = (os.path.dirname(package.__file__) for package in (runflat, ru
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
 
-@pytest.fixture(autouse=True)
-def ctrl_c_raises():
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 class Sweep:
     """Each `run` is interrupted at the first place in these files at which none has been yet."""
 

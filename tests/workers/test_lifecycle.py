@@ -42,7 +42,6 @@ def test_killed_trainer_takes_idle_busy_and_hung_workers_along(start_method, tmp
 def test_ctrl_c_interrupts_the_trainer_alone(start_method, tmp_path):
     code = """
         import sys
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
         gate = Gate(sys.argv[2])
         loader = DataLoader(Numbered(8, {1: gate, 3: gate}), 2, num_workers=2, start_method=sys.argv[1])
         try:

@@ -142,7 +142,6 @@ def test_on_a_terminal_there_is_a_bar_and_ctrl_c_prints_what_was_found(here):
     target = script(
         here,
         """
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
         faults = {0: fail, 2: Gate("gate")}
         loader = DataLoader(Numbered(9, faults), num_workers=1, prefetch=1)
         """,

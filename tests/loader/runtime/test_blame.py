@@ -220,13 +220,12 @@ def test_a_long_outage_raises_and_the_checkpoint_resumes_at_that_batch(make_load
 
 
 def test_ctrl_c_ends_the_wait(make_loader, tmp_path, on_outage):
-    storage, before = Storage(tmp_path), signal.signal(signal.SIGINT, signal.default_int_handler)
+    storage = Storage(tmp_path)
     timer = threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGINT))
     on_outage(timer.start)
     with pytest.raises(KeyboardInterrupt):
         through_an_outage(make_loader(Numbered(80), 4, transform=storage, num_workers=1), storage)
     timer.join()
-    signal.signal(signal.SIGINT, before)
 
 
 def test_a_lost_folder_is_no_outage_even_if_a_control_was_in_it(make_loader, num_workers, tmp_path):
