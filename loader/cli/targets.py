@@ -65,11 +65,12 @@ def open_target(
     kind, name = kind_of(options), printable(options.target)
     if script := script_in(options.target):
         return Target(_from_script(*script), name)
-    with _refusals():
-        if kind == "ppdet":
-            from runflat.interop import ppdet
+    if kind == "ppdet":
+        from runflat.interop import ppdet
 
+        with _refusals(str):
             return Target(as_engine(ppdet.load_reader(*_reader(options))), f"{name} (PaddleDetection config)")
+    with _refusals():
         request = request_of(options)
         layout = datasets.parts_of(request)[0].layout if options.images else None
         if layout and layout not in _HAVE_ROOT:
@@ -89,7 +90,7 @@ def check_config(options: argparse.Namespace) -> None:
     """Raises ChainError for a config whose operators cannot work."""
     from runflat.interop import ppdet
 
-    with _refusals():
+    with _refusals(str):
         ppdet.check_reader(*_reader(options))
 
 
@@ -139,14 +140,14 @@ def _kind(path: str, named: str | None) -> Kind:
 
 
 @contextlib.contextmanager
-def _refusals() -> Iterator[None]:
+def _refusals(in_words: Callable[[Exception], str] = datasets.in_words) -> Iterator[None]:
     """A source says in full why it cannot be opened, so a traceback would add nothing."""
     try:
         yield
     except (AnnotationError, ChainError):
         raise
     except (OSError, ValueError) as error:
-        raise UsageError(datasets.in_words(error)) from error
+        raise UsageError(in_words(error)) from error
 
 
 def _reader(options: argparse.Namespace) -> tuple[str, str]:

@@ -104,6 +104,13 @@ def test_a_configs_chain_is_checked_without_data(here):
     assert "RandomDistort" in wrong.errors
 
 
+def test_a_configs_error_suggests_no_option_that_configs_lack(here):
+    (here / "model.yml").write_text("TestDataset: !ImageFolder {}\nTestReader: {sample_transforms: [Decode: {}]}")
+    errors = runflat("check", "model.yml", "--split", "test").errors
+    assert "names no images" in errors
+    assert "--option" not in errors
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "words"),
