@@ -10,16 +10,15 @@ import os
 import socket
 import struct
 import time
-import weakref
 
 from runflat.workers import system
-from runflat.workers.interrupts import uninterrupted
+from runflat.workers.interrupts import uninterrupted, when_dropped
 from runflat.workers.segment import Segment
 
 _CREDENTIALS = struct.Struct("3i")  # the process, its user and its group
 _SOCKETS = 64  # further processes share the segment without one
 _TRIES = 500  # about a second, since a busy machine may keep the first process off its core
-_holders: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+_holders: dict[int, tuple[socket.socket, object]] = {}  # by descriptor, each with what closes it
 
 
 @uninterrupted()
@@ -48,8 +47,7 @@ def _announce(segment: Segment, name: str, number: int) -> bool:
     except OSError:
         holder.close()
         return False
-    _holders.add(holder)
-    weakref.finalize(segment, holder.close)
+    _holders[holder.fileno()] = holder, when_dropped(segment, socket.SocketType.close, holder)  # the close in C
     return True
 
 
@@ -78,7 +76,7 @@ def _is_named(link: str, name: str) -> bool:
 
 def _drop_sockets() -> None:
     """In a fork they would go on naming the parent, after it has let go of the segment."""
-    for holder in list(_holders):
+    for holder, _ in _holders.values():
         holder.close()
 
 

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import os
 import shutil
-import weakref
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,13 +14,14 @@ from runflat.sampling.sharding import launched_as
 from runflat.transforms import Decode, Transform, kept_files
 from runflat.transforms.kernels import seek_format
 from runflat.transforms.store import FORMAT_VERSION, Store, table_bytes
-from runflat.workers import Segment, available_memory, machine_segment, uninterrupted
+from runflat.workers import Segment, available_memory, machine_segment, uninterrupted, when_dropped
 
 _FOLDER_SLOTS = 1 << 22  # part of the format; the table is sparse, and takes space only where it is used
 _STREAM_SAMPLES = 1 << 17  # that the tables are made for, where the length is unknown
 _PIXEL_SLOTS, _INDEX_SLOTS = 8, 4  # for each sample: in a fuller table, some files find no slot near their own
 _PIXEL_SHARE, _FILE_SHARE, _INDEX_SHARE = 1 / 2, 1 / 3, 1 / 8  # of the free memory or disk
 _JOB_VARIABLES = ("MASTER_PORT", "PADDLE_MASTER", "SLURM_JOB_ID")  # launchers give all ranks of a job the same
+_closers: dict[int, object] = {}  # by descriptor
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Storage:
             return Store(self.place.fd, *settings, verify=False, used_elsewhere=self._used_elsewhere)
         with uninterrupted():
             store = Store(fd := _open(self.place), *settings, verify=True, used_elsewhere=self._used_elsewhere)
-            weakref.finalize(store, os.close, fd)
+            _closers[fd] = when_dropped(store, os.close, fd)
         return store
 
     def _used_elsewhere(self) -> int:

@@ -9,6 +9,7 @@ import random
 import signal
 import sys
 import threading
+import weakref
 
 import numpy as np
 import psutil
@@ -19,6 +20,7 @@ from trainers import children
 
 import runflat.workers
 from runflat import DataLoader
+from runflat.execution.stores import Storage
 
 LOADER, WORKERS = (os.path.dirname(package.__file__) for package in (runflat, runflat.workers))
 # Python reports a Ctrl-C that strikes in a finalizer, and goes on.
@@ -134,3 +136,15 @@ def test_letting_go_of_a_batch_runs_no_code_that_could_swallow_ctrl_c(make_loade
     held = [next(batches)]
     gc.collect()
     assert not Sweep(os.path.dirname(os.__file__), WORKERS).run(held.clear)
+
+
+@pytest.mark.parametrize("in_a_folder", [False, True])
+def test_ctrl_c_as_a_cache_is_dropped_leaves_no_descriptor(in_a_folder, tmp_path):
+    folder = Storage(str(tmp_path / "store"), 64, 1 << 20, 0)
+    gc.collect()
+    sweep, was_struck, before = Sweep(weakref.__file__), True, psutil.Process().num_fds()
+    while was_struck:
+        owners = [folder.open() if in_a_folder else runflat.workers.machine_segment(f"test-{os.getpid()}")]
+        was_struck = sweep.run(owners.clear)
+    gc.collect()
+    assert psutil.Process().num_fds() == before
