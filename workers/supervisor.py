@@ -4,7 +4,7 @@ import contextlib
 import math
 import selectors
 import signal
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import Any
@@ -36,7 +36,7 @@ class Supervisor:
         self._backlog = backlog
         self._selector = selectors.PollSelector()
         self._template: Template | None = None
-        self._idle_deaths: Counter[int] = Counter()
+        self._idle_deaths: defaultdict[int, Counter[int]] = defaultdict(Counter)  # by number, and then by limit
         self._preloaded = 0
         self._has_deadlocked = False
         self._last_look = 0.0
@@ -111,7 +111,7 @@ class Supervisor:
             ticket = handle.finish(number)
             assert ticket.lease
             ticket.outcome, ticket.lease = self._slabs.reply(ticket.lease, start, end), None
-            self._idle_deaths[handle.number] = 0
+            self._idle_deaths.pop(handle.number, None)
 
     def _read_template(self) -> None:
         while self._template and (message := self._template.control.take()):
@@ -128,7 +128,7 @@ class Supervisor:
             return self._fork_again(death)
         if ticket := handle.tickets.pop(death.status.ticket, None):
             ticket.outcome, ticket.lease = death, None
-            self._idle_deaths[handle.number] = 0
+            self._idle_deaths.pop(handle.number, None)
         else:
             self._count_idle_death(handle, death.cause, death.stack)
         self._remove(handle)
@@ -149,6 +149,8 @@ class Supervisor:
     def _lose_template(self) -> None:
         for handle in self.workers.values():
             self._read_worker(handle)
+        # It is one death for each number, however many extra workers have that number.
+        for handle in {handle.number: handle for handle in self.workers.values() if handle.tickets}.values():
             self._count_idle_death(handle, "SIGKILL" if handle.started else "their template process died", "")
         self._replace_template()
 
@@ -165,11 +167,11 @@ class Supervisor:
     def _count_idle_death(self, handle: WorkerHandle, cause: str, stack: str) -> None:
         if not handle.tickets:  # it held nothing up, and may never get the task that would clear its count
             return
-        number = handle.number
-        self._idle_deaths[number] += 1
-        if self._idle_deaths[number] >= (_MAX_IDLE_KILLS if cause == "SIGKILL" else _MAX_IDLE_DEATHS):
+        counts, limit = self._idle_deaths[handle.number], _MAX_IDLE_KILLS if cause == "SIGKILL" else _MAX_IDLE_DEATHS
+        counts[limit] += 1
+        if counts[limit] >= limit:
             raise WorkerError(
-                f"Workers died {self._idle_deaths[number]} times in a row with no sample to blame ({cause}). Look at "
+                f"Workers died {limit} times in a row with no sample to blame ({cause}). Look at "
                 "worker_init_fn, at what the dataset and steps import or do when unpickled, and at free memory."
                 f"\n{stack}".rstrip()
             )

@@ -1,6 +1,7 @@
 """Workers that crash, hang or are killed."""
 
 import collections
+import contextlib
 import os
 import signal
 
@@ -12,6 +13,7 @@ from faulty import LARGE, SHORT_TIMEOUT, At, Gate, Numbered, Once, Visits, add_n
 from trainers import children, is_gone, kill, run_trainer, workers_of_this_process
 
 from runflat import WorkerError
+from runflat.workers import Pool, Snapshot
 
 
 def test_crash_costs_one_sample(make_loader, start_method):
@@ -215,3 +217,24 @@ def test_import_that_crashes_is_an_error(make_loader, tmp_path, monkeypatch):
     )
     with pytest.raises(WorkerError, match="no sample to blame"):
         list(loader)
+
+
+class Echo:
+    """A pool's job."""
+
+    def start(self, worker):
+        return lambda request, outbox, progress: outbox.pack(request)
+
+    def parts(self):
+        return {}
+
+
+def test_one_kill_of_the_template_is_no_error_however_many_retries_wait_for_it():
+    before, snapshot = set(children()), Snapshot(Echo())
+    with contextlib.closing(Pool(1, 60, "fork")) as pool:
+        pool.start(snapshot)
+        (template,) = set(children()) - before
+        template.suspend()
+        tickets = [pool.submit(snapshot, number, fresh=True) for number in range(3)]
+        template.kill()
+        assert [pool.wait([ticket])[0].outcome.open() for ticket in tickets] == [0, 1, 2]
