@@ -23,10 +23,11 @@ lint: install
 	$(BIN)/mypy -p runflat
 
 # The benchmarks' peers take gigabytes, so they stay out of the project's environment.
-# Wheels only: DALI's source packages are stubs that fail to build.
+# Wheels only: DALI's source packages are stubs that fail to build. TensorLayerX would bring a second cv2.
 peers:
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python -m pip install --only-binary :all: --editable '.[remote]' --requirement benchmarks/peers.txt
+	$(PEERS)/bin/python -m pip install --no-deps tensorlayerx
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
