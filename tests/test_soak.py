@@ -9,7 +9,7 @@ from trainers import finish, python
 pytestmark = pytest.mark.slow
 
 SOAK = Path(__file__).parents[1] / "benchmarks" / "soak.py"
-SCENARIOS = [215, 364, 368, 484]  # small ones, which between them have a hang, streams, boxes, views and a cache
+SCENARIOS = [215, 287, 364, 368, 484]  # small ones, which between them have a hang, streams, boxes, views and a cache
 
 
 def test_short_soak_keeps_every_promise(tmp_path):
