@@ -267,3 +267,11 @@ def test_each_background_and_value_range_has_its_own_pixels(make_loader, tmp_pat
     ]:
         loader = make_loader(data, 1, transform=T.Decode(**options), cache=tmp_path, num_workers=0)
         assert [batch["image"].max() for batch in loader] == levels
+
+
+def test_a_crop_after_a_resize_has_the_same_bytes_whether_the_image_fits_the_cache_or_not(make_loader):
+    sizes = np.random.default_rng(0).integers(32, 72, (150, 2)).tolist()
+    images = [{"image": encoded(photo(*size), "JPEG")} for size in sizes]
+    steps = [T.Decode(), T.Resize((48, 48)), T.RandomCrop(31)]
+    kept, full = (make_loader(images, 50, transform=steps, cache=cache) for cache in ("memory", Cache(budget=1)))
+    assert as_bytes(kept) == as_bytes(full)

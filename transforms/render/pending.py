@@ -166,7 +166,9 @@ class Pending:
         if self.box:  # the window stays, since the filter saw past this crop's edge
             start_x, start_y, end_x, end_y = self.box
             across, down = (end_x - start_x) / columns, (end_y - start_y) / rows
-            new.box = start_x + x0 * across, start_y + y0 * down, start_x + x1 * across, start_y + y1 * down
+            new.box = unloaded.on_grid(
+                start_x + x0 * across, start_y + y0 * down, start_x + x1 * across, start_y + y1 * down
+            )
         else:
             x, y = self.window[:2]
             new.window = x + x0, y + y0, x + x1, y + y1

@@ -24,6 +24,12 @@ class Downscaled:
     dtype: np.dtype[Any]
 
 
+def on_grid(*box: float) -> Box:
+    """There, moving a box changes no bit of its fractions. So no pixel depends on which part is decoded, or cached."""
+    left, top, right, bottom = (side + _GRID - _GRID for side in box)
+    return left, top, right, bottom
+
+
 def reach(window: Window, box: Box, size: tuple[int, int], interpolation: AnyFilter) -> Window:
     """The part of the window that has any effect on the box, once that is resized to `size`."""
     if box == window:
@@ -45,8 +51,7 @@ def from_jpeg(jpeg: Jpeg, window: Window, box: Box | None, size: tuple[int, int]
     if not box:
         pixels, x, y = jpeg.decode(1, window)
         return pixels, (left + x, top + y, right + x, bottom + y), None
-    # On this grid, moving the box changes no bit of its fractions. So no pixel depends on which part is decoded.
-    x0, y0, x1, y1 = box = tuple(side + _GRID - _GRID for side in box)  # type: ignore[assignment]
+    x0, y0, x1, y1 = box
     # While twice the output remains, the result stays within 0.6 levels of a full decode's. Not so for a tiny
     # output, which is mostly edge: there a reduced pixel holds some of what lies outside.
     rows, columns = max(2 * size[0], _MIN_REDUCED), max(2 * size[1], _MIN_REDUCED)
