@@ -1,14 +1,16 @@
 """What `runflat check` understood of a dataset on disk, as data and in words."""
 
+import contextlib
 import fnmatch
 import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 from runflat.cli.census import Census, Counts
-from runflat.cli.datasets import Opened, Request, in_words
+from runflat.cli.datasets import Opened, Request, in_words, open_all
 from runflat.cli.terminal import Terminal
 from runflat.sources import paths, unread
 from runflat.sources.base import FileSource
@@ -134,18 +136,30 @@ def _identical_files(opened: Opened, census: Census) -> list[Findings]:
 def _unread_files(request: Request, opened: Opened, ignored: Sequence[str]) -> list[unread.Unread]:
     if not paths.is_folder(request.path):
         return []
-    read = {paths.normalised(file) for source in opened.sources for file in source.files()}
+    read = _read_files(opened)
     stems = {stem(file) for file in read if file.lower().endswith(IMAGE_SUFFIXES)}
     files = [file for file in walk(request.path, ("",)) if paths.join(request.path, file) not in read]
     files = [file for file in files if not _OWN_RECORDS.fullmatch(os.path.basename(file))]
     unread_stems = {stem(file) for file in files if file.lower().endswith(IMAGE_SUFFIXES)}
     files = [file for file in files if not _matches(file, ignored)]
-    if request.split:  # those that name the split, or else one of its images
+    if request.split:  # those that name the split, or else one of its images, which a source lists first
         wanted = usual_name(request.split)
+        images = {stem(file) for source in opened.sources for file in islice(source.files(), len(source))}
         files = [
-            file for file in files if (usual_name(own) == wanted if (own := split_in(file)) else stem(file) in stems)
+            file for file in files if (usual_name(own) == wanted if (own := split_in(file)) else stem(file) in images)
         ]
-    return unread.by_kind(request.path, files, stems | unread_stems)
+    groups = unread.by_kind(request.path, files, stems | unread_stems)
+    if request.split and any(group.annotations for group in groups):
+        # A name can mislead, so they may still be another split's. To open those takes time, so it comes last.
+        with contextlib.suppress(OSError, ValueError):
+            read = _read_files(open_all(request._replace(split=None)))
+        files = [file for file in files if paths.join(request.path, file) not in read]
+        groups = unread.by_kind(request.path, files, stems | unread_stems)
+    return groups
+
+
+def _read_files(opened: Opened) -> set[str]:
+    return {paths.normalised(file) for source in opened.sources for file in source.files()}
 
 
 def _matches(file: str, patterns: Sequence[str]) -> bool:

@@ -154,3 +154,14 @@ def test_a_refusal_names_the_option_that_settles_it(here):
 def test_public_datasets_are_read_whole(real_data, path, samples):
     ended = runflat("check", real_data / path, "--json")
     assert (ended.code, ended.json["samples"], ended.json["unread_annotations"]) == (0, samples, [])
+
+
+@slow
+@pytest.mark.parametrize(("first", "second"), [("a", "b"), ("monday/a", "friday/a"), ("a", "train_station")])
+def test_the_masks_of_another_split_do_not_count_as_unread(here, first, second):
+    files = {"ImageSets/Segmentation/train.txt": first, "ImageSets/Segmentation/val.txt": second}
+    blank = encoded(np.zeros((48, 64), np.uint8))
+    files |= {f"Segmentation{kind}/{name}.png": blank for kind in ("Class", "Object") for name in (first, second)}
+    save(here / "data", files, [f"JPEGImages/{name}.png" for name in (first, second)])
+    ended = check("--split", "train", "--json")
+    assert (ended.code, ended.json["unread_annotations"]) == (0, [])
