@@ -28,6 +28,7 @@ class Scene:
     mask: NDArray[Any] | None = None
     masks: Sequence[NDArray[Any]] = ()
     keypoints: NDArray[Any] = field(default_factory=lambda: np.zeros((0, 2)))
+    legend: Sequence[tuple[str, Colour]] = ()  # the classes in the mask
 
 
 def draw(scene: Scene, side: int) -> Image.Image:
@@ -38,9 +39,8 @@ def draw(scene: Scene, side: int) -> Image.Image:
     picture = scene.picture.resize(size, Image.Resampling.NEAREST if scale > 2 else Image.Resampling.BILINEAR)
     if scene.mask is not None:
         ids = _scaled(scene.mask, size)
-        for number in np.unique(ids)[:256].tolist():
-            if number > 0 and number not in _UNLABELLED:
-                _tint(picture, ids == number, _colour(number))
+        for number, colour in class_colours(ids).items():
+            _tint(picture, ids == number, colour)
     for number, mask in enumerate(scene.masks):
         _tint(picture, _scaled(mask, size) != 0, _colour(number))
 
@@ -55,6 +55,12 @@ def draw(scene: Scene, side: int) -> Image.Image:
     for x, y in np.nan_to_num(scene.keypoints * scale).clip(-9, side + 9).tolist():
         pen.ellipse([x - 2, y - 2, x + 2, y + 2], "yellow", "black")
     return picture
+
+
+def class_colours(mask: NDArray[Any]) -> dict[int, Colour]:
+    """Those of the ids in a mask that are painted."""
+    ids = np.unique(mask.astype(np.int32))[:256].tolist()
+    return {number: _colour(number) for number in ids if number > 0 and number not in _UNLABELLED}
 
 
 @cache

@@ -13,7 +13,7 @@ from runflat.dataset import class_names
 from runflat.execution.job import Job
 from runflat.execution.steps import parts_of
 from runflat.failures import diagnose
-from runflat.reports.drawing import Scene
+from runflat.reports.drawing import Scene, class_colours
 from runflat.transforms import ConvertBoxes, Layout, PadBatch, ToCHW
 from runflat.transforms.ops.labels import BoxFormat
 from runflat.transforms.roles import PER_OBJECT, Roles
@@ -116,6 +116,10 @@ class SceneBuilder:
             scene.boxes = _corners(fields["boxes"][objects], box_format, *frame).tolist()
             scene.names = [self._name(label) for label in np.ravel(fields.get("labels", ()))[objects].tolist()]
         scene.mask = _class_ids(fields.get("mask"), size)
+        # Where a sample has other labels, the dataset's classes are theirs. Planes have no ids of their own.
+        has_ids = np.size(fields.get("mask", ())) == size[0] * size[1]
+        if scene.mask is not None and has_ids and fields.keys().isdisjoint(("label", "labels")):
+            scene.legend = [(self._name(number), colour) for number, colour in class_colours(scene.mask).items()]
         if np.shape(fields.get("masks", ()))[1:] == size:
             scene.masks = list(fields["masks"][objects])
         if np.size(points := fields.get("keypoints", ())):
@@ -188,8 +192,7 @@ def _is_picture(value: Any) -> bool:
 def _class_ids(mask: Any, size: tuple[int, ...]) -> NDArray[Any] | None:
     mask = np.squeeze(mask) if np.ndim(mask) > 2 else mask
     if np.shape(mask) == size:
-        is_binary = set(np.unique(mask).tolist()) == {0, 255}  # there 255 is the object, and not "ignore"
-        return np.asarray(mask > 0 if is_binary else np.rint(mask))
+        return np.asarray(np.rint(mask))
     if np.ndim(mask) == 3 and size in (mask.shape[1:], mask.shape[:2]):  # a plane for each class
         axis = 0 if mask.shape[1:] == size else 2
         return np.asarray((mask.argmax(axis) + 1) * mask.any(axis))

@@ -11,14 +11,14 @@ from PIL import Image, ImageDraw
 
 from runflat import checks
 from runflat.dataset import key_of, path_in
-from runflat.reports.drawing import Scene, draw, font, shortened
+from runflat.reports.drawing import Colour, Scene, draw, font, shortened
 from runflat.runtime.engine import Engine
 from runflat.sampling.stream import is_read_once
 from runflat.transforms.compose import as_steps
 from runflat.views import variants
 from runflat.views.scenes import NothingToShow, SceneBuilder
 
-_SIDE, _CAPTION, _GAP = 320, 36, 6
+_SIDE, _CAPTION, _LINE, _GAP = 320, 36, 17, 6
 _SMALL_SIDE, _IN_A_ROW = 160, 10  # for a sample of several pictures
 _MAX_COUNT = 1024
 _PAPER, _INK, _FAINT = (32, 33, 36), (240, 240, 240), (154, 160, 166)
@@ -81,10 +81,26 @@ def _side_by_side(scenes: list[Scene], name: str) -> Image.Image:
 
 def _tile(scene: Scene, name: str, side: int) -> Image.Image:
     picture = draw(scene, side)
-    tile = Image.new("RGB", (side, picture.height + _CAPTION), _PAPER)
+    legend = list(_legend(scene, side))
+    below = picture.height + (legend[-1][1] if legend else 0)  # a caption has the last line to itself
+    below += _LINE if legend and (scene.caption or scene.boxes) else 0
+    tile = Image.new("RGB", (side, below + _CAPTION), _PAPER)
     tile.paste(picture, ((side - picture.width) // 2, 0))
     caption = scene.caption or (f"{len(scene.boxes)} box{'' if len(scene.boxes) == 1 else 'es'}" if scene.boxes else "")
     pen, size = ImageDraw.Draw(tile), "{} x {}".format(*scene.picture.size)
-    pen.text((0, picture.height + 2), shortened(caption, side, 13), _INK, font(13))
-    pen.text((0, picture.height + 19), shortened(f"{size}  {name}", side), _FAINT, font())
+    for x, y, text, colour in legend:
+        pen.text((x, picture.height + 2 + y), text, colour, font(13))
+    pen.text((0, below + 2), shortened(caption, side, 13), _INK, font(13))
+    pen.text((0, below + 2 + _LINE), shortened(f"{size}  {name}", side), _FAINT, font())
     return tile
+
+
+def _legend(scene: Scene, side: int) -> Iterator[tuple[int, int, str, Colour]]:
+    """The place of each name of a mask's classes, in as many lines as they need."""
+    x = y = 0
+    for name, colour in scene.legend:
+        width = math.ceil(font(13).getlength(text := shortened(name, side, 13)))
+        if x and x + width > side:
+            x, y = 0, y + _LINE
+        yield x, y, text, colour
+        x += width + 2 * _GAP

@@ -56,6 +56,22 @@ def test_colours_and_boxes_are_those_before_the_model_needed_them_otherwise(make
     assert_box_is_on_the_thing(tile(make_loader([sample()], transform=steps, batch_transform=batch_steps)))
 
 
+def test_pixels_to_ignore_stay_clear_in_a_mask_with_no_class(make_loader):
+    mask = np.zeros((160, 320), np.uint8)
+    mask[:50] = 255
+    image = sample()["image"]
+    assert np.array_equal(tile(make_loader([{"image": image, "mask": mask}])), image)
+
+
+def test_the_classes_in_a_mask_are_named_below_it(make_loader):
+    def caption(*classes):
+        dataset = type("Named", (list,), {"classes": classes})
+        masked = {"image": sample()["image"], "mask": np.full((160, 320), 2, np.uint8)}
+        return tile(make_loader(dataset([masked])), 177)[160:].tolist()
+
+    assert caption("ground", "cat", "dog") == caption("sky", "owl", "dog") != caption("ground", "cat", "fox")
+
+
 def test_masks_and_keypoints_are_drawn_where_they_lie(make_loader):
     mask = np.zeros((160, 320), np.uint8)
     mask[10:30, 250:300], mask[150:] = 3, 255
