@@ -9,7 +9,7 @@ import numpy as np
 
 from runflat.sources import paths
 from runflat.sources.draft import Draft
-from runflat.sources.mask_values import Values, meaning_of
+from runflat.sources.mask_values import NO_FILE, Values, background_id, meaning_of
 from runflat.sources.objects import Objects
 from runflat.sources.packed import PackedStrings, PackedValues
 from runflat.storage.reads import read_file
@@ -95,7 +95,12 @@ class FileSource:
         if self._label_sets is not None:
             sample["label"] = np.zeros(len(self.classes), np.float32)
             sample["label"][self._label_sets[index]] = 1
-        if self._masks is not None:
+        if self._masks is not None and self._masks[index] == NO_FILE:
+            class_id = background_id(self.classes, self._meaning)
+            sample["mask"] = np.full(
+                self._image_size(sample, path), class_id, np.uint8 if class_id <= 255 else np.int32
+            )
+        elif self._masks is not None:
             mask = paths.join(self.root, self._masks[index])
             sample["mask"] = with_meaning(self._storage.for_sample(mask), mask, self._meaning)
         if self._objects is not None:
@@ -110,12 +115,12 @@ class FileSource:
     def _image(self, path: str) -> str | bytes:
         return self._storage.for_sample(path)
 
-    def _image_size(self, sample: dict[str, Any]) -> tuple[int, int]:
+    def _image_size(self, sample: dict[str, Any], path: str) -> tuple[int, int]:
         """A remote image stays in the sample as its bytes, so that it is fetched only once."""
         if isinstance(sample["image"], Url):
             sample["image"] = read_file(sample["image"])
         is_bytes = isinstance(sample["image"], bytes)
-        return upright_size({"bytes": sample["image"], "path": sample["path"]} if is_bytes else sample["image"])
+        return upright_size({"bytes": sample["image"], "path": path} if is_bytes else sample["image"])
 
     def key(self, index: int) -> str:
         """The image's path, or the file and line of a sample that names none."""
@@ -124,7 +129,8 @@ class FileSource:
     def reads(self, index: int) -> list[Any]:
         """The files of the sample at this `index`, for the loader to read ahead."""
         columns = filter(None, (self._images, self._masks, *self._further_files.values()))
-        image, *others = (paths.join(self.root, names[index]) for names in columns)
+        image, *others = (names[index] for names in columns)
+        image, *others = (paths.join(self.root, name) for name in (image, *filter(None, others)))
         # Decode begins with the labels. Those in a zip file are read here, after the image.
         files = [image, *others] if self._storage.archives else [*others, image]
         parts = [self._storage.part(file) for file in files if not self._storage.refusal(file)]
@@ -133,7 +139,8 @@ class FileSource:
     def files(self) -> Iterator[str]:
         """The path of every image, mask and annotation file that the source stands on."""
         for names in filter(None, (self._images, self._masks, self._files)):
-            yield from (self._storage.shown(paths.join(self.root, names[number])) for number in range(len(names)))
+            listed = filter(None, map(names.__getitem__, range(len(names))))
+            yield from (self._storage.shown(paths.join(self.root, name)) for name in listed)
 
     @property
     def problems(self) -> list[str]:

@@ -8,23 +8,23 @@ from numpy.typing import NDArray
 
 from runflat.nesting import TOO_DEEP
 from runflat.sources import paths
-from runflat.sources.base import FileSource, collector_paused
-from runflat.sources.classes import checked_classes
+from runflat.sources.base import collector_paused
 from runflat.sources.coco_categories import Categories
 from runflat.sources.coco_file import NO_BOX, Record, key_of, load
 from runflat.sources.coco_images import read_images
-from runflat.sources.coco_shapes import box_around, draw_masks, pack_keypoints, segmentations_at
+from runflat.sources.coco_shapes import box_around, pack_keypoints, segmentations_at
 from runflat.sources.draft import Draft
 from runflat.sources.files import PathLike, existing_file, existing_folder, progress
 from runflat.sources.keypoint_names import keypoint_pairs
 from runflat.sources.objects import LEFT_OUT, Objects, corners
+from runflat.sources.outlines import Masks, OutlineSource, classes_to_read
 from runflat.sources.shapes import hull, rectangle
 from runflat.sources.text import flag, is_number, number, shown
 from runflat.storage.urls import StorageOptions
 from runflat.transforms.errors import AnnotationError
 
 
-class COCO(FileSource):
+class COCO(OutlineSource):
     """A COCO dataset. Samples have `image` and `path` (the file's path), `boxes`, `labels`, `iscrowd` and `image_id`.
 
     Boxes are x1, y1, x2, y2 in pixels. Samples have `keypoints` if the file does. Labels count from 0:
@@ -36,7 +36,8 @@ class COCO(FileSource):
         annotations: The JSON file, such as instances_train2017.json.
         classes: The names of the categories to keep, in label order. By default all are kept, in the order of the ids.
             A name with an id, such as "crane (134)", means that category alone.
-        masks: Whether samples also have `masks`, as N x H x W uint8.
+        masks: Whether samples also have `masks`, as N x H x W uint8. With "semantic", they have one `mask` of
+            class ids in place of the objects, and `classes` starts with the background.
         crowd: Whether to keep the objects that are marked `iscrowd` or `ignore`.
         storage_options: For a URL, obstore's options, such as `endpoint` or `skip_signature`.
         urls: Whether to fetch the URLs in its annotations that lie outside the root.
@@ -50,7 +51,7 @@ class COCO(FileSource):
         images: PathLike,
         annotations: PathLike,
         classes: Sequence[str] | None = None,
-        masks: bool = False,
+        masks: Masks = False,
         crowd: bool = True,
         *,
         storage_options: StorageOptions | None = None,
@@ -59,15 +60,15 @@ class COCO(FileSource):
         draft = Draft(existing_file(annotations), existing_folder(images))
         try:
             with collector_paused():
-                self._index(draft, checked_classes(classes), bytearray() if masks else None, crowd)
+                self._index(draft, classes_to_read(classes, masks), masks, crowd)
         except RecursionError:
             raise ValueError(f"{draft.origin} cannot be read: {TOO_DEEP}. Export it again.") from None
 
-    def _index(self, draft: Draft, classes: list[str] | None, shapes: bytearray | None, crowd: bool) -> None:
+    def _index(self, draft: Draft, classes: list[str] | None, masks: Masks, crowd: bool) -> None:
+        shapes = bytearray() if masks else None
         draft.files.append(draft.origin)
         content = load(draft, shapes)
         categories = Categories(draft.origin, content["categories"], classes, self._merges)
-        self.category_ids, self.category_places = categories.ids, categories.places
         self._segmentations = None if shapes is None else np.frombuffer(shapes, np.uint8)
         sample_of, sizes, ids = read_images(draft, content["images"], self._merges)
         draft.look_for_images("Pass the folder that its file names start from.")
@@ -115,7 +116,8 @@ class COCO(FileSource):
         ids = [key_of(image_id) if isinstance(image_id, float) else image_id for image_id in ids]
         if any(isinstance(image_id, str) for image_id in ids):  # a batch cannot mix numbers and text
             ids = [str(image_id) for image_id in ids]
-        super().__init__(draft, categories.classes, objects=objects, extras={"image_id": ids})
+        super().__init__(draft, categories.classes, masks, objects, extras={"image_id": ids})
+        self.category_ids, self.category_places = categories.ids_and_places(self.classes)
 
     @np.errstate(all="ignore")  # what is not finite is reported later
     def _repeats(self, table: NDArray[np.float64], records: Sequence[Record]) -> set[int]:
@@ -170,10 +172,10 @@ class COCO(FileSource):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         sample = self.undrawn(index)
-        if self._segmentations is not None:
-            size = sample["annotated_size"] if any(sample["annotated_size"]) else self._image_size(sample)
-            sample["masks"] = draw_masks(sample["masks"], size, self._origin)
-        return sample
+        if self._segmentations is None:
+            return sample
+        size = sample["annotated_size"] if any(sample["annotated_size"]) else self._image_size(sample, sample["path"])
+        return self._with_masks(sample, sample["masks"], size, self._origin)
 
     def undrawn(self, index: int) -> dict[str, Any]:
         """The sample, with each of its `masks` as the annotation's id and its segmentation as it was written."""

@@ -33,12 +33,16 @@ class Categories:
 
         key_for = {label: key for key, label in reversed(self.label_of.items())}
         places = {key: place for place, key in enumerate(dict.fromkeys(key_of(each["id"]) for each in records))}
-        chosen = [key_for.get(label) for label in range(len(self.classes))]
-        self.ids: list[Id | None] = [None if key is None else self.by_id[key]["id"] for key in chosen]
-        self.places = [None if key is None else places[key] for key in chosen]
+        chosen = {self.classes[label]: key for label, key in key_for.items() if label != LEFT_OUT}
+        self._ids = {name: self.by_id[key]["id"] for name, key in chosen.items()}
+        self._places = {name: places[key] for name, key in chosen.items()}
         self.keypoint_names: dict[int, list[str]] = {
             label: self.by_id[key].get("keypoints") or [] for label, key in key_for.items() if label != LEFT_OUT
         }
+
+    def ids_and_places(self, classes: Sequence[str]) -> tuple[list[Id | None], list[int | None]]:
+        """Each class's category id and position in the file, or None if the file does not have it."""
+        return list(map(self._ids.get, classes)), list(map(self._places.get, classes))
 
 
 def _by_id(path: str, records: Sequence[object]) -> dict[Id, Record]:

@@ -8,7 +8,6 @@ import numpy as np
 
 from runflat.sources import paths
 from runflat.sources.base import collector_paused
-from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft
 from runflat.sources.files import (
     IMAGE_SUFFIXES,
@@ -22,6 +21,7 @@ from runflat.sources.files import (
     walk,
     without_suffix,
 )
+from runflat.sources.outlines import Masks, classes_to_read
 from runflat.sources.shape_source import Annotated, Project, ShapeSource
 from runflat.sources.shapes import Keypoint, Points, Shape, bitmap, ellipse, hull, label_of, points_of, rectangle
 from runflat.sources.splits import choose, is_split
@@ -44,7 +44,8 @@ class CVAT(ShapeSource):
         root: The folder of the images. By default it is `images`, beside the XML file.
         split: The subset to read, where there are several.
         classes: The labels to keep, in order. By default all are kept, in the order of the project.
-        masks: Whether samples also have `masks`, as N x H x W uint8.
+        masks: Whether samples also have `masks`, as N x H x W uint8. With "semantic", they have one `mask` of
+            class ids in place of the objects, and `classes` starts with the background.
         multi_label: Whether an image may have any number of tags. Its `label` is then multi-hot.
         skip: The kinds of shape to leave out, such as "polyline", "points" or "tag".
         storage_options: For a URL, obstore's options, such as `endpoint` or `skip_signature`.
@@ -58,14 +59,14 @@ class CVAT(ShapeSource):
         root: PathLike | None = None,
         split: str | None = None,
         classes: Sequence[str] | None = None,
-        masks: bool = False,
+        masks: Masks = False,
         multi_label: bool = False,
         skip: Collection[str] = (),
         *,
         storage_options: StorageOptions | None = None,
         urls: bool = False,
     ) -> None:
-        classes, project = checked_classes(classes), Project("tag")
+        classes, project = classes_to_read(classes, masks), Project("tag")
         with collector_paused():
             tops = _read_files(absolute(path))
             origin = next(iter(tops)) if len(tops) == 1 else absolute(path)

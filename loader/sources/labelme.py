@@ -12,9 +12,9 @@ from PIL import PngImagePlugin
 from runflat.nesting import parse_json
 from runflat.sources import paths
 from runflat.sources.base import collector_paused
-from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft
 from runflat.sources.files import IMAGE_SUFFIXES, PathLike, existing_folder, list_folder, progress, stem, walk
+from runflat.sources.outlines import IGNORED, Masks, classes_to_read
 from runflat.sources.shape_source import Annotated, Project, ShapeSource
 from runflat.sources.shapes import Bitmap, Shape, bitmap, check_mask_size, ellipse, hull, label_of, points_of, rectangle
 from runflat.sources.splits import choose, is_split, usual_name
@@ -22,7 +22,6 @@ from runflat.sources.text import as_path, class_name, flag, image_size, read_lin
 from runflat.storage.urls import StorageOptions
 from runflat.transforms.errors import AnnotationError
 
-_IGNORE = "__ignore__"  # LabelMe's label for what is not to be learned
 _NAMES_FILES = ("labels.txt", "classes.txt", "flags.txt")
 _TURNED = ("rotation", "oriented_rectangle")  # their points are the corners as they are seen
 _SIDE_DATA = ("description", "attributes", "difficult", "score")
@@ -38,7 +37,8 @@ class LabelMe(ShapeSource):
         root: The folder that holds the JSON files and the images, at any depth.
         split: The folder to read, where there are several such as train and val.
         classes: The labels to keep, in order. By default those of labels.txt, then the rest of all splits, sorted.
-        masks: Whether samples also have `masks`, as N x H x W uint8.
+        masks: Whether samples also have `masks`, as N x H x W uint8. With "semantic", they have one `mask` of
+            class ids in place of the objects, and `classes` starts with the background.
         multi_label: Whether an image may have any number of flags. Its `label` is then multi-hot.
         skip: The kinds of shape to leave out, such as "line" or "point", and "flag" for the images' flags.
         storage_options: For a URL, obstore's options, such as `endpoint` or `skip_signature`.
@@ -51,17 +51,17 @@ class LabelMe(ShapeSource):
         root: PathLike,
         split: str | None = None,
         classes: Sequence[str] | None = None,
-        masks: bool = False,
+        masks: Masks = False,
         multi_label: bool = False,
         skip: Collection[str] = (),
         *,
         storage_options: StorageOptions | None = None,
         urls: bool = False,
     ) -> None:
-        root, classes = existing_folder(root), checked_classes(classes)
+        root, classes = existing_folder(root), classes_to_read(classes, masks)
         draft = Draft(root, root)
         with collector_paused():
-            project, unused = _read_folder(draft, _files_in(root))
+            project, unused = _read_folder(draft, _files_in(root), keep_ignored=masks == "semantic")
             if not project.images:
                 raise FileNotFoundError(f'{root} has no LabelMe files: JSON files with "shapes". Check the path.')
             names = _splits_of(project)
@@ -72,7 +72,7 @@ class LabelMe(ShapeSource):
                 if name.lower() in _NAMES_FILES:
                     draft.files.append(name)
                     lines = read_lines(paths.join(root, name))
-                    project.labels += [class_name(line) for _, line in lines if line != _IGNORE]
+                    project.labels += [class_name(line) for _, line in lines if line != IGNORED]
             super().__init__(draft, project, split, classes, masks, multi_label, skip)
 
     def _image(self, path: str) -> str | bytes:
@@ -109,14 +109,14 @@ def _split_folder(file: str) -> str:
     return next(filter(is_split, file.split(os.sep)[:-1]), "")
 
 
-def _read_folder(draft: Draft, files: Sequence[str]) -> tuple[Project, set[str]]:
+def _read_folder(draft: Draft, files: Sequence[str], keep_ignored: bool = False) -> tuple[Project, set[str]]:
     """All splits, and the images that no JSON file is about."""
     images = _Images(draft.root, files)
     project, found = Project("flag"), {}
     annotations = list(filter(_is_json, files))
     paths.read_ahead(paths.join(draft.root, file) for file in annotations)
     for file in progress(annotations, "files"):
-        if annotated := _read_file(draft.root, file, images, project):
+        if annotated := _read_file(draft.root, file, images, project, keep_ignored):
             within_root = annotated.image if annotated.image in images.files else ""
             annotated.split = _split_folder(file) or _split_folder(within_root)
             found[file] = annotated
@@ -200,7 +200,7 @@ def _content(text: str) -> dict[str, Any] | None:
     return content if "shapes" in content or "imagepath" in content else None
 
 
-def _read_file(root: str, file: str, images: _Images, project: Project) -> Annotated | None:
+def _read_file(root: str, file: str, images: _Images, project: Project, keep_ignored: bool) -> Annotated | None:
     annotated = Annotated(paths.join(root, file))
     try:
         if (content := _content(read_text(annotated.place))) is None:
@@ -211,10 +211,10 @@ def _read_file(root: str, file: str, images: _Images, project: Project) -> Annot
         if not isinstance(shapes := content.get("shapes"), list):
             raise ValueError(f'its "shapes" must be a list, not {shown(shapes)}')
         for position, record in enumerate(shapes, 1):
-            _add_shape(annotated, record, position)
+            _add_shape(annotated, record, position, keep_ignored)
         if not isinstance(flags := content.get("flags") or {}, dict):
             raise ValueError(f'its "flags" must be names with true or false, not {shown(flags)}')
-        tags = {label_of(name): flag(value) for name, value in flags.items() if name != _IGNORE}
+        tags = {label_of(name): flag(value) for name, value in flags.items() if name != IGNORED}
         project.tags.update(tags)
         annotated.tags = [name for name, is_set in tags.items() if is_set]
         if not annotated.image:
@@ -227,14 +227,14 @@ def _read_file(root: str, file: str, images: _Images, project: Project) -> Annot
     return annotated
 
 
-def _add_shape(annotated: Annotated, written: object, position: int) -> None:
+def _add_shape(annotated: Annotated, written: object, position: int, keep_ignored: bool) -> None:
     shape = None
     try:
         record = _lowered(written)
         kind, group = str(record.get("shapetype") or "polygon").lower(), record.get("groupid")
         shape = Shape(kind, label_of(record.get("label")), None if group in (None, "") else str(group))
-        if shape.label == _IGNORE:
-            annotated.unread.append(f"the label {_IGNORE!r}")
+        if shape.label == IGNORED and not keep_ignored:
+            annotated.unread.append(f"the label {IGNORED!r}")
             return
         annotated.shapes.append(_drawn(shape, record))
         annotated.unread += [f"the shapes' {name!r}" for name in _SIDE_DATA if record.get(name)]

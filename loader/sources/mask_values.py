@@ -16,6 +16,7 @@ from runflat.transforms.errors import AnnotationError
 # The id of each number or colour, or those in class order. A colour is (r, g, b), (r, g, b, a) or "#rrggbb".
 Values = Mapping[Any, int] | Sequence[Any]
 HEX_COLOUR = re.compile(r"#(?:[0-9a-f]{2}){3,4}", re.IGNORECASE)
+NO_FILE = ""  # in place of the path of a mask that is all background
 _PROBES, _PROBED_PIXELS = 64, 100_000_000
 
 
@@ -26,10 +27,17 @@ def meaning_of(draft: Draft, files: Sequence[str], classes: int, values: Values 
     return Meaning(classes, None, _id_of_white(some_masks(draft, files)) if classes == 2 else IGNORE)
 
 
+def background_id(classes: Sequence[str], meaning: Meaning) -> int:
+    """That of the class of this name, or else the id that a black mask would give."""
+    if "background" in classes:
+        return classes.index("background")
+    return next((meaning.values[black] for black in (0, (0, 0, 0)) if meaning.values and black in meaning.values), 0)
+
+
 def some_masks(draft: Draft, files: Sequence[str]) -> Iterator[Stored]:
     """A few from all over the source. One that cannot be read is reported when its sample is loaded."""
     pixels = 0
-    usable = [path for sample, path in enumerate(files) if sample not in draft.errors] if draft.errors else files
+    usable = [path for sample, path in enumerate(files) if path != NO_FILE and sample not in draft.errors]
     probes = [paths.join(draft.root, name) for name in usable[:: (len(usable) - 1) // _PROBES + 1 or 1]]
     paths.read_ahead(probes)
     for path in probes:

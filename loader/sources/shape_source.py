@@ -7,15 +7,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from runflat.sources.base import FileSource
 from runflat.sources.classes import found_classes, numbers_in
 from runflat.sources.coco_shapes import add_segmentation, draw_masks, segmentations_at
 from runflat.sources.draft import Draft
 from runflat.sources.files import stem
 from runflat.sources.keypoint_names import keypoint_pairs
 from runflat.sources.objects import LEFT_OUT, MAX_KEYPOINTS, Objects
+from runflat.sources.outlines import Masks, OutlineSource
 from runflat.sources.shapes import Bitmap, Shape
+
+Found = list[tuple[int, list[Shape]]]  # each object's sample and parts
 
 
 @dataclass
@@ -43,18 +46,22 @@ class Project:
     keypoints: list[str] = field(default_factory=list)  # those that are declared, in their order
 
 
-class ShapeSource(FileSource):
+class ShapeSource(OutlineSource):
     def __init__(
         self,
         draft: Draft,
         project: Project,
         split: str,
         classes: list[str] | None,
-        masks: bool,
+        masks: Masks,
         multi_label: bool,
         skip: Collection[str],
     ) -> None:
         skip = {kind.lower() for kind in ([skip] if isinstance(skip, str) else skip)}
+        if masks == "semantic":  # the classes are then those of the pixels
+            if multi_label:
+                raise ValueError('With masks="semantic", samples have no label. Leave out multi_label=True.')
+            skip.add(project.tag_kind)
         images = [image for image in project.images if image.split == split]
         _add_images(draft, images, skip, project.tag_kind)
         shapes = [shape for image in project.images for shape in image.shapes if shape.kind not in skip]
@@ -71,7 +78,9 @@ class ShapeSource(FileSource):
 
         objects, areas = None, bytearray() if masks else None
         if masks or not tagged or any(shape.box for shape in shapes):
-            objects = _objects(draft, images, classes, self.keypoint_names, skip, areas)
+            found = _grouped(draft, images, classes, skip, bool(masks))
+            found = _ungrouped(images, found) if masks == "semantic" else found
+            objects = _objects(draft, images, found, classes, self.keypoint_names, areas)
         else:
             _grouped(draft, images, classes, skip, False)  # refuses lines and points
         self._areas = None if areas is None else np.frombuffer(areas, np.uint8)
@@ -80,19 +89,22 @@ class ShapeSource(FileSource):
             label_sets = [sorted(set(numbers) - {LEFT_OUT}) for numbers in _tag_numbers(images, classes)]
             if not multi_label:
                 labels, label_sets = _one_each(draft, images, label_sets, project.tag_kind, bool(objects)), None
-        super().__init__(draft, classes, labels=labels, label_sets=label_sets, objects=objects)
+        super().__init__(draft, classes, masks, objects, labels=labels, label_sets=label_sets)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         sample = super().__getitem__(index)
-        if self._areas is not None:
-            size = sample["annotated_size"] if any(sample["annotated_size"]) else self._image_size(sample)
-            areas: list[Any] = segmentations_at(self._areas, sample["masks"])
-            outlines = [(label, polygons or [[]]) for label, (polygons, _) in areas]
-            sample["masks"] = draw_masks(outlines, size, sample["path"])
-            for mask, (_, (_, bitmaps)) in zip(sample["masks"], areas, strict=True):
-                for bitmap in bitmaps:
-                    bitmap.paint(mask)
-        return sample
+        if self._areas is None:
+            return sample
+        size = sample["annotated_size"] if any(sample["annotated_size"]) else self._image_size(sample, sample["path"])
+        return self._with_masks(sample, segmentations_at(self._areas, sample["masks"]), size, sample["path"], _draw)
+
+
+def _draw(areas: Sequence[Any], size: tuple[int, int], path: str) -> NDArray[np.uint8]:
+    masks = draw_masks([(label, polygons or [[]]) for label, (polygons, _) in areas], size, path)
+    for mask, (_, (_, bitmaps)) in zip(masks, areas, strict=True):
+        for bitmap in bitmaps:
+            bitmap.paint(mask)
+    return masks
 
 
 def _add_images(draft: Draft, images: Sequence[Annotated], skip: Collection[str], tag_kind: str) -> None:
@@ -124,9 +136,9 @@ def _naturally(name: str) -> list[tuple[int, str]]:
 
 def _grouped(
     draft: Draft, images: Sequence[Annotated], classes: Sequence[str], skip: Collection[str], masks: bool
-) -> list[tuple[int, list[Shape]]]:
-    """Each object's sample and parts. Shapes of one label and group are one object, which has the group's points."""
-    found: list[tuple[int, list[Shape]]] = []
+) -> Found:
+    """Shapes of one label and group are one object, which has the group's points."""
+    found: Found = []
     left: dict[str, list[str]] = {}
     for sample, image in enumerate(images):
         shapes = [] if image.error else [shape for shape in image.shapes if shape.kind not in skip]
@@ -162,16 +174,20 @@ def _grouped(
     return found
 
 
+def _ungrouped(images: Sequence[Annotated], found: Found) -> Found:
+    """Each shape that adds to its object's mask, by itself and in the order of its file."""
+    drawn = {id(part) for _, parts in found for part in _covering(parts)}
+    return [(sample, [shape]) for sample, image in enumerate(images) for shape in image.shapes if id(shape) in drawn]
+
+
 def _objects(
     draft: Draft,
     images: Sequence[Annotated],
+    found: Found,
     classes: Sequence[str],
     keypoint_names: Sequence[str],
-    skip: Collection[str],
     areas: bytearray | None,
 ) -> Objects:
-    found = _grouped(draft, images, classes, skip, areas is not None)
-
     def place(row: int) -> str:
         sample, (first, *_) = found[row]
         return f"{images[sample].place}, the {first.kind} {first.label!r}"
@@ -202,10 +218,14 @@ def _box(parts: Sequence[Shape]) -> Sequence[float]:
     return min(x1), min(y1), max(x2), max(y2)
 
 
-def _area(parts: Sequence[Shape]) -> tuple[list[list[float]], list[Bitmap]]:
+def _covering(parts: Sequence[Shape]) -> list[Shape]:
     """A box that was drawn around an object's outline is no part of its mask."""
-    outlines = [part for part in parts if part.area is not None and not part.is_box]
-    areas = [part.area for part in outlines or parts]
+    with_area = [part for part in parts if part.area is not None]
+    return [part for part in with_area if not part.is_box] or with_area
+
+
+def _area(parts: Sequence[Shape]) -> tuple[list[list[float]], list[Bitmap]]:
+    areas = [part.area for part in _covering(parts)]
     polygons = [area.ravel().tolist() for area in areas if isinstance(area, np.ndarray)]
     return polygons, [area for area in areas if isinstance(area, Bitmap)]
 

@@ -1,7 +1,7 @@
 """Pascal VOC's layout for segmentation, which CVAT and LabelMe write too."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from runflat.sources import paths
 from runflat.sources.base import FileSource
@@ -10,7 +10,7 @@ from runflat.sources.draft import Draft
 from runflat.sources.files import PathLike, existing_file, existing_folder, list_folder, stem, walk
 from runflat.sources.mask_classes import classes_and_values
 from runflat.sources.mask_pairs import add_samples, listed, paired
-from runflat.sources.mask_values import Values
+from runflat.sources.mask_values import NO_FILE, Values
 from runflat.sources.splits import choose, usual_name
 from runflat.storage.urls import StorageOptions
 
@@ -21,7 +21,7 @@ class VOCSegmentation(FileSource):
     Args:
         root: The folder that holds JPEGImages and SegmentationClass.
         split: The name of a list in ImageSets/Segmentation, or another .txt file. It is needed if there are several.
-            "all" takes every image. Images that have no mask are left out.
+            "all" takes every image. Images that have no mask are left out, but those that CVAT lists are background.
         classes: The names of the ids, with the background. By default those of labelmap.txt or class_names.txt.
         values: The id of each number or colour in the masks, or a list of them in class order. 255 is the id of
             pixels to ignore. By default the colours of labelmap.txt; without it, masks hold ids.
@@ -55,11 +55,12 @@ class VOCSegmentation(FileSource):
 
         pairs = paired(draft, masks)
         _report_unlisted(draft, pairs, lists.values())
+        background = _listed_background(draft, pairs, lists)
         pairs = listed(draft, listing, pairs) if listing else pairs
-        # VOC has images for its other tasks, and CVAT lists those that nobody has labelled.
-        draft.counts["unannotated"] = sum(not found for found in pairs.values())
         if not any(pairs.values()):
             raise FileNotFoundError(f"No image of {listing or images} has a mask of its name in {masks}.")
+        pairs |= {name: [NO_FILE] for name in background if name in pairs}
+        draft.counts["unannotated"] = sum(not found for found in pairs.values())  # VOC has images for its other tasks
         files = add_samples(draft, {name: found for name, found in pairs.items() if found}, masks)
         classes, values = classes_and_values(draft, masks, files, classes, values)
         if (objects := _inside(root, "SegmentationObject")) and (names := list(walk(objects, (".png", ".npy")))):
@@ -73,6 +74,17 @@ def _report_unlisted(draft: Draft, pairs: dict[str, list[str]], lists: Collectio
     in_lists = {name for path in lists for name in listed(Draft(path, draft.root), path, pairs)}
     if lists and (omitted := [found[0] for name, found in pairs.items() if found and name not in in_lists]):
         draft.problems.append(f'{len(omitted)} masks, such as {omitted[0]}, are in no list. Only split="all" has them.')
+
+
+def _listed_background(draft: Draft, pairs: dict[str, list[str]], lists: Mapping[str, str]) -> set[str]:
+    """CVAT, whose exports have a labelmap.txt, lists an image that has no objects but writes no mask for it."""
+    names: set[str] = set()
+    if "labelmap.txt" in map(str.lower, list_folder(draft.origin, (".txt",))[0]):
+        for path in map(lists.__getitem__, disjoint_splits(draft.origin)):
+            in_list = listed(Draft(path, draft.root), path, pairs)
+            if any(in_list.values()):  # or else nobody has annotated this split
+                names.update(name for name, found in in_list.items() if not found)
+    return names
 
 
 def disjoint_splits(root: str) -> list[str]:

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runflat.sources import paths
-from runflat.sources.base import FileSource, collector_paused
-from runflat.sources.classes import MAX_UNNAMED_CLASSES, checked_classes, class_number, numbers_in
-from runflat.sources.coco_shapes import draw_masks
+from runflat.sources.base import collector_paused
+from runflat.sources.classes import MAX_UNNAMED_CLASSES, class_number, numbers_in
 from runflat.sources.draft import Draft
 from runflat.sources.files import PathLike, absolute, walk
 from runflat.sources.objects import LEFT_OUT, MAX_KEYPOINTS, Objects
+from runflat.sources.outlines import Masks, OutlineSource, classes_to_read, ordinary_classes
 from runflat.sources.text import plain, shown, whole_number
 from runflat.sources.yolo_labels import label_files
 from runflat.sources.yolo_layout import Settings, add_images, read_settings
@@ -23,7 +23,7 @@ from runflat.sources.yolo_rows import ADVICE, RowFormat, Rows
 from runflat.storage.urls import StorageOptions
 
 
-class YOLO(FileSource):
+class YOLO(OutlineSource):
     """A YOLO dataset. Samples have `image` and `path` (the file's path), `boxes` (corners, in pixels) and `labels`.
 
     Polygons and oriented boxes give the upright box around them. DOTA's rows also give `difficult`.
@@ -32,7 +32,8 @@ class YOLO(FileSource):
         path: A dataset YAML, a Darknet .data file, or a folder of images and label files.
         split: A name such as "train" or "val". It is needed where several splits are on disk.
         classes: The names to keep, in label order. If the dataset has no names, these name its class numbers.
-        masks: Whether samples also have `masks`, as N x H x W uint8, drawn from the polygons.
+        masks: Whether samples also have `masks`, as N x H x W uint8. With "semantic", they have one `mask` of
+            class ids in place of the objects, and `classes` starts with the background.
         kpt_shape: The number of keypoints, and 2 or 3 values for each, which adds `keypoints`. By default the YAML's.
         rows: What long rows are, where that is in doubt: "polygon", or "box" to leave out all that follows the box.
         labels: The name of the folder that has the label files, if it is not labels, labelTxt or Annotations.
@@ -48,7 +49,7 @@ class YOLO(FileSource):
         split: str | None = None,
         classes: Sequence[str] | None = None,
         *,
-        masks: bool = False,
+        masks: Masks = False,
         kpt_shape: tuple[int, int] | None = None,
         rows: RowFormat | None = None,
         labels: str | None = None,
@@ -60,7 +61,8 @@ class YOLO(FileSource):
             raise ValueError(f'rows must be "box" or "polygon", not {rows!r}.')
         if labels is not None and (not isinstance(labels, str) or os.sep in labels):
             raise ValueError(f'labels must be the name of a folder, such as "boxes", and not a path: {labels!r}.')
-        classes = checked_classes(classes)
+        classes = classes_to_read(classes, masks)
+        numbered = ordinary_classes(classes) if classes and masks == "semantic" else classes  # rows have no background
         layout = read_settings(absolute(path))
         draft = Draft(absolute(path), layout.root)
         settings = layout.settings | ({} if kpt_shape is None else {"kpt_shape": kpt_shape})
@@ -69,7 +71,7 @@ class YOLO(FileSource):
             add_images(draft, layout, split)
             files = label_files(draft, labels)
             folders = [file and file.rpartition(os.sep)[0] for file in files]
-            names = Names(draft, layout, dict.fromkeys(filter(None, folders)), classes)
+            names = Names(draft, layout, dict.fromkeys(filter(None, folders)), numbered)
             table = Rows(draft, files)
         draft.counts["missing_label_files"] = files.count(None)
         if not (len(table.owners) or draft.errors or allow_empty):
@@ -103,14 +105,14 @@ class YOLO(FileSource):
         objects = Objects(draft, sizes, table.owners, boxes, numbers, table.place, further, ADVICE)
         if table.named:
             objects.refuse_relative(draft.origin)
-        super().__init__(draft, classes, objects=objects)
+        super().__init__(draft, classes, masks, objects)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         sample = super().__getitem__(index)
         sample["annotated_size"] = (0, 0)
         if self._polygons is None and not (self._in_shares and len(sample["boxes"])):
             return sample
-        height, width = self._image_size(sample)
+        height, width = self._image_size(sample, sample["path"])
         x, y = (width, height) if self._in_shares else (1, 1)
         sample["boxes"] *= np.array([x, y, x, y], np.float32)
         if "keypoints" in sample:
@@ -118,7 +120,7 @@ class YOLO(FileSource):
         if self._polygons is not None:
             polygons = (self._polygons[start:end].reshape(-1, 2) * (x, y) for start, end in sample["masks"].tolist())
             shapes = [(position, [polygon.ravel().tolist()]) for position, polygon in enumerate(polygons, 1)]
-            sample["masks"] = draw_masks(shapes, (height, width), sample["path"])
+            return self._with_masks(sample, shapes, (height, width), sample["path"])
         return sample
 
 

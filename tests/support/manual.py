@@ -147,7 +147,9 @@ def write_data(root):
     red = encoded((photo(48, 64)[..., :1] > 127) * np.array([255, 0, 0], np.uint8))
     images |= {f"export/SegmentationClass/{n}.png": red for n in numbers}
     texts["export/labelmap.txt"] = "# label:color_rgb:parts:actions\nbackground:0,0,0::\ncat:255,0,0::\n"
-    texts["export/ImageSets/Segmentation/default.txt"] = "".join(f"{n}\n" for n in numbers)
+    images["export/JPEGImages/empty.jpg"] = jpeg(photo(70, 40))
+    texts["export/ImageSets/Segmentation/Train.txt"] = "0\n1\n2\n3\n"
+    texts["export/ImageSets/Segmentation/Validation.txt"] = "4\n5\nempty\n"
     polygon = {"label": "cat", "shape_type": "polygon", "points": [[8, 8], [50, 8], [30, 40]]}
     texts |= {f"polygons/{n}.json": json.dumps({"imagePath": f"{n}.jpg", "shapes": [polygon]}) for n in numbers}
     texts["labels.csv"] = "id,label,split\n" + "".join(

@@ -148,3 +148,14 @@ def test_vocs_lists_may_overlap_and_leave_images_out(tmp_path):
     assert mask_layouts.splits(root) == ["train", "val"]
     assert [len(mask_layouts.read(root, split)) for split in ("train", "trainval", "all")] == [1, 2, 3]
     assert "c.png, are in no list" in VOCSegmentation(root, "val").problems[0]
+
+
+@pytest.mark.parametrize(("classes", "ground"), [(None, 0), (["owl", "fox", "ground"], 2)])
+def test_an_image_that_cvat_lists_without_a_mask_is_background(tmp_path, classes, ground):
+    files = {f"ImageSets/Segmentation/{name}.txt": text for name, text in {"train": "a\nempty", "test": "new"}.items()}
+    files |= {"SegmentationClass/a.png": COLOURS, "labelmap.txt": LABELMAP}
+    save(tmp_path, files, [f"JPEGImages/{name}.jpg" for name in ("a", "empty", "new", "unlisted")])
+    for split in ("train", "all"):
+        source = VOCSegmentation(tmp_path, split, classes)
+        assert (column(source, "image"), ids_of(source)[1]) == (["a.jpg", "empty.jpg"], [ground])
+        assert all(map(os.path.isfile, [*source.files(), *source.reads(1)]))
