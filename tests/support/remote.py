@@ -62,7 +62,7 @@ def everything(source, root):
     """Its classes and samples, with the content of their files, and with nothing that says where the root is."""
 
     def plain(name, value):
-        if name in ("image", "mask", "depth"):
+        if name in ("image", "mask", "depth") and not isinstance(value, np.ndarray):
             return bytes_of(value)[0], getattr(value, "meaning", None)
         assert name != "path" or type(value) is str
         return value.removeprefix(str(root)) if name == "path" else np.asarray(value).tolist()
