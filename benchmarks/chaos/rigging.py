@@ -143,7 +143,9 @@ class Damage:
             return sample
         if self.harm == "leak":
             if not self.is_hurt:
-                resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 120,) * 2)
+                # A clean worker gets this step anew in each pass, and may not raise the limit that it has set.
+                limit = min(psutil.Process().num_fds() + 120, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
             self.is_hurt = True
             if sample["id"] % 16 == 0:
                 os.open(os.devnull, os.O_RDONLY)
