@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from runflat.storage.reads import Part
 from runflat.storage.urls import redacted
@@ -88,7 +89,17 @@ def some_names(dataset: Dataset) -> list[str] | None:
     size, key = len(dataset), getattr(dataset, "key", None)
     if not size or not callable(key):
         return None
-    return [os.path.basename(redacted(str(key(index)))) for index in (0, size // 2, size - 1)]
+    with contextlib.suppress(LookupError):  # from a Subset of a dataset that has no keys
+        return [os.path.basename(redacted(str(key(index)))) for index in (0, size // 2, size - 1)]
+    return None
+
+
+def name_checksums_of(dataset: Any) -> NDArray[np.uint32] | None:
+    """One for each sample of a built-in source, wherever it lies. None for a subclass with other keys or samples."""
+    if "name_checksums" not in next((vars(kind) for kind in type(dataset).__mro__ if "key" in vars(kind)), ()):
+        return None
+    checksums: NDArray[np.uint32] | None = dataset.name_checksums()
+    return checksums if checksums is not None and len(checksums) == len(dataset) else None
 
 
 def some_keys(dataset: Dataset) -> list[str | None]:

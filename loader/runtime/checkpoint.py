@@ -54,6 +54,7 @@ def saved(checkpoint: Checkpoint, plan: Plan, seed: int, bars: Mapping[Hashable,
         "version": FORMAT_VERSION,
         "seed": seed,
         **_settings(plan),
+        "dataset_checksum": plan.dataset_checksum(),
         "epoch": checkpoint.epoch,
         "sampler_epoch": checkpoint.sampler_epoch,
         "step": checkpoint.step,
@@ -74,6 +75,7 @@ def loaded(state: Mapping[str, Any], plan: Plan, seed: int | None) -> tuple[Chec
         raise ValueError("This is not a loader's state. Give load_state_dict what state_dict returned.")
     if state["version"] == 1:  # its samplers drew from the generators as they found them
         state = {**state, "sampler_draws": {"seeded": False, "states": []}, "dataset_state": None}
+        state["dataset_checksum"] = plan.dataset_checksum()  # it knew the dataset by `dataset_keys` alone
     elif state["version"] != FORMAT_VERSION:
         raise ValueError(f"The state has format version {state['version']!r}. Upgrade runflat to load it.")
     try:
@@ -81,6 +83,8 @@ def loaded(state: Mapping[str, Any], plan: Plan, seed: int | None) -> tuple[Chec
         differences = [
             f"{name} was {state[name]!r}, and is {now!r}" for name, now in ours.items() if state[name] != now
         ]
+        if not differences and state["dataset_checksum"] != plan.dataset_checksum():
+            differences.append("the dataset's files have other names or another order, as when one was moved")
         numbers = [abs(state["epoch"]), state["step"], *state["ahead"], *state["last_batch"], *state["counts"].values()]
         if not (
             all(type(number) is int and number >= 0 for number in (state["seed"], *numbers))

@@ -96,6 +96,12 @@ class Position:
 
     def check_in_step(self, plan: Plan) -> None:
         if plan.shard.world_size > 1 and (last := self._unfinished(plan)):
+            if self._followed and self._followed.resumed:
+                raise RuntimeError(
+                    f"The resumed pass of epoch {last.epoch} was not finished. If you only looked at a batch, call "
+                    "load_state_dict again to get your place back. To give up the rest of that epoch, call "
+                    "set_epoch(n) on every rank."
+                )
             raise RuntimeError(
                 f"The pass of epoch {last.epoch} was not finished. If only some ranks left it, they would now take "
                 "different epochs. Call set_epoch(n) on every rank before the next pass."

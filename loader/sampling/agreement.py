@@ -5,11 +5,11 @@ import os
 from collections import Counter
 from typing import Any
 
-from runflat.dataset import Dataset, some_keys
+from runflat.dataset import Dataset
 from runflat.sampling import launchers, sharding
 from runflat.sampling.checksums import checksums_of, differ
+from runflat.sampling.names import checksum_of_names
 from runflat.sampling.sharding import Shard
-from runflat.storage.urls import redacted
 
 _loaders_built: Counter[str] = Counter()
 
@@ -23,7 +23,7 @@ class Agreement:
 
     def confirm_order(self, dataset: Dataset, seed: int | None) -> None:
         """`seed` is None if nothing is shuffled. Files go by their names, since machines may keep them elsewhere."""
-        names = [os.path.basename(redacted(key or "")) for key in some_keys(dataset)]
+        names = checksum_of_names(dataset)
         their_seed, their_names = self._first_ranks("order", [seed, names])
         if seed != their_seed:
             raise ValueError(
@@ -32,7 +32,7 @@ class Agreement:
             )
         if names != their_names:
             raise ValueError(
-                f"The dataset has {names} where another rank's has {their_names}, and ranks split it by position. "
+                "The dataset has other files than another rank's, or another order, and ranks split it by position. "
                 "Sort its files, and seed any random split. For a dataset that is a rank's own, pass shard=False."
             )
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from runflat.dataset import Dataset, Runs, shuffle_block_of, some_names
 from runflat.sampling.feed import Feed
+from runflat.sampling.names import checksum_of_names
 from runflat.sampling.plan import Plan, PlannedBatch, Spares, step_count
 from runflat.sampling.sampler_reader import SamplerDraws, SamplerReader
 from runflat.sampling.sharding import Shard
@@ -82,6 +83,9 @@ class IndexedPlan(Plan):
         own = "in turn" if not self.shuffle else f"shuffled in {kind} of {block}" if block else "shuffled"
         words = type(self.samplers()[-1]).__name__ if self.samplers() else own
         return words, len(self.dataset), some_names(self.dataset)
+
+    def dataset_checksum(self) -> int | None:
+        return checksum_of_names(self.dataset) if hasattr(self.dataset, "key") else None
 
     def samplers(self) -> list[Any]:
         found = (self.batch_sampler, getattr(self.batch_sampler, "sampler", None), self.sampler)

@@ -72,6 +72,10 @@ class Plan(ABC):
     def order(self) -> tuple[str, int | None, list[str] | None]:
         """What a checkpoint must agree with: the order in words, the dataset's length, and some of its keys."""
 
+    def dataset_checksum(self) -> int | None:
+        """Of the samples' names, which a checkpoint must agree with too."""
+        return None
+
     def check(self) -> None:  # noqa: B027
         """Refuse a pass that cannot work."""
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from runflat.sources.base import facts_of
 from runflat.sources.classes import MAX_UNNAMED_CLASSES, checked_classes, read_labels
 from runflat.sources.draft import Draft
+from runflat.sources.packed import PackedStrings
 from runflat.sources.text import class_name
 from runflat.storage.urls import StorageOptions, Url, is_url, redacted
 
@@ -104,6 +105,14 @@ class Arrays:
         """What a failure calls the sample at this `index`."""
         image = self._columns["image"][index]
         return redacted(str(image)) if isinstance(image, (str, os.PathLike)) else f"images[{index}]"
+
+    def name_checksums(self) -> NDArray[np.uint32]:
+        """One for each sample's name, by which the loader notices that files have moved."""
+        images = self._columns["image"]
+        if not (len(self) and isinstance(images[0], (str, os.PathLike))):
+            return np.arange(len(self), dtype=np.uint32)
+        names = (str(each) if isinstance(each, (str, os.PathLike)) else "" for each in images)
+        return PackedStrings(names).path_checksums()
 
     def reads(self, index: int) -> list[Any]:
         """The files of the sample at this `index`, for the loader to read ahead."""

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from runflat.sources import paths
 from runflat.sources.draft import Draft
@@ -125,6 +126,10 @@ class FileSource:
     def key(self, index: int) -> str:
         """The image's path, or the file and line of a sample that names none."""
         return self._storage.shown(paths.join(self.root, self._images[index]))
+
+    def name_checksums(self) -> NDArray[np.uint32]:
+        """One for each sample's name, by which the loader notices that files have moved."""
+        return self._images.path_checksums()
 
     def reads(self, index: int) -> list[Any]:
         """The files of the sample at this `index`, for the loader to read ahead."""

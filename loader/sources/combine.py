@@ -8,9 +8,9 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from runflat.dataset import Dataset, key_of, reads_of
+from runflat.dataset import Dataset, key_of, name_checksums_of, reads_of
 from runflat.log import logger
 
 _FLAGS = ("iscrowd", "difficult")  # false where a source does not have them
@@ -47,6 +47,11 @@ class Subset:
         """What a failure calls the sample at this `index`."""
         return _key(self.dataset, self.indices.item(index))
 
+    def name_checksums(self) -> NDArray[np.uint32] | None:
+        """One for each sample's name, by which the loader notices that files have moved."""
+        checksums = name_checksums_of(self.dataset)
+        return None if checksums is None else checksums[self.indices]
+
     def reads(self, index: int) -> list[Any]:
         """The files of the sample at this `index`, for the loader to read ahead."""
         return reads_of(self.dataset, self.indices.item(index))
@@ -75,6 +80,11 @@ class Chain:
         """What a failure calls the sample at this `index`."""
         part, index = self.locate(index)
         return _key(self.datasets[part], index)
+
+    def name_checksums(self) -> NDArray[np.uint32] | None:
+        """One for each sample's name, by which the loader notices that files have moved."""
+        parts = [each for each in map(name_checksums_of, self.datasets) if each is not None]
+        return np.concatenate(parts) if parts and len(parts) == len(self.datasets) else None
 
     def reads(self, index: int) -> list[Any]:
         """The files of the sample at this `index`, for the loader to read ahead."""

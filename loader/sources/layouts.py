@@ -11,6 +11,7 @@ from runflat.log import logger, quiet
 from runflat.sources import (
     coco_search,
     cvat,
+    file_splits,
     folder_layout,
     labelme,
     manifests,
@@ -141,7 +142,7 @@ def _shards(path: str, files: list[str]) -> Found:
 def _parquet(path: str, _: list[str]) -> Found:
     """`Parquet` has what callers use of a FileSource."""
     source: Callable[..., Any] = Parquet
-    splits = parquet_paths.by_split(list(files_of(path, parquet_paths.SUFFIXES)))
+    splits = file_splits.by_split(list(files_of(path, parquet_paths.SUFFIXES)))
     return [(split, path, partial(source, path, split=split)) for split in splits]
 
 

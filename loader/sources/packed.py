@@ -1,9 +1,14 @@
 """Sequences kept in a few arrays, which workers share. A Python list would be copied into each of them."""
 
 import pickle
+import zlib
 from collections.abc import Iterable
+from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
+
+from runflat.storage.urls import redacted
 
 
 class PackedBytes:
@@ -27,6 +32,19 @@ class PackedStrings(PackedBytes):
 
     def __getitem__(self, index: int) -> str:
         return self.raw(index).decode(errors="surrogatepass")
+
+    def path_checksums(self) -> NDArray[np.uint32]:
+        """One for each path. Absolute ones count from the folder that has them all, since that may move."""
+        data = self._bytes.tobytes()
+        names = [data[start:end] for start, end in pairwise(self._starts.tolist())]
+        if has_urls := b"://" in data:
+            names = [redacted(self[n]).encode(errors="replace") if b"?" in x else x for n, x in enumerate(names)]
+        if absolute := [name for name in names if name[:1] == b"/" or (has_urls and b"://" in name)]:
+            folder, last = min(absolute).rpartition(b"/")[0] + b"/", max(absolute)
+            while not last.startswith(folder):
+                folder = folder[: folder.rfind(b"/", 0, -1) + 1]
+            names = [name.removeprefix(folder) for name in names]
+        return np.fromiter(map(zlib.crc32, names), np.uint32, len(names))
 
 
 class PackedValues(PackedBytes):

@@ -16,13 +16,15 @@ from runflat.sources import parquet_file, paths
 from runflat.sources.base import facts_of
 from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft, log_problems
+from runflat.sources.file_splits import folder_of
 from runflat.sources.files import PathLike, existing_folder
 from runflat.sources.objects import BoxFormat
+from runflat.sources.packed import PackedStrings
 from runflat.sources.parquet_columns import OBJECTS, Column, columns_of, roles_of
 from runflat.sources.parquet_file import File, decoding
 from runflat.sources.parquet_groups import GroupReader
 from runflat.sources.parquet_labels import NONE, Numbering, is_missing, within
-from runflat.sources.parquet_paths import find_files, folder_of
+from runflat.sources.parquet_paths import find_files
 from runflat.sources.storage import is_within
 from runflat.sources.text import as_path
 from runflat.storage.urls import StorageOptions, Url, is_url, redacted
@@ -131,6 +133,11 @@ class Parquet:
         """The file, and the number there of the row at this `index`."""
         file, row = self.group_reader.place(range(len(self))[index])
         return f"{self.group_reader.files[file].path}:{row}"
+
+    def name_checksums(self) -> NDArray[np.uint32]:
+        """One for each sample's name, by which the loader notices that files have moved."""
+        files = PackedStrings(self.files()).path_checksums()
+        return (files[self.group_reader.file_of_each_row()] + np.arange(len(self))).astype(np.uint32)
 
     def reads(self, index: int) -> list[Any]:
         """The files that the row at this `index` names and does not hold, if its group has been read."""

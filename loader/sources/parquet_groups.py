@@ -69,6 +69,9 @@ class GroupReader:
         file = self._file_of.item(self._group_of(index))
         return file, index - self.starts.item(self._file_of.searchsorted(file))
 
+    def file_of_each_row(self) -> NDArray[np.int64]:
+        return np.repeat(self._file_of, np.diff(self.starts))
+
     def row(self, index: int) -> dict[str, Any]:
         group = self._group_of(index)
         if damage := self.files[self._file_of[group]].damage:

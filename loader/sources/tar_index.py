@@ -21,6 +21,7 @@ from runflat.storage.parts import NO_VERSION, Stamp
 from runflat.storage.urls import Url
 from runflat.transforms.kept_files import lasting_name
 
+MISSING = "does not exist"
 _LOOKUPS, _REMOTE_SCANS = 64, 8  # at once
 _POLL_SECONDS = 0.5
 
@@ -92,9 +93,9 @@ class _Indexer:
                 # A copy over the shard can keep its size and its time of modification.
                 shard.indexed_as = status.st_size, status.st_mtime_ns, status.st_ctime_ns
                 known_by = os.fsencode(os.path.realpath(shard.file))
-        except (FileNotFoundError, NotADirectoryError) as error:
+        except (FileNotFoundError, NotADirectoryError):
             shard.listing = Listing()
-            shard.listing.lose(0, f"cannot be read ({error.strerror}): all from offset 0 is lost")
+            shard.listing.lose(0, MISSING)
         else:
             shard.name = hashlib.sha256(known_by).hexdigest()[:32]
             self._load(shard)

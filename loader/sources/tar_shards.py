@@ -14,10 +14,13 @@ from runflat.sources import paths
 from runflat.sources.base import FileSource, facts_of
 from runflat.sources.classes import checked_classes
 from runflat.sources.draft import Draft
+from runflat.sources.file_splits import by_split, folder_of
 from runflat.sources.files import IMAGE_SUFFIXES, PathLike
 from runflat.sources.label_sets import ImageLabels, MultiLabel, read_cells
+from runflat.sources.packed import PackedStrings
 from runflat.sources.patterns import files_of_each
-from runflat.sources.tar_index import index_shards
+from runflat.sources.splits import is_split, usual_name
+from runflat.sources.tar_index import MISSING, index_shards
 from runflat.sources.tar_scan import BLOCK, LABEL_SUFFIX, Listing
 from runflat.sources.text import decode_text
 from runflat.storage import reads
@@ -28,7 +31,6 @@ from runflat.transforms.errors import AnnotationError
 
 # Compressed shards are found too, so that the scan can say what to do about them.
 _SHARD_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst", ".tar.lz4")
-_COPY_AGAIN = "Copy or write the shard again."
 _ADD_MEMBER = "Add one. A sample's members must be neighbours in the shard, as with tar --sort=name."
 
 
@@ -40,7 +42,7 @@ class TarShards(FileSource):
 
     Args:
         shards: A tar file, a folder, a glob, a pattern such as "train-{000000..000146}.tar", or a list of those.
-            Each may be a URL.
+            Each may be a URL, and must be of one split.
         classes: The class names in label order. By default the names in the .cls members are sorted.
         image: The image's suffix, such as "left.png", where a sample has several.
         label: Whether to read `label` from the .cls members, if there are any.
@@ -68,7 +70,9 @@ class TarShards(FileSource):
     ) -> None:
         classes = checked_classes(classes)
         self._suffixes = _checked_fields(fields)
-        self._shards = files = [file for found in files_of_each(shards, _SHARD_SUFFIXES) for file in found]
+        self._shards = files = [
+            file for found in files_of_each(shards, _SHARD_SUFFIXES) for file in _of_one_split(found)
+        ]
         self._stamps, listings = zip(*index_shards(files, index_dir), strict=True)
         origin = files[0] + (f" and {len(files) - 1} more" if files[1:] else "")
         draft = Draft(origin, paths.common(list(map(paths.parent, files))))
@@ -101,7 +105,7 @@ class TarShards(FileSource):
         found = spans[..., 0] > 0
         kept = found[:, 0].copy()
         kept[list(listing.lost)] = True
-        draft.problems += (f"{shard} {cause}. {_COPY_AGAIN}" for cause in listing.lost.values())
+        draft.problems += (_loss(shard, cause) for cause in listing.lost.values())
         if not kept.all():
             example = listing.keys[kept.argmin()]
             draft.problems.append(f"{shard} has {np.sum(~kept)} keys with no image, such as {example!r}: left out.")
@@ -110,7 +114,7 @@ class TarShards(FileSource):
             row, sample = rows.item(position), len(draft.images) + position
             # Beside a lost part, the member that is missing was most likely in it.
             if cause := listing.lost.get(row) or listing.lost.get(row + 1) or listing.lost.get(row - 1):
-                self._lost[sample] = f"{shard} {cause}. {_COPY_AGAIN}"
+                self._lost[sample] = _loss(shard, cause)
             else:
                 missing = wanted[found[row].argmin() - 1]
                 draft.fail(sample, f"{shard}:{listing.keys[row]}", f"it has no .{missing} member", _ADD_MEMBER)
@@ -133,6 +137,11 @@ class TarShards(FileSource):
     def key(self, index: int) -> str:
         """The shard and the sample's key, or the shard and the offset of a part that is lost."""
         return self._key(range(len(self))[index], self._images[index])
+
+    def name_checksums(self) -> NDArray[np.uint32]:
+        """One for each sample's name, by which the loader notices that files have moved."""
+        shards = PackedStrings(self._shards).path_checksums()
+        return super().name_checksums() + np.repeat(shards, np.diff(self._ends, prepend=0))
 
     def reads(self, index: int) -> list[Any]:
         """The bytes of the sample at this `index`, for the loader to read ahead."""
@@ -172,6 +181,21 @@ class TarShards(FileSource):
                 "Make the TarShards again, which scans it anew."
             )
         return [data[at - start : at - start + size] for at, size, _ in spans]
+
+
+def _of_one_split(files: list[str]) -> list[str]:
+    """Those of one folder or pattern. A number does not make another split: train0.tar goes with train1.tar."""
+    if files[1:] and len(splits := {usual_name(name) for name in by_split(files) if is_split(name)}) > 1:
+        raise ValueError(
+            f"The shards in {folder_of(files)} are of the splits {sorted(splits)}. Choose one with a pattern such "
+            'as "train-*.tar", or with sources.open(folder, split="train"). To mix them, pass a list of patterns.'
+        )
+    return files
+
+
+def _loss(shard: str, cause: str) -> str:
+    advice = "Check its name, or the range in the pattern." if cause == MISSING else "Copy or write the shard again."
+    return f"{shard} {cause}. {advice}"
 
 
 def _checked_fields(fields: Sequence[str] | Mapping[str, str]) -> dict[str, str]:

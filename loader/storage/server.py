@@ -31,6 +31,7 @@ _PAGE = 1000
 _RETRIES = {"max_retries": 10, "retry_timeout": timedelta(seconds=10), "backoff": {"max_backoff": timedelta(seconds=2)}}
 _CLIENT = {"allow_http": True, "read_timeout": "15s", "timeout": "1h"}
 _GIVES_CREDENTIALS = re.compile(r"access_key|skip_signature|credential_provider", re.IGNORECASE)
+_HALVES_OF_A_KEY = {"Missing SecretAccessKey": "secret_access_key", "Missing AccessKeyId": "access_key_id"}
 _IS_SECRET = re.compile(r"key|secret|token|sas|password|header", re.IGNORECASE)
 
 Place = str | tuple[str, bytes, str]  # a local path; or an origin, its pickled options and a path there
@@ -147,6 +148,12 @@ def _described(error: BaseException, place: Place) -> tuple[int | None, str]:
         brief = brief.replace(secret, "...")
     # A listing's errors are all of one kind.
     status = re.search(r"status code: (\d+)", brief) if "list request" in brief else None
+    if code and code[1] == "NoSuchBucket":
+        return errno.ENOENT, "No such bucket (NoSuchBucket). Check its name and the endpoint for"
+    if "kind: Connect," in text:
+        return errno.EIO, "Cannot connect to the server. Check that it runs, the network, and the endpoint for"
+    if missing := next((name for words, name in _HALVES_OF_A_KEY.items() if words in brief), None):
+        return None, f"Half of the key is missing. Set AWS_{missing.upper()}, or {missing} in storage_options"
     if kind == "FileNotFoundError" or (status and status[1] == "404"):
         return errno.ENOENT, f"No such object ({code[1]})" if code else "No such object"
     if kind == "AlreadyExistsError":

@@ -213,3 +213,12 @@ def test_what_is_missing_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     with pytest.raises(ImportError, match=r"runflat\[parquet\]"):
         Parquet(tmp_path)
+
+
+def test_a_state_is_refused_if_files_changed_places(tmp_path, make_loader):
+    files = [tmp_path / f"{number}.parquet" for number in range(5)]
+    for file in files:
+        pq.write_table(pa.table({"image": [b"bytes"]}), file)
+    state = make_loader(sources.Parquet(files)).state_dict()
+    with pytest.raises(ValueError, match="another order"):
+        make_loader(sources.Parquet([files[number] for number in (0, 3, 2, 1, 4)])).load_state_dict(state)

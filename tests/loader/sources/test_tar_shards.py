@@ -173,7 +173,8 @@ def test_what_is_readable_arrives_and_the_rest_is_reported(shard, make_loader, d
         loader = make_loader(TarShards([shard, other]))
         assert [label for batch in loader for label in batch["label"]] == [*arrive, 9]
         assert {failure.kind for failure in loader.quarantine} == {"read"}
-        assert all(str(shard) in f.message and f"offset {offset}" in f.message for f in loader.quarantine)
+        words = f"offset {offset}" if shard.exists() else "does not exist"
+    assert all(str(shard) in f.message and words in f.message for f in loader.quarantine)
 
 
 @pytest.mark.parametrize("keeps_time", [False, True])
@@ -289,3 +290,29 @@ def test_a_null_in_one_samples_json_is_delivered(make_loader, tmp_path):
     members = {"a.jpg": b"a", "a.json": b'{"width": 3}', "b.jpg": b"b", "b.json": b'{"width": null}'}
     (batch,) = make_loader(TarShards(write(tmp_path / "a.tar", members), fields=["json"]), 2)
     assert batch["json"] == {"width": [3, None]}
+
+
+def test_shards_of_several_splits_are_mixed_only_on_request(tmp_path):
+    for number, name in enumerate(("train0.tar", "train1.tar", "val-0.tar")):
+        write(tmp_path / name, numbered([number]))
+    for given in (tmp_path, tmp_path / "*.tar"):
+        with pytest.raises(ValueError, match=r"splits \['train', 'val'\].*split="):
+            TarShards(given)
+    assert len(TarShards(tmp_path / "train*.tar")) == 2
+    assert len(TarShards([tmp_path / "train*.tar", tmp_path / "val*.tar"])) == 3
+
+
+def test_a_range_that_is_too_long_is_named(tmp_path):
+    write(tmp_path / "0.tar", numbered([0]))
+    source = TarShards(tmp_path / "{0..1}.tar")
+    with pytest.raises(OSError, match=r"1\.tar does not exist\. Check its name, or the range"):
+        source[1]
+
+
+def test_a_state_is_refused_if_shards_with_the_same_keys_changed_places(tmp_path, make_loader):
+    shards = [tmp_path / f"{number}.tar" for number in range(5)]
+    for shard in shards:
+        write(shard, numbered([0]))
+    state = make_loader(TarShards(shards)).state_dict()
+    with pytest.raises(ValueError, match="another order"):
+        make_loader(TarShards([shards[number] for number in (0, 3, 2, 1, 4)])).load_state_dict(state)
