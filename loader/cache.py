@@ -27,7 +27,7 @@ class Cache:
         if self.folder == "memory":  # as in cache="memory"
             object.__setattr__(self, "folder", None)
         if self.folder is not None:  # now, since the program may change its directory
-            object.__setattr__(self, "folder", os.path.abspath(os.path.expanduser(self.folder)))
+            object.__setattr__(self, "folder", os.path.abspath(os.path.expanduser(checks.local("cache", self.folder))))
         if isinstance(self.budget, float) and self.budget.is_integer():  # as in 20e9
             object.__setattr__(self, "budget", int(self.budget))
         for name in ("budget", "max_side"):

@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from runflat.storage.urls import is_meant_as_url
+
 
 def integer(name: str, value: object, least: int) -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or value < least:
@@ -37,9 +39,18 @@ def exclusive(name: str, value: object, **others: object) -> None:
         raise ValueError(f"{name} takes over the job of {' and '.join(given)}. Leave one of them out.")
 
 
+def local(name: str, value: str | os.PathLike[str]) -> str:
+    """A URL would be taken for a folder named s3:, with no error."""
+    if is_meant_as_url(value):
+        raise ValueError(
+            f"{name} must be a local path, not a URL. Name a place on a disk, or on a mounted file system."
+        )
+    return os.fspath(value)
+
+
 def folder(name: str, value: str | os.PathLike[str]) -> Path:
     """One that can be written in, or made. Building a loader writes nothing, so it is not made yet."""
-    path = Path(value).absolute()
+    path = Path(local(name, value)).absolute()
     existing = next(each for each in (path, *path.parents) if os.path.lexists(each))
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         cause = "not writable" if existing.is_dir() else "not a folder"

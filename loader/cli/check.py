@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from runflat.cli import findings, targets
+from runflat.cli import access, findings, targets
 from runflat.cli.census import Census, Describe
 from runflat.cli.datasets import Opened
 from runflat.cli.outcome import CLEAN, FAILURES, INTERRUPTED, UsageError
@@ -20,6 +20,7 @@ from runflat.reports.commands import command, remember_target
 from runflat.runtime.engine import Engine
 from runflat.runtime.quarantine import Quarantine
 from runflat.runtime.stats import Stats
+from runflat.storage.urls import is_url
 from runflat.views import variants
 
 _EXAMPLES = 10
@@ -65,7 +66,8 @@ def run(options: argparse.Namespace, terminal: Terminal) -> int:
         findings.show(terminal, found)
     whole = not found or findings.is_whole(found)
     stats, causes = engine.stats, by_cause(sorted(engine.quarantine, key=_place))
-    _print(terminal, stats, causes, folder, finished, whole)
+    report = _report_command(options, folder) if folder else None
+    _print(terminal, stats, causes, report, finished, whole)
     terminal.json(
         {
             "target": options.target,
@@ -138,8 +140,14 @@ def _run_through(engine: Engine, census: Census | None) -> bool:
     return True
 
 
+def _report_command(options: argparse.Namespace, folder: Path) -> str:
+    """A report fetches thumbnails only from a target that its own command names."""
+    remote = ["--target", access.as_argument(options.target), *access.given(options)] if is_url(options.target) else []
+    return command("report", str(folder), *remote)
+
+
 def _print(
-    terminal: Terminal, stats: Stats, causes: list[list[Failure]], folder: Path | None, finished: bool, whole: bool
+    terminal: Terminal, stats: Stats, causes: list[list[Failure]], report: str | None, finished: bool, whole: bool
 ) -> None:
     for first, *others in causes:
         terminal.say()
@@ -157,7 +165,7 @@ def _print(
     scope = scope if finished else f"Stopped after {scope}"
     rest = "" if whole else " Some annotations were not read."
     terminal.say(f"{scope}: {counts}.{rest}", "bold green" if finished and whole and not causes else "bold")
-    if causes and folder:
-        terminal.say(f"To see them: {command('report', str(folder))}")
+    if causes and report:
+        terminal.say(f"To see them: {report}")
     elif causes:
         terminal.say("To keep them all for report and replay, add --quarantine DIR.", "dim")

@@ -13,12 +13,14 @@ _FORMATS = (
     *("folder", "coco", "cvat", "labelme", "voc", "yolo", "masks"),
     *("list", "csv", "jsonl", "shards", "parquet", "ppdet"),
 )
+_LOCAL_PATHS = {"quarantine": "--quarantine", "folder": "DIR", "output": "--output", "tags": "--import"}
 _TIMEOUT = "for one sample (default: the loader's, or 60)"
 _EPILOG = "Exit codes: 0 clean, 1 failures, 2 wrong use."
 
 
 def main() -> NoReturn:
     options = parser().parse_args()
+    _refuse_urls(options)
     if options.command == "run":
         _run_program(options)
     try:
@@ -30,6 +32,17 @@ def main() -> NoReturn:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
         code = PIPE_CLOSED
     sys.exit(code)
+
+
+def _refuse_urls(options: argparse.Namespace) -> None:
+    from runflat import checks
+
+    try:
+        for name, words in _LOCAL_PATHS.items():
+            checks.local(words, getattr(options, name, None) or "")
+    except ValueError as error:
+        print(f"runflat: {error}", file=sys.stderr)
+        sys.exit(WRONG_USE)
 
 
 def _run_program(options: argparse.Namespace) -> NoReturn:

@@ -56,7 +56,7 @@ def as_record(failure: Failure) -> dict[str, Any]:
 
 def read_quarantine(folder: str | os.PathLike[str]) -> list[Failure]:
     """The failures that all loaders wrote to `folder`, their `quarantine_dir`: the latest of each sample and cause."""
-    if not Path(folder).is_dir():
+    if not Path(checks.local("The quarantine folder", folder)).is_dir():
         raise FileNotFoundError(f"{folder} is not a folder. Give the loader's quarantine_dir.")
     latest: dict[Hashable, Failure] = {}
     epochs: defaultdict[Hashable, set[int]] = defaultdict(set)

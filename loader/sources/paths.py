@@ -20,7 +20,7 @@ from runflat.sources.storage import normalised as normalised
 from runflat.sources.zips import Archive
 from runflat.storage import reads
 from runflat.storage.reads import Part
-from runflat.storage.urls import StorageOptions, Url, is_url, redacted
+from runflat.storage.urls import StorageOptions, Url, is_url, path_or_url, redacted
 
 PathLike = str | os.PathLike[str]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -90,7 +90,7 @@ def storage() -> Storage:
 
 def absolute(given: PathLike) -> str:
     """Of a place that the user named. Sources keep absolute paths, so that a change of directory does no harm."""
-    session, file = _current(), os.fspath(given)
+    session, file = _current(), path_or_url(given)
     known = session.storage
     if not is_url(file):
         file = os.path.abspath(os.path.expanduser(file))

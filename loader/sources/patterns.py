@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from runflat.sources import paths
 from runflat.sources.files import PathLike, walk
 from runflat.sources.storage import is_web, is_within
-from runflat.storage.urls import Url, is_url, redacted
+from runflat.storage.urls import Url, is_url, path_or_url, redacted
 
 MAX_SHARDS = 1_000_000  # of one pattern
 _WILDCARD = re.compile(r"[*?[]")
@@ -34,7 +34,7 @@ def what_to_check(file: str) -> str:
 
 def located(given: PathLike) -> str:
     """An absolute path or a Url. Unlike `paths.absolute`, it makes no root of it, since shards may be very many."""
-    if isinstance(name := os.fspath(given), Url):
+    if isinstance(name := path_or_url(given), Url):
         return name
     if not is_url(name):
         return os.path.abspath(os.path.expanduser(name))

@@ -1,5 +1,6 @@
 """URLs that may be read, and that show no secret."""
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import cloudpickle
 
 StorageOptions = Mapping[str, Any]
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://([^/?]*)(.*)", re.DOTALL)
+_URL_AS_PATH = re.compile(r"(s3a?|gs|az|abfss?|https?):/(?!/)", re.IGNORECASE)  # pathlib drops a slash
 _LOGIN = re.compile(r"(?:(?<=http://)|(?<=https://)|(?<=://)(?=[^/\s@]*:))[^/\s]*@", re.IGNORECASE)
 _QUERY = re.compile(r"(https?://[^?\n\"<>]*)\?[^\s\"<>]*[^\s\"<>'),.:]", re.IGNORECASE)
 # Some libraries' errors give only the path and the query.
@@ -78,6 +80,18 @@ def _url(text: str, access: Access) -> Url:
 
 def is_url(text: object) -> bool:
     return isinstance(text, str) and "://" in text and bool(_URL.match(text))
+
+
+def is_meant_as_url(path: str | os.PathLike[str]) -> bool:
+    return is_url(text := os.fsdecode(path)) or bool(_URL_AS_PATH.match(text))
+
+
+def path_or_url(given: str | os.PathLike[str]) -> str:
+    if match := _URL_AS_PATH.match(text := os.fspath(given)):
+        raise ValueError(
+            f'A Path cannot hold a URL: it makes {match[0]} of {match[0]}/. Pass a string, "{match[0]}/...".'
+        )
+    return text
 
 
 def redacted(text: str) -> str:
