@@ -3,8 +3,8 @@
 import numbers
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Literal, get_args
+from functools import partial, wraps
+from typing import Any, Literal, ParamSpec, get_args
 
 from runflat import checks
 from runflat.cache import Cache
@@ -20,6 +20,19 @@ OnError = Literal["skip", "replace", "raise"]
 Output = Literal["numpy", "torch", "paddle", "jax"]
 Steps = Step | Iterable[Step] | None
 Check = Callable[[str, Any], Any]
+Arguments = ParamSpec("Arguments")
+
+_TO_DEVICE = 'pass output="torch" and device="cuda", which pins each batch and moves it'
+# PyTorch's arguments that the native loader lacks.
+_INSTEAD = {
+    "pin_memory": _TO_DEVICE,
+    "pin_memory_device": _TO_DEVICE,
+    "prefetch_factor": "pass prefetch=, which counts the batches of all workers together",
+    "generator": "pass seed=, an integer",
+    "timeout": "pass sample_timeout=, the seconds for one sample",
+    "multiprocessing_context": "pass start_method=",
+    "in_order": "pass ordered=",
+}
 
 
 @dataclass(frozen=True)
@@ -108,6 +121,19 @@ class Config:
 def default_on_error(drop_last: bool, batch_sampler: object) -> OnError:
     """Whoever drops the last batch counts on full ones."""
     return "replace" if drop_last or getattr(batch_sampler, "drop_last", False) else "skip"
+
+
+def naming_replacements(init: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    """A decorator, since `**options` would hide other wrong names from type checkers."""
+
+    @wraps(init)
+    def checked(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> None:
+        if problems := [f"{name}: {_INSTEAD[name]}." for name in keywords if name in _INSTEAD]:
+            heading = "runflat.DataLoader lacks these arguments, which runflat.interop.torch.DataLoader takes:"
+            raise TypeError("\n  ".join([heading, *problems]))
+        init(*arguments, **keywords)
+
+    return checked
 
 
 def _dataset(name: str, value: object) -> object:

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from runflat import checks
 from runflat.cache import Cache
-from runflat.config import CHECKS, Config, OnError, Output, Steps, default_on_error
+from runflat.config import CHECKS, Config, OnError, Output, Steps, default_on_error, naming_replacements
 from runflat.dataset import Dataset, Stream
 from runflat.failures.failure import Failure
 from runflat.runtime.engine import Engine
@@ -122,6 +122,7 @@ class DataLoader(BaseLoader):
 
     _engine_type = Engine
 
+    @naming_replacements
     def __init__(
         self,
         dataset: Dataset | Stream,

@@ -10,6 +10,7 @@ from runflat.transforms.render.resample import Filter
 
 Size = int | Sequence[int]
 Number = TypeVar("Number", int, float)
+_PILLOW_FILTERS = dict(enumerate(("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")))
 Choice = TypeVar("Choice", bound=str)
 Margins = tuple[int, int, int, int]  # left, top, right and bottom
 Fill = float | Sequence[float]
@@ -96,4 +97,6 @@ def filter_name(interpolation: object, antialias: bool = True) -> Filter:
     if not antialias:
         raise ValueError("Built-in steps always antialias. To resize without, use Torchvision(step).")
     name = getattr(interpolation, "value", interpolation)
+    if isinstance(name, int) and (meant := _PILLOW_FILTERS.get(name, "")) in _FILTERS:
+        raise ValueError(f'interpolation takes a name. For Pillow\'s {meant.upper()}, pass interpolation="{meant}".')
     return one_of("interpolation", "nearest" if name == "nearest-exact" else name, _FILTERS)

@@ -95,11 +95,16 @@ def parser() -> argparse.ArgumentParser:
         "run",
         help="run a PyTorch program, unchanged, with its DataLoaders on runflat",
         description="Run a PyTorch program, unchanged, with its DataLoaders on runflat.",
-        usage="%(prog)s [-h] [--quarantine DIR] (SCRIPT | -m MODULE) [ARGS ...]",
+        usage="%(prog)s [-h] [--quarantine DIR] [--on-error {skip,replace,raise}] (SCRIPT | -m MODULE) [ARGS ...]",
         epilog="The exit code is the program's.",
         allow_abbrev=False,  # or argparse would judge the program's arguments too
     )
     run.add_argument("--quarantine", metavar="DIR", help="write the failures of all loaders and ranks here")
+    run.add_argument(
+        "--on-error",
+        choices=("skip", "replace", "raise"),
+        help="leave a bad sample out, put another in its place, or stop (default: skip, or replace with drop_last)",
+    )
     run.add_argument("-m", dest="module", action="store_true", help="run a module, as python -m does")
     run.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT ARGS", help="as for python")
 

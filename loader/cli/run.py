@@ -27,6 +27,8 @@ def run(options: argparse.Namespace) -> NoReturn:
             variables["RUNFLAT_RUN_QUARANTINE"] = str(checks.folder("--quarantine", options.quarantine))
         except ValueError as error:
             raise UsageError(error) from None
+    if options.on_error:
+        variables["RUNFLAT_RUN_ON_ERROR"] = options.on_error
     os.execve(sys.executable, [sys.executable, *flags, *["-m"] * options.module, *options.program], variables)
 
 

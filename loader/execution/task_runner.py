@@ -27,6 +27,7 @@ from runflat.workers import Outbox, Progress, WorkerError
 from runflat.workers.segment import MemoryShortage
 
 _REPLAY_MATES = 4
+_ARRAYS_HINT = "hint: the steps hand collate_fn NumPy arrays, not tensors. Call torch.as_tensor on them in collate_fn."
 
 
 class TaskRunner:
@@ -99,9 +100,15 @@ class TaskRunner:
                         raise
                     raise BatchError(
                         f"{step.repr} failed on the batch of samples {task.references}, and not because of some "
-                        f"of them alone:\n{diagnose.traceback_of(error)}"
+                        f"of them alone:\n{diagnose.traceback_of(error)}{self._hint(error)}"
                     ) from error
             rows, result = collector.gather()
+
+    def _hint(self, error: BaseException) -> str:
+        pipeline = self._pipeline
+        is_collating = pipeline.collate_fn and self._batches.position == pipeline.collate_position
+        got_arrays = (pipeline.steps or pipeline.batch_steps) and "numpy.ndarray" in diagnose.message_of(error)
+        return _ARRAYS_HINT if is_collating and got_arrays else ""
 
     def _settle_planned(self, collector: RowCollector, isolator: Isolator, outbox: Outbox) -> None:
         """Try the planned samples by themselves, since stand-ins have no say in who is odd."""

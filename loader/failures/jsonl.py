@@ -55,14 +55,17 @@ def as_record(failure: Failure) -> dict[str, Any]:
 
 
 def read_quarantine(folder: str | os.PathLike[str]) -> list[Failure]:
-    """The failures that all loaders wrote to `folder`, their `quarantine_dir`: the latest of each sample and cause."""
+    """The failures that all loaders wrote to `folder`, their `quarantine_dir`: the latest of each sample and cause.
+
+    Failures with no `key` are kept apart for each loader, since the same index may be of another dataset.
+    """
     if not Path(checks.local("The quarantine folder", folder)).is_dir():
         raise FileNotFoundError(f"{folder} is not a folder. Give the loader's quarantine_dir.")
     latest: dict[Hashable, Failure] = {}
     epochs: defaultdict[Hashable, set[int]] = defaultdict(set)
     for path in sorted(Path(folder).glob("failures-*.jsonl")):
         for failure in _read(path):
-            same = identity(failure.index), failure.key, failure.cause
+            same = identity(failure.index), failure.key or path, failure.cause
             epochs[same].add(failure.epoch)
             if same not in latest or failure.epoch >= latest[same].epoch:
                 latest[same] = failure

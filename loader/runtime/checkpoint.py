@@ -9,7 +9,7 @@ from runflat.sampling.plan import Plan
 from runflat.sampling.sampler_reader import SamplerDraws
 
 FORMAT_VERSION = 2
-COUNTS = ("delivered", "quarantined", "filtered", "stand_ins", "dropped_boxes")
+COUNTS = ("delivered", "quarantined", "filtered", "stand_ins", "dropped_boxes", "repeated_failures")
 _BAR_FIELDS = ("key", "epoch", "seed", "chain_length", "kind", "message", "count")
 
 
@@ -93,7 +93,8 @@ def loaded(state: Mapping[str, Any], plan: Plan, seed: int | None) -> tuple[Chec
         ):
             raise TypeError("a count is not a whole number")
         own = state["rank"] == list(plan.place)
-        counts = tuple(state["counts"][name] if own else 0 for name in COUNTS)
+        stored = {"repeated_failures": 0, **state["counts"]}  # which earlier releases lack
+        counts = tuple(stored[name] if own else 0 for name in COUNTS)
         ahead: dict[int, list[Any]] = {step: [] for step in state["ahead"]}
         last = tuple(state["last_batch"]) if own or plan.ranks_read_alike else ()
         checkpoint = Checkpoint(state["epoch"], state["sampler_epoch"])

@@ -57,7 +57,7 @@ class EpochIterator(Iterator[Any]):
         vars(stats).update(zip(COUNTS, start.counts, strict=True))
         self._planned = stats.delivered + stats.quarantined + stats.filtered  # so far; above 0 after a resume
         stats.planned = self._planned + max((plan.sample_count() or 0) - start.steps_taken * plan.batch_size, 0)
-        self._recorder = StatsRecorder(stats, owner.quarantine, config.on_error, config.max_failures)
+        self._recorder = StatsRecorder(stats, owner.quarantine, config)
         self._darkness = darkness
         darkness.begin(plan.sample_count(), is_resumed=bool(start.steps_taken))
         self._bars = owner.quarantine.start_pass(is_guarded=scheduler.pool.size > 0)

@@ -33,6 +33,7 @@ class Quarantine(Sequence[Failure]):
         self._kept: dict[int, Circumstances] = {}  # by place
         self._kept_bytes = 0
         self._writer = writer
+        self.has_hinted_at_key = False
 
     def open(self) -> None:
         if self._writer:

@@ -5,16 +5,18 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from runflat.config import OnError
+from runflat.config import Config
 from runflat.errors import EmptyEpoch, TooManyFailures
 from runflat.execution.task import Result, Task
-from runflat.failures.failure import Failure, SampleError, printable
+from runflat.failures.failure import Failure, SampleError, identity, printable
 from runflat.log import logger
 from runflat.runtime.quarantine import Quarantine
 from runflat.workers import uninterrupted
 
 _MIN_MIDWAY, _MIN_AT_END = 64, 10  # a share of few samples says little
 _WARNINGS_PER_CAUSE = 10
+_MAX_FRUITLESS = 1024  # failures with no row between them, after which each draw counts: a sampler may be endless
+_KEY_HINT = "hint: give the dataset a key(index) method that returns the sample's file, and failures will name it."
 
 
 @dataclass
@@ -23,6 +25,7 @@ class Stats:
 
     Attributes:
         filtered, dropped: Samples that raised Skip, and those that `drop_last` left out.
+        repeated_failures: Of the quarantined, the further draws of samples that had already failed in this epoch.
         stand_ins: Rows that fill the gap of another sample. They do not count as delivered.
         dropped_boxes: Boxes that steps cropped away, or found to have no area.
         cache_hits, restarts: Images that the cache spared a decode, and workers that were replaced.
@@ -43,6 +46,7 @@ class Stats:
     step_seconds: dict[str, float] = field(default_factory=dict)
     wait_seconds: float = 0.0
     outage_seconds: float = 0.0
+    repeated_failures: int = 0
 
     def _repr_html_(self) -> str:
         from runflat.reports.pages import stats_html  # here, since Jinja is slow to import
@@ -53,11 +57,12 @@ class Stats:
 class StatsRecorder:
     """Advances only when a batch is handed to the training loop, never when it is prefetched."""
 
-    def __init__(self, stats: Stats, quarantine: Quarantine, on_error: OnError, max_failures: float) -> None:
+    def __init__(self, stats: Stats, quarantine: Quarantine, config: Config) -> None:
         self.stats = stats
         self._quarantine = quarantine
-        self._on_error = on_error
-        self._max_failures = max_failures
+        self._config = config
+        self._failed: set[Hashable] = set()
+        self._fruitless = 0
         self._by_cause: defaultdict[object, list[Failure]] = defaultdict(list)
         self._logged: defaultdict[object, int] = defaultdict(int)
 
@@ -74,13 +79,18 @@ class StatsRecorder:
         self._quarantine.lift_bars(task, result)
         failures = result.failures + [bars[index] for index in result.barred]
         for failure in failures:
-            self._by_cause[failure.cause].append(failure)
+            if self._config.indexed and identity(failure.index) in self._failed:
+                stats.repeated_failures += 1
+            else:
+                self._failed.add(identity(failure.index))
+                self._by_cause[failure.cause].append(failure)
+        self._fruitless = 0 if result.indices else self._fruitless + len(failures)
         stats.quarantined += len(failures)
         stats.filtered += result.filtered
         stand_ins = sum(result.stand_ins)
         delivered = len(result.indices) - stand_ins
         if failures:
-            if self._on_error == "raise":
+            if self._config.on_error == "raise":
                 raise SampleError(failures[0])
             self._check_budget(stats.delivered + delivered + stats.quarantined + stats.filtered, _MIN_MIDWAY)
         stats.delivered += delivered
@@ -108,9 +118,12 @@ class StatsRecorder:
         if not self._by_cause:
             return
         stats = self.stats
-        lines = [
-            f"runflat: epoch {stats.epoch} delivered {stats.delivered} samples and quarantined {stats.quarantined}"
-        ]
+        delivered, quarantined = f"{stats.delivered} samples", f"{stats.quarantined - stats.repeated_failures}"
+        if stats.stand_ins:
+            delivered += f" and {stats.stand_ins} stand-in{'s' * (stats.stand_ins > 1)},"
+        if stats.repeated_failures:
+            quarantined += f", drawn {stats.quarantined} times"
+        lines = [f"runflat: epoch {stats.epoch} delivered {delivered} and quarantined {quarantined}"]
         for failures in sorted(self._by_cause.values(), key=len, reverse=True):
             first, more = failures[0], ", ..." if len(failures) > 3 else ""
             examples = ", ".join(failure.sample for failure in failures[:3])
@@ -123,10 +136,17 @@ class StatsRecorder:
         seen = self._logged[failure.cause]
         text = str(failure) if seen == 1 else f"sample {failure.sample}, also at {printable(failure.place)}: "
         text += "" if seen == 1 else printable(failure.message)
+        if seen == 1 and failure.key is None and self._config.indexed and not self._quarantine.has_hinted_at_key:
+            self._quarantine.has_hinted_at_key = True
+            text += f"\n  {_KEY_HINT}"
         logger.log(logging.WARNING if seen <= _WARNINGS_PER_CAUSE else logging.INFO, "runflat: quarantined %s", text)
 
     def _check_budget(self, out_of: int, at_least: int) -> None:
-        limit, failed = self._max_failures, self.stats.quarantined
+        """A sample counts once, however often it is drawn. So the share is of no more than the dataset has."""
+        config, limit, failed = self._config, self._config.max_failures, self.stats.quarantined
+        if self.stats.repeated_failures and self._fruitless < _MAX_FRUITLESS:
+            failed -= self.stats.repeated_failures
+            out_of = max(failed, min(out_of, len(config.dataset) or out_of))
         if failed > (limit if isinstance(limit, int) else max(at_least, limit * out_of)):
             raise self._too_many(
                 f"{failed} of {out_of} samples failed in epoch {self.stats.epoch}, above max_failures={limit}."

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from faulty import Numbered, keep
 from pictures import encoded, photo
+from PIL import Image
 
 from runflat import ChainError, DataLoader
 from runflat import transforms as T
@@ -123,3 +124,16 @@ def test_folders_are_where_they_were_named_and_are_made_at_the_first_pass(make_l
     assert os.listdir(tmp_path) == ["run"]
     list(loader)
     assert sorted(os.listdir(tmp_path)) == ["bad", "kept", "run"]
+
+
+def test_each_of_pytorchs_arguments_is_told_its_replacement():
+    with pytest.raises(
+        TypeError, match=r"(?s)pin_memory: .*device=.*prefetch=.*generator: pass seed=.*sample_timeout="
+    ):
+        DataLoader(Numbered(4), pin_memory=True, prefetch_factor=2, generator=None, timeout=5)
+
+
+@pytest.mark.parametrize("name", ["nearest", "bilinear", "bicubic"])
+def test_a_pillow_filter_is_told_its_name(name):
+    with pytest.raises(ValueError, match=f'pass interpolation="{name}"'):
+        T.Resize(40, getattr(Image, name.upper()))

@@ -14,6 +14,9 @@ class Points(torch.utils.data.Dataset):
     def __len__(self):
         return 16
 
+    def key(self, index):
+        return f"point {index}"
+
     def __getitem__(self, index):
         if index == self.bad:
             ctypes.string_at(0)

@@ -16,6 +16,7 @@ from runflat.interop.torch.batched import BatchFetcher, fetches_batches
 from runflat.interop.torch.collate import TorchCollator
 from runflat.interop.torch.config import TorchConfig, accelerate_shard_of, checked_options, config_of, is_plain_shuffle
 from runflat.interop.torch.job import Globals, TorchJob
+from runflat.log import logger
 from runflat.runtime.checkpoint import Checkpoint
 from runflat.runtime.delivery import Delivery
 from runflat.runtime.engine import Engine
@@ -75,6 +76,20 @@ class TorchEngine(Engine):
     _base_seed = 0  # of the workers
     _passes_on_workers = 0  # since that was drawn
     _resumes_own_shuffle = False  # from a state in which runflat did the shuffling, in place of a RandomSampler
+    _has_warned_of_shift = False
+
+    def warn_of_shifted_rows(self) -> None:
+        """Once, since a program may match the rows of a loader that keeps the order to its dataset by position."""
+        config = self.config
+        if self._has_warned_of_shift or not self.stats.quarantined:
+            return
+        if config.on_error == "skip" and not (config.shuffles or config.has_sampler or config.with_info):
+            self._has_warned_of_shift = True
+            logger.warning(
+                "runflat: a sample was left out, so later rows no longer line up with the dataset. If you match "
+                'outputs to samples by position, use `runflat run --on-error raise` or on_error="raise", or have the '
+                "dataset return each sample's name."
+            )
 
     def keep_workers(self, keep: bool) -> None:
         """Whether the next pass counts as one on the workers of the last, for which PyTorch draws no new seed."""

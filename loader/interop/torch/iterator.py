@@ -49,6 +49,7 @@ class LoaderIterator(Iterator[Any]):
         self._has_begun = True
         batch = next(self._batches)
         self._count += 1
+        self._engine.warn_of_shifted_rows()
         if self._claimed is not None and self._count > self._claimed:
             warnings.warn(
                 f"Length of IterableDataset {self._config.dataset} was reported to be {self._claimed}(when accessing "

@@ -51,6 +51,8 @@ class Fallback:
 def attach(loader: object, options: dict[str, Any] | EngineSlot) -> None:
     """`options` come on top of those that `patch` was given."""
     of_the_run = {"quarantine_dir": os.environ.get("RUNFLAT_RUN_QUARANTINE")}  # from `runflat run`
+    if on_error := os.environ.get("RUNFLAT_RUN_ON_ERROR"):
+        of_the_run["on_error"] = on_error
     vars(loader)[_SLOT] = options if isinstance(options, EngineSlot) else EngineSlot(of_the_run | _options | options)
 
 

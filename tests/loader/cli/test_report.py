@@ -52,13 +52,15 @@ def test_names_stay_text_in_the_terminal_the_page_and_the_command(here):
 
 
 def test_ranks_are_merged_and_samples_share_their_texts(here, make_loader):
-    def picky(number):
+    def picky(sample):
+        _, number = sample
         if number % 10 < 4:
             raise (KeyError if number == 0 else ValueError)(f"not {number}")
         return number
 
+    dataset = [(f"{number}.jpg", number) for number in range(20)]
     for rank in range(2):
-        list(make_loader(range(20), transform=picky, shard=(rank, 2), quarantine_dir="failed"))
+        list(make_loader(dataset, transform=picky, shard=(rank, 2), quarantine_dir="failed"))
     ended = runflat("report", "failed", "-o", "page.html", "--target", "train.py:loader")
     assert ended == (0, "Wrote page.html, with 8 failures.\n", "")
     data = data_of((here / "page.html").read_text())

@@ -206,3 +206,12 @@ def test_torchrun_collects_from_all_ranks(first, monkeypatch):
     script = write("train.py", "if __name__ == '__main__': train(int(os.environ['RANK']))", TRAIN)
     succeed(*(torchrun + run if first == "torchrun" else run + torchrun), script, program=[sys.executable])
     assert quarantined() == [(0, "crash"), (1, "crash")]
+
+
+@needs_torch
+def test_on_error_reaches_the_processes_that_the_program_starts():
+    write("child.py", "import torch; list(torch.utils.data.DataLoader([0, None, 2]))")
+    script = write("parent.py", "import subprocess, sys; sys.exit(subprocess.call([sys.executable, 'child.py']))")
+    ended = runflat("run", "--on-error", "raise", script)
+    assert ended.code == 1
+    assert "SampleError: sample 1" in ended.errors

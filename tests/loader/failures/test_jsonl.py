@@ -61,7 +61,10 @@ def test_record_can_be_replayed_by_another_loader(make_loader, tmp_path):
 
 
 def test_several_loaders_share_a_folder(make_loader, tmp_path):
-    loaders = [make_loader(Numbered(8, {0: fail, bad: fail}), 2, quarantine_dir=tmp_path) for bad in (3, 4, 7)]
+    dataset = [{"index": index, "path": f"{index}.jpg"} for index in range(8)]
+    loaders = [
+        make_loader(dataset, 2, transform=At({0: fail, bad: fail}), quarantine_dir=tmp_path) for bad in (3, 4, 7)
+    ]
     list(zip(*loaders, strict=True))
     assert len(list(tmp_path.iterdir())) == 3
     assert sorted((each.index, each.count) for each in read_quarantine(tmp_path)) == [(0, 1), (3, 1), (4, 1), (7, 1)]
@@ -129,3 +132,11 @@ def test_unusable_folder_is_refused_at_once(make_loader, tmp_path):
         make_loader(Numbered(4), quarantine_dir=tmp_path / "file")
     with pytest.raises(FileNotFoundError, match="not a folder"):
         read_quarantine(tmp_path / "missing")
+
+
+def test_equal_indices_of_datasets_with_no_keys_stay_apart(make_loader, tmp_path):
+    for dataset in ([0, None, 2], [3, None, 5]):
+        loader = make_loader(dataset, 3, quarantine_dir=tmp_path)
+        run_epoch(loader)
+        run_epoch(loader)
+    assert [(each.index, each.key, each.count) for each in read_quarantine(tmp_path)] == [(1, None, 2)] * 2

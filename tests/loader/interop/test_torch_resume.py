@@ -21,6 +21,9 @@ class Points:
     def __len__(self):
         return 45
 
+    def key(self, index):
+        return f"point {index}"
+
     def __getitem__(self, index):
         if index == 17:
             ctypes.string_at(0)

@@ -1,14 +1,16 @@
 """on_error, the failure budget, the log and the statistics."""
 
+import itertools
 import logging
 import time
 
+import numpy as np
 import pytest
 from epochs import all_but, blamed, indices, is_intact, run_epoch
 from faulty import At, Numbered, Raises, fail, keep, reshape, segfault, skip
 from trainers import run_trainer
 
-from runflat import SampleError, TooManyFailures
+from runflat import BatchError, DataLoader, SampleError, TooManyFailures
 
 
 def failing(size, bad):
@@ -120,7 +122,10 @@ def test_every_failure_is_logged_and_summed_up_by_cause(make_loader, caplog):
     assert [record.message.split()[3].rstrip(",") for record in each] == [*map(str, range(30)), "40"]
     warnings = [record.message for record in each if record.levelno == logging.WARNING]
     assert len(warnings) < 15
-    assert {f"runflat: quarantined {loader.quarantine[at]}" for at in (0, -1)} <= set(warnings)
+    assert (
+        warnings[0].rpartition("\n  hint: give the dataset a key")[0] == f"runflat: quarantined {loader.quarantine[0]}"
+    )
+    assert warnings[-1] == f"runflat: quarantined {loader.quarantine[-1]}"
     assert summary.levelno == logging.WARNING
     assert summary.message.splitlines() == [
         "runflat: epoch 0 delivered 29 samples and quarantined 31",
@@ -163,3 +168,48 @@ def test_stats_book_time_to_the_step_that_took_it(make_loader, num_workers):
     assert stats.step_seconds["2 nap"] >= 0.04
     assert stats.step_seconds["3 nap"] >= 0.02
     assert stats.wait_seconds > (0 if num_workers else 0.06)
+
+
+@pytest.mark.parametrize("max_failures", [0.05, 1])
+def test_a_sample_counts_once_however_often_it_is_drawn(caplog, max_failures):
+    loader = DataLoader(failing(120, [7]), 4, sampler=[7, 1, 2, 3] * 30, max_failures=max_failures, num_workers=0)
+    assert len(list(loader)) == 30
+    assert (loader.stats().quarantined, loader.stats().repeated_failures) == (30, 29)
+    assert "quarantined 1, drawn 30 times" in caplog.text
+
+
+def test_repeated_draws_before_a_resume_count_once():
+    first, second = (DataLoader(failing(120, [7]), 4, sampler=[7, 1, 2, 3] * 30, num_workers=0) for _ in range(2))
+    assert len(list(itertools.islice(first, 20))) == 20
+    second.load_state_dict(first.state_dict())
+    assert len(list(second)) == 10
+
+
+def test_many_draws_do_not_hide_a_large_share_of_bad_samples():
+    with pytest.raises(TooManyFailures, match="12 of 24 samples"):
+        list(DataLoader(failing(24, range(12)), 24, sampler=list(range(24)) * 11, num_workers=0))
+
+
+def test_an_endless_sampler_of_bad_samples_is_stopped():
+    with pytest.raises(TooManyFailures):
+        next(iter(DataLoader([None] * 3, 64, sampler=itertools.cycle(range(3)), num_workers=0)))
+
+
+def test_the_summary_counts_stand_ins(caplog):
+    list(DataLoader(failing(12, [1, 5, 9]), 4, drop_last=True, num_workers=0))
+    assert "delivered 9 samples and 3 stand-ins, and quarantined 3" in caplog.text
+
+
+@pytest.mark.parametrize(("bad", "hints"), [({"index": 1}, 1), ({"index": 1, "path": "a.jpg"}, 0)])
+def test_a_failure_with_no_key_gets_one_hint(caplog, bad, hints):
+    loader = DataLoader([{"index": 0}, bad], transform=At({1: fail}), num_workers=0)
+    assert len(list(loader) + list(loader)) == 2
+    assert caplog.text.count("key(index)") == hints
+
+
+def test_a_collate_fn_that_expects_tensors_is_told_of_arrays():
+    def collate(samples):
+        return [sample.unsqueeze(0) for sample in samples]
+
+    with pytest.raises(BatchError, match="hint: the steps hand collate_fn NumPy arrays"):
+        list(DataLoader(range(8), 4, transform=np.atleast_1d, collate_fn=collate, num_workers=0))
