@@ -43,6 +43,12 @@ loader = DataLoader(dataset, 64, shuffle=True, seed=0, transform=steps, num_work
 loader.set_epoch(88)
 checkpoint = {"loader": loader.state_dict()}
 """,
+    "all_reduce": """
+import torch, types
+
+val, val_steps, device, model = dataset, steps, "cpu", lambda images: images.flatten(1)[:, :2]
+dist = types.SimpleNamespace(all_reduce=len)  # a process group would outlast the test
+""",
     "paddle.md": 'list_files = lambda: ((sample["path"], sample["label"]) for sample in dataset)',
     "paddledetection.md": "from runflat.interop import ppdet",
     "pytorch.md": 'dataset = [(runflat.transforms.Decode()(sample["image"]), sample["label"]) for sample in dataset]',
