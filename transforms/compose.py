@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 import runflat.transforms.images as images
 from runflat.transforms.base import Transform
@@ -19,6 +20,7 @@ Step = Callable[[Any], Any]
 Steps = Step | Iterable[Step]
 _MOVES_ALONE = "would move the image without its labels. Take the step out of OnField."
 _NOT_OF_THE_IMAGE = ["container", "boxes", "label"]
+_ARRAYS = (np.ndarray, *LAZY)
 _WRAPPERS = {"albumentations": "Albumentations", "torchvision": "Torchvision"}
 
 
@@ -165,6 +167,26 @@ def _moves(step: Transform) -> bool:
     return any(isinstance(part, Geometric) for part in step.parts)
 
 
+def _ignores_arrays(step: Any) -> bool:
+    """Whether it starts with code of torchvision's that cannot work on a tuple of arrays, as v2.ToImage can."""
+    kind = type(step)
+    if not getattr(getattr(kind, "forward", kind.__call__), "__module__", "").startswith("torchvision"):
+        return False
+    if inner := list(getattr(step, "transforms", ())):
+        return _ignores_arrays(inner[0])
+    return kind.__name__ != "Lambda" and np.ndarray not in getattr(step, "_transformed_types", ())
+
+
+def _has_only_arrays(sample: tuple[Any, ...] | list[Any]) -> bool:
+    """Whether it has an array, and no Pillow image or tensor that could be the image."""
+    is_image = (
+        isinstance(each, Image.Image) or getattr(each, "ndim", 0) > 1
+        for each in sample[1:]
+        if not isinstance(each, _ARRAYS)
+    )
+    return bool(sample) and isinstance(sample[0], _ARRAYS) and not any(is_image)
+
+
 class UserStep(Transform):
     """Any other callable. It gets ordinary arrays, and nothing is known about what it returns."""
 
@@ -174,6 +196,7 @@ class UserStep(Transform):
         self.function = function
         libraries = (kind.__module__.partition(".")[0] for kind in type(function).__mro__)
         self._wrapper = next((_WRAPPERS[library] for library in libraries if library in _WRAPPERS), None)
+        self._ignores_arrays = self._wrapper == "Torchvision" and _ignores_arrays(function)
 
     def run(self, sample: Any, context: Context) -> Any:
         if self._wrapper:
@@ -192,13 +215,16 @@ class UserStep(Transform):
         review.forget()
 
     def _refuse_bare(self, sample: Any) -> None:
-        if isinstance(sample, Mapping) and isinstance(sample.get("image"), (np.ndarray, *LAZY)):
+        if isinstance(sample, Mapping) and isinstance(sample.get("image"), _ARRAYS):
             raise ChainError(f"{self.name} {self._needs_wrapper()}")
+        if self._ignores_arrays and isinstance(sample, (tuple, list)) and _has_only_arrays(sample):
+            raise ChainError(f"{self.name} {self._needs_wrapper('tuple')}")
 
-    def _needs_wrapper(self) -> str:
+    def _needs_wrapper(self, container: str = "dict") -> str:
+        field = '"image"' if container == "dict" else 0
         return (
-            f"is from {self._wrapper}, and on a dict of arrays it would do nothing, or move the image without its "
-            f'labels. Wrap it: {self._wrapper}(step), or OnField("image", function) to change the image alone.'
+            f"is from {self._wrapper}, and on a {container} of arrays it would do nothing, or move the image without "
+            f"its labels. Wrap it: {self._wrapper}(step), or OnField({field}, function) to change the image alone."
         )
 
     @property
