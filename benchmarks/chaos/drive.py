@@ -157,6 +157,7 @@ class Drive:
                 self._outage.start()
                 self._counts[f"outages: {scenario.outage}"] += 1
         may_peek = scenario.ranks == 1 and scenario.form != "iterator" and scenario.options["on_error"] != "raise"
+        may_peek &= not (scenario.is_drop_in and self._loader.persistent_workers)  # PyTorch then has one iterator
         if may_peek and scenario.outage != "half" and rng.random() < 0.3 / max(steps, 8):
             next(iter(self._loader))
             self._counts["peeks"] += 1

@@ -398,6 +398,19 @@ def test_a_persistent_iterable_draws_on_when_its_attributes_change():
     assert_same(epochs(DataLoader), epochs(data.DataLoader))
 
 
+@pytest.mark.slow
+def test_with_persistent_workers_a_second_iter_restarts_the_running_loop():
+    def seen(kind):
+        loader, got = kind(range(6), num_workers=1, persistent_workers=True), []
+        for batch in loader:
+            got.append(int(batch))
+            if len(got) == 3:
+                next(iter(loader))
+        return got
+
+    assert seen(DataLoader) == seen(data.DataLoader)
+
+
 def test_a_dataset_needs_no_length_beside_a_sampler():
     class Endless:
         def __getitem__(self, index):
