@@ -45,8 +45,8 @@ class Segment:
             return
         try:
             # The kernel would grant the request and then kill some process to honour it.
-            if size - current > _WORTH_ASKING and size - current > available_memory():
-                raise MemoryError("not enough free memory")
+            if size - current > _WORTH_ASKING and size - current > (free := available_memory()):
+                raise MemoryError(f"only {free / 1e6:,.1f} MB of memory is free")
             system.grow(self.fd, current, size)
         except (OSError, MemoryError) as error:
             raise _shortage(size, error) from error
@@ -73,7 +73,8 @@ class Segment:
 
 
 def _shortage(size: int, error: Exception) -> MemoryShortage:
+    """It must open no file, since the error may be that no descriptor is left."""
     return MemoryShortage(
-        f"Cannot get {size / 1e6:,.1f} MB of shared memory ({error}); {available_memory() / 1e6:,.1f} MB "
-        "of memory is free. Lower batch_size, prefetch or num_workers, or raise the limit."
+        f"Cannot get {size / 1e6:,.1f} MB of shared memory ({error}). "
+        "Lower batch_size, prefetch or num_workers, or raise the limit."
     )

@@ -344,6 +344,21 @@ def test_a_worker_that_leaks_is_replaced(make_loader, caplog, leak):
     assert "leaks memory or open files" in caplog.text
 
 
+def test_a_worker_with_no_descriptor_left_for_its_batch_is_replaced(make_loader, tmp_path, caplog):
+    def use_them_up(sample):
+        if sample["index"] == 299 and not (tmp_path / "once").exists():
+            (tmp_path / "once").touch()
+            resource.setrlimit(resource.RLIMIT_NOFILE, (1, 1))
+        return sample
+
+    batches = [range(start, start + 20) for start in range(0, 200, 20)] + [range(200, 300)]  # whose slab must grow
+    dataset = Numbered(300, shape=(1000,))
+    loader = make_loader(dataset, batch_sampler=batches, transform=use_them_up, num_workers=1, prefetch=1)
+    assert indices(loader) == all_but(300)
+    assert loader.stats().restarts == 1
+    assert "Too many open files" in caplog.text
+
+
 def test_a_step_that_changes_the_directory_costs_no_sample(make_loader, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(write_files(tmp_path, {"file": b""}))
     steps = [lambda sample: Path("file").read_bytes() or sample, At({9: lambda sample: os.chdir("/") or sample})]
