@@ -137,6 +137,7 @@ class Damage:
     def __init__(self, folder, harm, culprit):
         self.folder, self.harm, self.culprit = folder, harm, culprit
         self.is_hurt = False
+        self.calls = 0
 
     def __call__(self, sample):
         if not self.folder:
@@ -147,7 +148,8 @@ class Damage:
                 limit = min(psutil.Process().num_fds() + 120, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
                 resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
             self.is_hurt = True
-            if sample["id"] % 16 == 0:
+            self.calls += 1
+            if self.calls % 16 == 0:  # not by id: a batch of one bucket could leak more than a fresh worker may
                 os.open(os.devnull, os.O_RDONLY)
         elif self.is_hurt:
             with (self.folder / "deaths").open("a") as file:

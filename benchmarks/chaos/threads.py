@@ -10,7 +10,7 @@ import numpy as np
 LOCK = threading.Lock()
 logger = logging.getLogger("soak")
 logger.propagate = False
-logger.addHandler(logging.StreamHandler(sink := io.StringIO()))
+logger.addHandler(handler := logging.StreamHandler(sink := io.StringIO()))
 
 
 def log_under_lock(sample):
@@ -36,6 +36,10 @@ def busy_threads():
         yield
     finally:
         done.set()
+        # With no workers, Ctrl-C can strike in the step's own logging call. Before Python 3.13 that keeps the lock.
+        with contextlib.suppress(RuntimeError):  # this thread does not hold it
+            while True:
+                handler.release()
         for thread in threads:
             thread.join()
         sink.truncate(0)
