@@ -118,13 +118,15 @@ class SampleRunner:
         return outcomes
 
     def trial(self) -> Result:
-        """All that counts is whether the worker lives. With no samples of its own, the task runs its controls."""
+        """Makes no batch. With no samples of its own, the task runs its controls."""
         if not self.task.references:
             self._check_controls()
-        for seed, reference in enumerate(self.task.references, self.task.seed):
-            if identity(reference) not in self.task.barred:
-                self.run(reference, seed)
-        return Result()
+        outcomes = [
+            self.run(reference, seed)
+            for seed, reference in enumerate(self.task.references, self.task.seed)
+            if identity(reference) not in self.task.barred
+        ]
+        return Result(failures=[each for each in outcomes if type(each) is Failure])
 
     def _second_try(self, failure: Failure, step_count: int) -> Outcome:
         """Where the cause may lie outside the sample, it must fail again between two controls that pass."""

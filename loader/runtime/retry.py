@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, TypeVar
 from runflat.errors import BatchError
 from runflat.execution.pipeline import Pipeline
 from runflat.execution.task import CONTROL, WHOLE_BATCH, Result, Task
+from runflat.failures.diagnose import is_shortage
 from runflat.failures.failure import Failure
 from runflat.log import logger
 from runflat.runtime.controls import Controls
@@ -77,6 +78,16 @@ class Retry:
                 self._blame_if_shown(death)
             elif draft.index is not None:  # of a stand-in or partner, only a second death tells which it is
                 yield from self._try_alone(draft, death)
+
+    def has_spurious_shortage(self, result: Result) -> Steps[bool]:
+        """Whether a sample that ran out of memory or descriptors passes alone: those before it had used them up."""
+        for failure in result.failures:
+            if is_shortage(failure) and failure.step.position <= len(self._pipeline.steps):
+                alone = yield self._trial_run([failure.index], failure.seed)
+                if alone.gave_up if isinstance(alone, Death) else not (alone.failures or alone.error):
+                    self._note_unexplained(failure.brief)
+                    return True
+        return False
 
     def _rule_out_an_outage(self, death: Death, outages_before: int) -> None:
         if self._controls.wait_out(self._run_now, self._task) or self._controls.outages != outages_before:
@@ -137,12 +148,15 @@ class Retry:
             self._unexplained = 0
 
     def _trial(self, references: list[Any], seed: int) -> Steps[Death | None]:
-        trial, outages = replace(self._task, references=references, seed=seed, is_trial=True), self._controls.outages
-        self._controls.give(trial)
-        if not isinstance(outcome := (yield Run(trial, fresh=True)), Death):
+        outages = self._controls.outages
+        if not isinstance(outcome := (yield self._trial_run(references, seed)), Death):
             return None
         self._rule_out_an_outage(outcome, outages)
         return outcome
+
+    def _trial_run(self, references: list[Any], seed: int) -> Run:
+        self._controls.give(trial := replace(self._task, references=references, seed=seed, is_trial=True))
+        return Run(trial, fresh=True)
 
     def _blame_if_shown(self, death: Death) -> bool:
         """Twice by one cause, as once may be the machine's. A system that is short of memory kills more often."""

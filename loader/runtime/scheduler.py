@@ -155,7 +155,11 @@ class Scheduler:
         self, task: Task, outcome: Result | Death, outages: int, find_spares: Callable[[], Sequence[Any]] | None
     ) -> Steps[Result]:
         retry, fresh = Retry(self.job, task, self.controls, self._run_now), False
-        while isinstance(outcome, Death) or self._amend(task, outcome) or (fresh := self._may_be_hidden(task, outcome)):
+        while (
+            isinstance(outcome, Death)
+            or self._amend(task, outcome)
+            or (fresh := (yield from self._needs_fresh_worker(task, outcome, retry)))
+        ):
             if find_spares and task.spares_on_request:
                 task.spares, task.spares_on_request, self.has_needed_spares = find_spares(), False, True
             if isinstance(outcome, Death):
@@ -188,10 +192,15 @@ class Scheduler:
             return True
         return False
 
-    def _may_be_hidden(self, task: Task, result: Result) -> bool:
-        """Whether reads failed to the batch's end, while the controls may have come from the dataset's own cache."""
-        if task.is_in_fresh_worker or not (task.controls and self.pool.size and self.job.runs_user_code):
+    def _needs_fresh_worker(self, task: Task, result: Result, retry: Retry) -> Steps[bool]:
+        """Whether the worker, and not the samples, may be the cause of the failures."""
+        if not self.pool.size:
             return False
+        if task.is_in_fresh_worker:
+            return (yield from retry.has_spurious_shortage(result))
+        if not (task.controls and self.job.runs_user_code):
+            return False
+        # If reads failed to the batch's end, the controls may have come from the dataset's own cache.
         last = task.seed + len(task.references) - 1
         return any(failure.seed == last and failure.kind == "read" for failure in result.failures)
 

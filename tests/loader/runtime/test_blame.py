@@ -344,6 +344,24 @@ def test_a_worker_that_leaks_is_replaced(make_loader, caplog, leak):
     assert "leaks memory or open files" in caplog.text
 
 
+@pytest.mark.parametrize("error", [MemoryError(), OSError(errno.EMFILE, os.strerror(errno.EMFILE))], ids=repr)
+@pytest.mark.slow
+def test_a_leak_that_exhausts_a_fresh_worker_within_one_batch_blames_nobody(make_loader, error):
+    taken = []
+
+    def leak(sample):
+        if sample["index"] >= 8:  # so the controls, from the first batch, always pass
+            taken.append(sample)
+            if len(taken) > 5:
+                raise error
+        return sample
+
+    loader = make_loader(Numbered(16), 8, transform=leak, num_workers=1, max_failures=1.0)
+    with pytest.raises(WorkerError, match="no sample is the cause"):
+        list(loader)
+    assert not loader.quarantine
+
+
 def test_a_worker_with_no_descriptor_left_for_its_batch_is_replaced(make_loader, tmp_path, caplog):
     def use_them_up(sample):
         if sample["index"] == 299 and not (tmp_path / "once").exists():
