@@ -202,7 +202,8 @@ class Transform:
 
     def __repr__(self) -> str:
         """The call that would build it, without the arguments that have their defaults."""
-        parameters = inspect.signature(type(self)).parameters.values()
+        # Not the class's own signature: on Python 3.10, that may be the one of __new__.
+        _, *parameters = inspect.signature(type(self).__init__).parameters.values()
         values = [(parameter, self.repr_value(parameter.name, parameter.default)) for parameter in parameters]
         shown = [f"{each.name}={value!r}" for each, value in values if repr(value) != repr(each.default)]
         return " ".join(f"{self.name}({', '.join(shown)})".split())
