@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from mutations import edited_bytes, fuzz
-from pictures import SUBSAMPLINGS, encoded, exif, jpeg, noise, opencv_encoded, photo
+from pictures import SUBSAMPLINGS, encoded, exif, jpeg, noise, opencv_encoded, photo, tiff_encoded
 from PIL import Image
 from rare_jpegs import jpeg_410
 
@@ -179,10 +179,8 @@ def test_a_jpeg_is_taken_or_refused_whatever_size_is_asked_for(data, mode):
 DEEP = noise(9, 11, 5) * np.uint16(16)
 RGB, FLOATS = DEEP[..., :3].copy(), SMALL / np.float32(255)
 OTHERS = {
-    "bands": imagecodecs.tiff_encode(DEEP, photometric="minisblack", extrasample="unspecified", compression="lzw"),
-    "planes": imagecodecs.tiff_encode(
-        DEEP.astype("i2"), photometric="minisblack", planarconfig="separate", tile=(16, 16)
-    ),
+    "bands": tiff_encoded(DEEP, photometric="minisblack", planarconfig="contig", compression="lzw"),
+    "planes": tiff_encoded(DEEP.astype("i2"), photometric="minisblack", planarconfig="separate", tile=(16, 16)),
     "pages": encoded(SMALL[..., 0], "TIFF", save_all=True, append_images=[Image.fromarray(SMALL[..., 1])]),
     "jpeg 2000": imagecodecs.jpeg2k_encode(RGB, bitspersample=12, codecformat="jp2"),
     "avif": imagecodecs.avif_encode(RGB, bitspersample=12, speed=10),

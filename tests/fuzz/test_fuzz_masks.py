@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mask_files import BLACK, GREEN, RED, mask, palette_mask, stripes
 from mutations import edited_bytes, edited_text, fuzz
+from pictures import tiff_encoded
 
 from runflat import transforms as T
 from runflat.sources import VOCSegmentation
@@ -23,7 +24,7 @@ TEXTS = [
 MASKS = [
     palette_mask([BLACK, RED], 0, 1),
     b"P5 64 48 3\n" + stripes(0, 1).tobytes(),
-    imagecodecs.tiff_encode(stripes(BLACK, RED, dtype="u2"), compression="deflate"),
+    tiff_encoded(stripes(BLACK, RED, dtype="u2"), compression="deflate"),
     imagecodecs.jpeg2k_encode(stripes(0, 1), reversible=True),
 ]
 

@@ -6,6 +6,7 @@ import zlib
 
 import cv2
 import numpy as np
+import tifffile
 from PIL import Image
 
 from runflat import DataLoader
@@ -51,6 +52,13 @@ def difference(image, expected):
 def encoded(image, format="PNG", **options):
     file = io.BytesIO()
     (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(file, format, **options)
+    return file.getvalue()
+
+
+def tiff_encoded(values, **options):
+    """For the TIFF files that neither Pillow nor OpenCV can write."""
+    file = io.BytesIO()
+    tifffile.imwrite(file, values, metadata=None, **options)
     return file.getvalue()
 
 

@@ -105,10 +105,10 @@ class Tiff:
             data = _without_spare_rows(data, page)
         try:
             values = imagecodecs.tiff_decode(data, index=pages if pages[1:] else 0)
-        except imagecodecs.TiffError as error:
-            if not re.search("not implemented|not configured|0: Invalid (tile|strip) byte count", str(error)):
+        except (imagecodecs.TiffError, ValueError) as error:
+            if not re.search("not (implemented|configured|supported)|0: Invalid (tile|strip) byte count", str(error)):
                 raise
-            problem = f"is a TIFF that is damaged or sparse, or has a rare compression ({error})"
+            problem = f"is a TIFF that is damaged or sparse, or has a rare compression or depth ({error})"
             raise DecodeError(f"{name} {problem}. {_SAVE_AGAIN}.") from error
         if values.ndim == 3 and not self._pages_are_rows and (pages[1:] or tags.get(_PLANAR) == 2):
             values = np.ascontiguousarray(values.transpose(1, 2, 0))

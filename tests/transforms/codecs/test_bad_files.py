@@ -8,7 +8,7 @@ import os
 import imagecodecs
 import numpy as np
 import pytest
-from pictures import encoded, exif, images_of, jpeg, load_folder, opencv_encoded, photo, write_files
+from pictures import encoded, exif, images_of, jpeg, load_folder, opencv_encoded, photo, tiff_encoded, write_files
 from PIL import Image, ImageFile
 from rare_jpegs import jpeg_410
 
@@ -144,7 +144,7 @@ def test_an_unreadable_file_is_a_read_failure(tmp_path, monkeypatch):
     assert "Permission denied" in failure.message
 
 
-@pytest.mark.parametrize("data", [JPEG, PNG, TWELVE_BITS, opencv_encoded(PHOTO / np.float32(255), ".tiff")], ids=len)
+@pytest.mark.parametrize("data", [JPEG, PNG, TWELVE_BITS, tiff_encoded(PHOTO / np.float32(255))], ids=len)
 def test_too_many_pixels_are_refused_with_the_setting_that_allows_them(tmp_path, data):
     write_files(tmp_path, {"large.jpg": data, "small.png": encoded(photo())})
     _, [failure] = load_folder(tmp_path, T.Decode(max_pixels=76_799))

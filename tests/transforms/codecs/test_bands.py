@@ -1,7 +1,7 @@
 import imagecodecs
 import numpy as np
 import pytest
-from pictures import encoded, jpeg, noise, opencv_encoded, photo
+from pictures import encoded, jpeg, noise, opencv_encoded, photo, tiff_encoded
 from PIL import Image
 
 from runflat import DataLoader
@@ -10,9 +10,9 @@ from runflat import transforms as T
 
 def tiff(bands, planar=False, **options):
     """As GDAL writes it: grey, with further samples of no stated meaning."""
-    options = {"photometric": "minisblack", "extrasample": "unspecified", **options}
-    values = (bands.transpose(2, 0, 1) if planar else bands).copy()  # the writer swaps bytes in place
-    return imagecodecs.tiff_encode(values, planarconfig="separate" if planar else "contig", **options)
+    options = {"photometric": "minisblack", **options}
+    values = bands.transpose(2, 0, 1) if planar else bands
+    return tiff_encoded(values, planarconfig="separate" if planar else "contig", **options)
 
 
 def pages(images, **options):
@@ -40,7 +40,10 @@ def test_every_band_is_given_or_the_count_is_named(count, planar):
 
 def test_near_infrared_beside_rgb_is_not_alpha():
     bands = noise(32, 32, 4)
-    for data in (tiff(bands, photometric="rgb"), imagecodecs.jpeg2k_encode(bands, reversible=True, codecformat="j2k")):
+    for data in (
+        tiff(bands, photometric="rgb", extrasamples=["unspecified"]),
+        imagecodecs.jpeg2k_encode(bands, reversible=True, codecformat="j2k"),
+    ):
         assert np.array_equal(T.Decode("all")(data), bands)
         with pytest.raises(T.DecodeError, match="has 4 bands"):
             T.Decode()(data)
@@ -95,7 +98,7 @@ def test_each_band_goes_through_the_steps_the_cache_and_collation_as_it_would_al
             assert loader.stats().cache_hits == 2
         return np.concatenate(batches)
 
-    whole, alone = two_epochs(tiff(bands)), two_epochs(imagecodecs.tiff_encode(bands[..., -1].copy()))
+    whole, alone = two_epochs(tiff(bands)), two_epochs(tiff_encoded(bands[..., -1].copy()))
     assert whole.shape == (4, count, 16, 16)
     one_level = {"uint8": 2 / 255, "uint16": 2 / 65535, "float32": 1e-5}[dtype]
     np.testing.assert_allclose(whole[:, -1:], alone, atol=1.01 * one_level)

@@ -3,7 +3,7 @@
 import imagecodecs
 import numpy as np
 import pytest
-from pictures import encoded, images_of, jpeg, opencv_encoded, photo
+from pictures import encoded, images_of, jpeg, opencv_encoded, photo, tiff_encoded
 
 from runflat import ChainError, DataLoader, TooManyFailures
 from runflat import transforms as T
@@ -44,6 +44,10 @@ def test_values_are_scaled_by_the_declared_depth(kind, bits):
     white = 2**bits - 1
     values = (PHOTO * (white / 255)).round().astype(np.uint16)
     data = WRITERS[kind](values, bits)
+    if kind == "tiff" and bits < 16 and tuple(map(int, imagecodecs.__version__.split(".")[:2])) < (2026, 3):
+        with pytest.raises(T.DecodeError, match="rare compression or depth"):
+            T.Decode()(data)
+        return
     assert np.array_equal(T.Decode()(data), PHOTO)
     stretched = (values * (65535 / white)).round().astype(np.uint16)
     np.testing.assert_array_equal(T.Decode(keep_depth=True)(data), stretched, strict=True)
@@ -52,12 +56,12 @@ def test_values_are_scaled_by_the_declared_depth(kind, bits):
 
 def test_deep_cmyk_keeps_a_deep_dtype():
     inks = np.dstack([~PHOTO, 0 * PHOTO[..., 0]]) * np.uint16(257)
-    image = T.Decode(keep_depth=True)(imagecodecs.tiff_encode(inks, photometric="separated"))
+    image = T.Decode(keep_depth=True)(tiff_encoded(inks, photometric="separated"))
     np.testing.assert_array_equal(image, PHOTO * np.uint16(257), strict=True)
 
 
 def test_a_deep_tiff_in_which_zero_is_white():
-    data = imagecodecs.tiff_encode(~PHOTO[..., 0] * np.uint16(257), photometric="miniswhite")
+    data = tiff_encoded(~PHOTO[..., 0] * np.uint16(257), photometric="miniswhite")
     assert np.array_equal(T.Decode("L")(data), PHOTO[..., :1])
 
 
@@ -69,13 +73,14 @@ def loader_of(files, decode=None, **options):
 @pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "uint32", "float16", "float32", "float64"])
 def test_signed_and_float_images_share_one_scale_or_stop_the_run(dtype):
     for values in ([10, 35, 61], [0 if dtype == "uint32" else -5, 61, 127]):
-        data = imagecodecs.tiff_encode(np.array([values], dtype))
+        data = tiff_encoded(np.array([values], dtype))
         levels = (np.clip(values, 10, 61) - 10) * 5
         assert T.Decode("L", value_range=(10, 61))(data).ravel().tolist() == levels.tolist()
         kept = T.Decode("L", keep_depth=True)(data)
         assert (kept.dtype, kept.ravel().tolist()) == (np.float32, values)
         window = T.Decode("L", keep_depth=True, value_range=(10, 61))(data)
-        np.testing.assert_allclose(window.ravel(), np.float32(levels / 255), rtol=1e-6, strict=True)
+        np.testing.assert_allclose(window.ravel(), levels / 255, rtol=1e-6)
+        assert window.dtype == np.float32
         with loader_of([jpeg(PHOTO), data]) as loader:
             list(loader)
         assert [(failure.index, failure.kind) for failure in loader.quarantine] == [(1, "decode")]
@@ -173,7 +178,7 @@ def test_the_verdict_on_dark_files_is_the_same_with_workers(num_workers):
 
 @pytest.mark.parametrize("count", [3, 5000])
 def test_a_dataset_with_no_known_white_stops_in_its_first_samples(count):
-    with loader_of([imagecodecs.tiff_encode(np.int16([[1]]))] * count) as loader:
+    with loader_of([tiff_encoded(np.int16([[1]]))] * count) as loader:
         with pytest.raises(TooManyFailures, match=r"value_range=.*keep_depth="):
             list(loader)
         assert len(loader.quarantine) < 200
@@ -185,8 +190,8 @@ def test_stray_dark_files_do_not_end_a_run():
 
 
 def test_the_step_for_checking_takes_any_valid_image():
-    bands = imagecodecs.tiff_encode(photo(4, 4, 7), photometric="minisblack", extrasample="unspecified")
-    files = [bands, jpeg(PHOTO[:4, :4]), *(imagecodecs.tiff_encode(np.full((4, 4), -9, kind)) for kind in "hf")]
+    bands = tiff_encoded(photo(4, 4, 7), photometric="minisblack", planarconfig="contig")
+    files = [bands, jpeg(PHOTO[:4, :4]), *(tiff_encoded(np.full((4, 4), -9, kind)) for kind in "hf")]
     with loader_of([*files, bands[:-40]], DecodeAny(), batch_size=5, on_error="skip", max_failures=1) as loader:
         assert np.shape(images_of(loader)) == (4, 4, 4, 1)
         assert [failure.index for failure in loader.quarantine] == [4]

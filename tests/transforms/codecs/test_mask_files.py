@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from annotated import PNG
 from mask_files import decoded_ids, mask, saved, stripes
+from pictures import tiff_encoded
 from PIL import Image
 
 IDS = stripes(0, 1, 3)
@@ -47,7 +48,7 @@ OTHERS = {
     "JPEG 2000 of 4 bits": imagecodecs.jpeg2k_encode(IDS, bitspersample=4, reversible=True),
     "JPEG 2000 of 12 bits": imagecodecs.jpeg2k_encode(DEEP, bitspersample=12, reversible=True),
     "deep RGB PNG": imagecodecs.png_encode(np.dstack([DEEP] * 3)),
-    "deep RGB TIFF": imagecodecs.tiff_encode(np.dstack([DEEP] * 3)),
+    "deep RGB TIFF": tiff_encoded(np.dstack([DEEP] * 3)),
     "deep PNG with alpha": imagecodecs.png_encode(np.dstack([DEEP, np.full_like(DEEP, 65535)])),
     "opaque": saved(GREY.convert("LA")),
     "clear background": mask((0, 0, 0, 0), (1, 1, 1, 255), (3, 3, 3, 255)),

@@ -7,7 +7,7 @@ import zlib
 import imagecodecs
 import numpy as np
 import pytest
-from pictures import by_pillow, encoded, noise, photo
+from pictures import by_pillow, encoded, noise, photo, tiff_encoded
 from PIL import Image
 
 from runflat import transforms as T
@@ -75,19 +75,17 @@ def test_a_gif_with_a_short_palette_has_pillows_colours():
 @pytest.mark.parametrize("compression", ["lzw", "deflate"])
 def test_a_tiff_in_strips_gives_its_pixels(compression, predictor, order):
     for picture in (photo(), photo()[..., 0].copy()):
-        data = imagecodecs.tiff_encode(
-            picture, compression=compression, predictor=predictor, byteorder=order, rowsperstrip=7
-        )
+        data = tiff_encoded(picture, compression=compression, predictor=predictor, byteorder=order, rowsperstrip=7)
         np.testing.assert_array_equal(T.Decode("all")(data), np.atleast_3d(picture))
 
 
 @pytest.mark.parametrize("planes", ["contig", "separate"])
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])
 def test_a_tiff_whose_last_strip_has_spare_rows_gives_its_pixels(dtype, planes):
-    height_tag = struct.pack("<HHI", 257, 3, 1)
+    height_tag = struct.pack("<HHI", 257, 4, 1)
     for picture in (np.full((24, 240, 3), 99, dtype), photo(24, 240).astype(dtype)):
         stored = picture if planes == "contig" else picture.transpose(2, 0, 1).copy()
-        data = imagecodecs.tiff_encode(
+        data = tiff_encoded(
             stored, photometric="rgb", planarconfig=planes, compression="deflate", rowsperstrip=6
         ).replace(height_tag + b"\x18", height_tag + b"\x14")
         np.testing.assert_array_equal(T.Decode(keep_depth=True)(data), picture[:20])

@@ -4,7 +4,7 @@ import struct
 import imagecodecs
 import numpy as np
 import pytest
-from pictures import difference, encoded, noise, photo, with_chunk
+from pictures import difference, encoded, noise, photo, tiff_encoded, with_chunk
 from PIL import Image
 
 from runflat import transforms as T
@@ -37,7 +37,7 @@ FILES = {
     "grey png": (encoded(np.dstack([GREY, ALPHA])), ALPHA, GREY),
     "deep png": (imagecodecs.png_encode(RGBA * DEEP), ALPHA, PHOTO),
     "deep grey png": (imagecodecs.png_encode(np.dstack([GREY, ALPHA]) * DEEP), ALPHA, GREY),
-    "deep tiff": (imagecodecs.tiff_encode(RGBA * DEEP, photometric="rgb", extrasample="unassalpha"), ALPHA, PHOTO),
+    "deep tiff": (tiff_encoded(RGBA * DEEP, photometric="rgb", extrasamples=["unassalpha"]), ALPHA, PHOTO),
     "palette": (encoded(PALETTE, transparency=bytes(range(0, 256, 16))), INDICES * 16, COLOURS),
     "gif": (encoded(PALETTE, "GIF", transparency=3), (INDICES != 3) * 255, COLOURS),
     "colour key": (*keyed(PHOTO), PHOTO),
@@ -69,7 +69,7 @@ def test_an_image_that_pillow_opened_gets_the_same_background(kind):
     "values", [MULTIPLIED, (MULTIPLIED / 257).round().astype(np.uint8), MULTIPLIED / np.float32(65535)]
 )
 def test_colours_that_are_stored_multiplied_by_alpha_are_not_darkened_twice(values):
-    data = imagecodecs.tiff_encode(values, photometric="rgb", extrasample="assocalpha")
+    data = tiff_encoded(values, photometric="rgb", extrasamples=["assocalpha"])
     assert difference(T.Decode()(data), laid(PHOTO, ALPHA)) < 0.6
 
 
