@@ -11,9 +11,10 @@ import numpy as np
 from numba import boolean, float32, float64, int64, types
 
 from runflat.transforms.kernels.jit import Array, allocating, helper, inline
-from runflat.transforms.kernels.vectors import LANES, TILE, add_weighted, store, transpose_tile, zeros
+from runflat.transforms.kernels.vectors import LANES, TILE, add_weighted, prefetch, store, transpose_tile, zeros
 
 _NO_WEIGHT = 1e-9  # what rounding leaves of a zero
+_AHEAD = (4, 5)  # rows
 
 
 class Taps(NamedTuple):
@@ -73,6 +74,9 @@ def _sum_rows(source: Array, taps: Taps, length: int, out: Array) -> None:
             for tap in range(count):
                 total = add_weighted(total, source, first + tap, at, taps.weights[row, tap])
             store(out, row, at, total)
+            # A crop's rows lie apart, so the processor does not load them early by itself.
+            for ahead in _AHEAD:
+                prefetch(source, min(first + count + ahead, len(source) - 1), at)
 
 
 @helper
