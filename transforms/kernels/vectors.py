@@ -59,7 +59,7 @@ def prefetch(_: Any, array: Any, row: Any, at: Any) -> Any:
     """Start to bring array[row, at] into the processor's cache, without waiting for it."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, array, *values, 1), _BYTES)
+        address = builder.bitcast(_address(context, builder, array, values[0], values[1], values[2], 1), _BYTES)
         kind = ir.FunctionType(ir.VoidType(), [_BYTES, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0i8")
         builder.call(function, [address, _INT32(0), _INT32(2), _INT32(1)])  # to read, into the second level, as data
