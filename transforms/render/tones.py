@@ -1,5 +1,6 @@
 """Changes of colour, as torchvision defines them, on H x W x 3 or H x W x 1 pixels. Each returns a new array."""
 
+import math
 from collections.abc import Sequence
 
 import cv2
@@ -72,7 +73,9 @@ def posterize(image: Array, bits: float) -> Array:
 def solarize(image: Array, threshold: float) -> Array:
     if image.dtype != np.uint8:
         return np.where(image >= threshold, WHITE.get(image.dtype.name, 1) - image, image)
-    return _look_up(image, [np.where(threshold <= _LEVELS, 255 - _LEVELS, _LEVELS)])
+    # To flip a byte's bits is to take it from 255, and is much quicker than a table.
+    _, mask = cv2.threshold(image, math.ceil(threshold) - 1, 255, cv2.THRESH_BINARY)
+    return cv2.bitwise_xor(mask, image, mask).reshape(image.shape)
 
 
 def solarize_add(image: Array, amount: float) -> Array:
