@@ -1,7 +1,8 @@
 """Times each way of using the loader against PyTorch's DataLoader on the same work, with tiny and with large samples.
 
 The samples cost almost nothing to make, so what is left is the cost of the interface itself. Each figure is the best
-of three epochs after a first one, with two workers unless the row says otherwise.
+of three epochs after a first one, with two workers unless the row says otherwise. Both loaders keep their workers
+between epochs, since these epochs are so short that starting workers would take most of the time.
 """
 
 import argparse
@@ -88,10 +89,10 @@ def cases(length: int) -> list[Case]:
         Case("drop_last", both={"drop_last": True, "sampler": order}),
         Case("ordered=False", ours={"ordered": False}, theirs={"in_order": False}),
         Case("batch_size=1", both={"batch_size": 1, "sampler": order[:1024]}),
-        Case("num_workers=0", both={"num_workers": 0}, theirs={"persistent_workers": False}),
+        Case("num_workers=0", both={"num_workers": 0, "persistent_workers": False}),
         Case("a stream", streams=True),
-        Case("the drop-in", "tensor", ours={"persistent_workers": True}, loader=DropIn),
-        Case("the drop-in, IterableDataset", ours={"persistent_workers": True}, streams=True, loader=DropIn),
+        Case("the drop-in", "tensor", loader=DropIn),
+        Case("the drop-in, IterableDataset", streams=True, loader=DropIn),
     ]
 
 
@@ -117,10 +118,10 @@ def main() -> None:
         for case in (case for case in cases(length) if options.only in case.name):
             pictures = Pictures(np.ones(shape, np.uint8), length, case.form)
             dataset: Any = Streamed(pictures) if case.streams else pictures
-            shared = {"batch_size": batch_size, "num_workers": 2} | case.both
+            shared = {"batch_size": batch_size, "num_workers": 2, "persistent_workers": True} | case.both
             count = len(shared.get("sampler", pictures))
             ours = count / epoch_seconds(case.loader(dataset, **shared, **case.ours))
-            peer = torch.utils.data.DataLoader(dataset, **{"persistent_workers": True} | shared | case.theirs)
+            peer = torch.utils.data.DataLoader(dataset, **shared, **case.theirs)
             theirs = count / epoch_seconds(peer)
             results[f"{case.name}, {scale}"] = {"runflat": ours, "pytorch": theirs}
             rows.append([case.name, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.2f}"])
