@@ -3,7 +3,6 @@
 import importlib
 import os
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,7 @@ import psutil
 import usage
 from photos import labelled_paths
 from setups import runflat_loader
-from workloads import Batches, imagenet
-
-PATIENCE_S = 60
+from workloads import imagenet
 
 
 class Stamped:
@@ -54,13 +51,12 @@ def measure_overheads(dataset_module: str, folder: Path, workers: int) -> Overhe
     steps = imagenet.runflat_steps()
 
     started = time.monotonic()
-    batches = _forever(runflat_loader(dataset, workers, batch_size=imagenet.BATCH_SIZE, transform=steps))
-    pids = {int(next(batches)["pid"][0])}
+    batches = iter(runflat_loader(dataset, workers, batch_size=imagenet.BATCH_SIZE, transform=steps))
+    next(batches)
     first_batch_s = time.monotonic() - started
 
-    # By the end of an epoch, every worker has its buffers.
-    for _ in range(len(dataset) // imagenet.BATCH_SIZE):
-        pids.add(int(next(batches)["pid"][0]))
+    # By the middle of an epoch, every worker has its buffers. The next epoch would have new workers.
+    pids = {int(next(batches)["pid"][0]) for _ in range(len(dataset) // imagenet.BATCH_SIZE // 2)}
     if len(pids) != workers:
         raise RuntimeError(f"{len(pids)} of {workers} workers delivered a batch. Give more --images.")
     worker_private_mb = usage.worker_private_mb()
@@ -69,9 +65,8 @@ def measure_overheads(dataset_module: str, folder: Path, workers: int) -> Overhe
     victim = next(child for child in psutil.Process().children(recursive=True) if child.pid in pids)
     killed_at = time.monotonic()
     victim.kill()
-    while (batch := next(batches))["pid"][0] in pids:
-        if time.monotonic() - killed_at > PATIENCE_S:
-            raise RuntimeError(f"No new worker delivered a batch within {PATIENCE_S} s of the kill.")
+    if (batch := next((each for each in batches if each["pid"][0] not in pids), None)) is None:
+        raise RuntimeError("The epoch ended before a new worker delivered a batch. Give more --images.")
     return Overheads(
         first_batch_s=first_batch_s,
         worker_private_mb=worker_private_mb,
@@ -90,8 +85,3 @@ def measure_growth(folder: Path, workers: int, epochs: int) -> Growth:
         growth.total_memory_mb.append(usage.total_memory_mb())
         growth.descriptors.append(usage.open_descriptors())
     return growth
-
-
-def _forever(loader: Batches) -> Iterator[Any]:
-    while True:
-        yield from loader
