@@ -25,9 +25,8 @@ def hits_of(folder: Path, rank: int, ranks: int, barrier: threading.Barrier) -> 
     with DataLoader(sources.ImageFolder(folder), 16, transform=steps, cache="memory", **options) as loader:
         for _ in range(EPOCHS):
             for _ in loader:
-                pass
+                barrier.wait(300)  # as ranks that exchange gradients do
             hits.append(loader.stats().cache_hits)
-            barrier.wait(300)  # as ranks that exchange gradients do
     return hits
 
 
