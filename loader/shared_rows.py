@@ -6,7 +6,6 @@ Readers take no lock. Each row has a checksum, so one that was overwritten, or w
 """
 
 import contextlib
-import fcntl
 import os
 import struct
 import threading
@@ -15,12 +14,12 @@ from typing import Any
 
 import xxhash
 
-from runflat.workers import Segment
+from runflat.workers import Segment, byte_locked
 
 _HEADER = struct.Struct("<QQ")  # the ring's size, and the next free place in it
 _OFFSET = struct.Struct("<Q")
 _ENTRY = struct.Struct("<QQQQ")  # the row's index, offset, size and checksum
-_allocating = threading.Lock()  # the kernel's locks do not keep one process's threads apart
+_allocating = threading.Lock()  # on macOS, the kernel's locks do not keep one process's threads apart
 
 
 class _Memory(Segment):
@@ -79,16 +78,9 @@ class SharedRows:
         self._memory.write(memoryview(entries), offset := self._allocate(len(entries)))
         self._memory.write(_OFFSET.pack(offset), _HEADER.size + group * _OFFSET.size)
 
-    def claim(self, group: int) -> bool:
-        """False if another process has. The kernel ends a claim when its process dies."""
-        try:
-            fcntl.lockf(self._memory.fd, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, 1 + group)
-        except (BlockingIOError, PermissionError):
-            return False
-        return True
-
-    def release(self, group: int) -> None:
-        fcntl.lockf(self._memory.fd, fcntl.LOCK_UN, 1, 1 + group)
+    def claim(self, group: int) -> contextlib.AbstractContextManager[bool]:
+        """Gives False if another process has claimed the group."""
+        return byte_locked(self._memory.fd, 1 + group, wait=False)
 
     def _allocate(self, size: int) -> int:
         with self._header_locked():
@@ -103,12 +95,8 @@ class SharedRows:
 
     @contextlib.contextmanager
     def _header_locked(self) -> Iterator[None]:
-        with _allocating:
-            try:
-                fcntl.lockf(self._memory.fd, fcntl.LOCK_EX, 1)
-                yield
-            finally:
-                fcntl.lockf(self._memory.fd, fcntl.LOCK_UN, 1)
+        with _allocating, byte_locked(self._memory.fd, 0, wait=True):
+            yield
 
 
 def _unlock() -> None:

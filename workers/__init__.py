@@ -14,7 +14,7 @@ from runflat.workers.resources import available_memory, usable_cpus
 from runflat.workers.segment import Segment
 from runflat.workers.slabs import Outbox, Reply
 from runflat.workers.snapshot import Snapshot
-from runflat.workers.system import CLEAN_START_METHOD, USERS_START_METHOD, StartMethod
+from runflat.workers.system import CLEAN_START_METHOD, USERS_START_METHOD, StartMethod, byte_locked
 
 __all__ = [
     "CLEAN_START_METHOD",
@@ -35,6 +35,7 @@ __all__ = [
     "WorkerError",
     "WorkerUnfit",
     "available_memory",
+    "byte_locked",
     "global_generators",
     "machine_segment",
     "reachable",

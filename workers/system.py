@@ -6,9 +6,10 @@ import fcntl
 import mmap
 import os
 import signal
+import struct
 import sys
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -27,6 +28,8 @@ DUMP_SIGNAL = signal.SIGVTALRM
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MFD_CLOEXEC = 1
+_F_OFD_SETLK, _F_OFD_SETLKW = 37, 38
+_FLOCK = struct.Struct("hhqqi4x")  # the kind, whence, start, length and pid
 _PR_SET_CHILD_SUBREAPER = 36
 _FUTEX = {"x86_64": "202", "aarch64": "98"}.get(os.uname().machine)
 _PRIVATE_WAITS = (0x80, 0x89, 0x189)  # FUTEX_WAIT and FUTEX_WAIT_BITSET, on memory that no other process has
@@ -57,6 +60,33 @@ def grow(fd: int, size: int, new_size: int) -> None:
 def map_shared(fd: int, size: int) -> mmap.mmap:
     # One call fills the page table far faster than a fault for each page.
     return mmap.mmap(fd, size, flags=mmap.MAP_SHARED | (mmap.MAP_POPULATE if LINUX else 0))
+
+
+@contextlib.contextmanager
+def byte_locked(fd: int, offset: int, *, wait: bool) -> Iterator[bool]:
+    """Gives False if another process has the lock. The kernel ends a lock when its process dies.
+
+    A POSIX lock also ends when its process closes any descriptor of the file, as a worker does with the copies that
+    come with its first tasks. So on Linux the lock belongs to a descriptor of its own.
+    """
+    own = os.open(f"/proc/self/fd/{fd}", os.O_RDWR) if LINUX else fd
+
+    def set_lock(is_on: bool) -> bool:
+        with contextlib.suppress(BlockingIOError, PermissionError):
+            if LINUX:
+                lock = _FLOCK.pack(fcntl.F_WRLCK if is_on else fcntl.F_UNLCK, os.SEEK_SET, offset, 1, 0)
+                fcntl.fcntl(own, _F_OFD_SETLKW if wait else _F_OFD_SETLK, lock)
+            else:
+                fcntl.lockf(own, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB) if is_on else fcntl.LOCK_UN, 1, offset)
+            return True
+        return False
+
+    try:
+        yield set_lock(True)
+    finally:
+        set_lock(False)  # closing is not enough if a thread has forked
+        if LINUX:
+            os.close(own)
 
 
 def kill_group_when_closed(lifeline: int) -> None:

@@ -143,15 +143,15 @@ class GroupReader:
     def _load_unless_claimed(self, group: int, index: int, kept: reads.Kept | None) -> bytes | None:
         activity = self._activity
         with activity.lock:
-            if group in activity.loading or not self.rows.claim(group):
+            if group in activity.loading:
                 return None
             activity.loading.add(group)
         try:
-            return self._held(group, index) or self._load(group, index, kept)
+            with self.rows.claim(group) as is_ours:
+                return (self._held(group, index) or self._load(group, index, kept)) if is_ours else None
         finally:
             with activity.lock:
                 activity.loading.discard(group)
-                self.rows.release(group)
 
     def _load(self, group: int, index: int, kept: reads.Kept | None) -> bytes:
         """Returns the row at this index, which may not stay in memory for long enough to be looked up."""

@@ -11,7 +11,9 @@ from parquet_files import picture, write_numbered, write_split
 
 from runflat import Outage
 from runflat import transforms as T
+from runflat.shared_rows import SharedRows
 from runflat.sources import Concat, Parquet, Subset, parquet_groups, split
+from runflat.workers import system
 
 SIZE = 135
 
@@ -159,6 +161,24 @@ def test_a_remote_group_is_fetched_once_for_all_workers(source, folder, s3, make
     loader = make_loader(remote, num_workers=2, start_method=method, **options)
     assert pixels(run_epoch(loader)) == pixels(make_loader(source, **options))
     assert len(proxy.requests()) == 15
+
+
+@pytest.mark.skipif(not system.LINUX, reason="elsewhere the claim ends, and a group may be fetched twice")
+def test_a_claim_outlasts_the_descriptors_that_come_with_a_task():
+    def can_another_process_claim():
+        if not (pid := os.fork()):
+            try:
+                with rows.claim(0) as is_ours:
+                    os._exit(is_ours)
+            finally:
+                os._exit(2)
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+    rows = SharedRows(1)
+    with rows.claim(0):
+        os.close(os.dup(rows._memory.fd))
+        assert can_another_process_claim() == 0
+    assert can_another_process_claim() == 1
 
 
 def test_a_cache_folder_keeps_remote_groups(folder, s3, make_proxy, make_loader, tmp_path, num_workers):
