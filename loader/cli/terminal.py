@@ -19,10 +19,11 @@ class Terminal:
     def __init__(self, *, as_json: bool) -> None:
         self.as_json = as_json
         self._stdout: TextIO = sys.stdout
+        # First, since it asks a file for its position, and a pipe or a terminal may take the file's place.
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         if as_json:  # whatever the user's code prints, here or in a worker, must stay out of it
             self._stdout = os.fdopen(os.dup(sys.stdout.fileno()), "w")
             os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
 
     def say(self, text: str = "", style: str = "", indent: int = 0) -> None:
         if not self.as_json:

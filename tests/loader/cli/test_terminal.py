@@ -1,6 +1,8 @@
+import json
 import sys
 
 import pytest
+from running import runflat
 
 from runflat.cli.terminal import Terminal
 
@@ -31,3 +33,11 @@ def test_only_a_terminal_that_wants_colour_gets_it(capsys, monkeypatch, is_termi
     monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
     Terminal(as_json=False).say("x", "bold red")
     assert capsys.readouterr().out == printed
+
+
+@pytest.mark.slow
+def test_json_goes_to_a_file_while_errors_go_to_a_pipe(here):
+    with open(here / "report.json", "w") as file:
+        ended = runflat("check", here / "absent", "--json", stdout=file)
+    assert "Traceback" not in ended.errors
+    assert "absent" in json.loads((here / "report.json").read_text())["error"]["message"]
