@@ -114,8 +114,9 @@ def train(kind, build, stops):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("form", [Rows, BatchedRows, Shuffling])
 @settings(
-    max_examples=250,
+    max_examples=84,
     phases=[Phase.generate],
     derandomize=True,
     database=None,
@@ -125,7 +126,6 @@ def train(kind, build, stops):
 @given(
     samples=clean_datasets(),
     size=st.integers(1, 20),
-    form=st.sampled_from([Rows, Rows, BatchedRows, Shuffling]),
     order=st.sampled_from(list(ORDERS)),
     collator=st.sampled_from(list(COLLATORS)),
     batch_size=st.sampled_from([None, 1, 2, 3, 8]),
