@@ -6,6 +6,9 @@ BIN := $(VENV)/bin
 SOURCES := $(sort $(shell find loader transforms workers -name '*.py' -o -name '*.html'))
 # mypy needs the strict kind of editable install, which links each file. So a new file needs a new install.
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(CURDIR) $(EXTRAS) $(SOURCES) | cksum))
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+# These import JAX, Paddle and Ray, which makes each later fork slow, so they run in processes of their own.
+FRAMEWORK_TESTS := tests/loader/interop tests/test_docs.py
 
 .PHONY: install demo test lint peers
 
@@ -15,7 +18,12 @@ demo: install
 	$(BIN)/python examples/demo.py
 
 test: install
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(if $(SLOW),,-m 'not slow')
+ifdef SLOW
+	$(PYTEST) $(FRAMEWORK_TESTS:%=--ignore %)
+	$(PYTEST) $(FRAMEWORK_TESTS)
+else
+	$(PYTEST) -m 'not slow'
+endif
 
 lint: install
 	$(BIN)/ruff check .

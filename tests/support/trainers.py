@@ -6,11 +6,19 @@ import signal
 import subprocess
 import sys
 import textwrap
+from importlib.util import find_spec
 
 import psutil
+import pytest
 from faulty import wait_until
 
 PRELUDE = "from runflat import *\nfrom epochs import *\nfrom faulty import *\n"
+
+
+def needs(module):
+    """Skip without importing: a framework in the test process makes each later fork slow."""
+    if not find_spec(module):
+        pytest.skip(f"it needs {module}")
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from epochs import all_but, as_bytes, blamed, indices, is_intact, run_epoch
 from faulty import LARGE, SHORT_TIMEOUT, At, Gate, Numbered, Once, Visits, add_noise, keep
-from trainers import children, is_gone, kill, run_trainer, workers_of_this_process
+from trainers import children, is_gone, kill, needs, run_trainer, workers_of_this_process
 
 from runflat import WorkerError
 from runflat.workers import Pool, Snapshot
@@ -100,7 +100,7 @@ def test_crash_is_noticed_when_the_trainer_blocks_signals(make_loader):
 
 @pytest.mark.slow
 def test_stack_of_a_crash_survives_a_library_with_its_own_handlers():
-    pytest.importorskip("paddle")
+    needs("paddle")
     run_trainer("""
         def load_paddle(worker):
             import paddle

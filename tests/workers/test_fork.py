@@ -19,7 +19,7 @@ from epochs import all_but, blamed, indices, run_epoch
 from faulty import LARGE, At, Gate, Numbered, Once, Raises, Visits, segfault, wait_until
 from heaps import own_heap  # noqa: F401
 from pictures import encoded, photo, write_files
-from trainers import finish, is_gone, run_trainer, trainer, workers_of_this_process
+from trainers import finish, is_gone, needs, run_trainer, trainer, workers_of_this_process
 
 from runflat import WorkerError
 from runflat import transforms as T
@@ -329,7 +329,7 @@ def test_a_sample_that_deadlocks_by_itself_is_quarantined():
 
 @pytest.mark.slow
 def test_jax_in_a_step_blames_no_sample_and_works_with_the_fork_server():
-    pytest.importorskip("jax")
+    needs("jax")
     printed, _ = run_trainer("""
         import jax.numpy as jnp
         def step(index):

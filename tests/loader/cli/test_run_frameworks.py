@@ -2,16 +2,17 @@
 
 import pytest
 from real_programs import check_trains_past_a_bad_sample
+from trainers import needs
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_lightning_trains_past_a_crash(ranks):
-    pytest.importorskip("lightning")
+    needs("lightning")
     check_trains_past_a_bad_sample("lightning", ranks)
 
 
 def test_the_hugging_face_trainer_trains_past_a_crash():
-    pytest.importorskip("transformers")
+    needs("transformers")
     check_trains_past_a_bad_sample("transformers")

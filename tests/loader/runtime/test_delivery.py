@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from epochs import is_intact
 from faulty import LARGE, Numbered
-from trainers import run_trainer
+from trainers import needs, run_trainer
 
 from runflat import DataLoader
 
@@ -58,7 +58,7 @@ def check_tensors_stay_intact(output):
 @pytest.mark.parametrize("output", ["torch", "paddle", "jax"])
 @pytest.mark.slow
 def test_tensors_keep_their_dtype_share_memory_and_stay_intact(output):
-    pytest.importorskip(output)
+    needs(output)
     # In a process of its own, since a framework's threads would make the forks of later tests unsafe.
     run_trainer(f"""
         import test_delivery

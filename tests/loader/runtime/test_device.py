@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from epochs import indices, is_intact
 from faulty import LARGE, Numbered, fail, segfault, wait_until
-from trainers import finish, python
+from trainers import finish, needs, python
 
 from runflat import DataLoader
 from runflat.workers import Pool
@@ -216,7 +216,7 @@ def check_jax():
 
 @pytest.mark.slow
 def test_jax_takes_a_device_or_a_sharding():
-    pytest.importorskip("jax")
+    needs("jax")
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4", "JAX_PLATFORMS": "cpu"}
     with python("-c", "import test_device; test_device.check_jax()", **flags) as process:
         finish(process)

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+from trainers import needs
 
 from runflat.sampling.launchers import local_ranks
 from runflat.sampling.sharding import launched_as
@@ -124,7 +125,7 @@ print(json.dumps([batches, local_ranks(), xla_bridge.backends_are_initialized(),
 
 @pytest.mark.slow
 def test_two_jax_processes_split_the_data_compare_their_orders_and_start_no_backend():
-    pytest.importorskip("jax")
+    needs("jax")
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = f"127.0.0.1:{server.getsockname()[1]}"
     variables = {name: value for name, value in os.environ.items() if "_proxy" not in name.lower()}
