@@ -16,7 +16,7 @@ PRELUDE = "from runflat import *\nfrom epochs import *\nfrom faulty import *\n"
 
 
 def needs(module):
-    """Skip without importing: a framework in the test process makes each later fork slow."""
+    """Skip without importing: a framework makes each later fork slow, and Ultralytics would look for the network."""
     if not find_spec(module):
         pytest.skip(f"it needs {module}")
 

@@ -1,9 +1,8 @@
 """Real training programs under `runflat run`. Their libraries are in tests/programs/requirements.txt."""
 
-from importlib.util import find_spec
-
 import pytest
 from real_programs import check_trains_past_a_bad_sample
+from trainers import needs
 
 pytestmark = pytest.mark.slow
 
@@ -11,12 +10,6 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def needs(library):
-    """Not importorskip: importing Ultralytics here would write its settings, and look for the network."""
-    if not find_spec(library):
-        pytest.skip(f"{library} is not installed")
 
 
 @pytest.mark.parametrize("arguments", [[], ["--multi-epochs"]], ids=["plain", "multi_epochs"])
