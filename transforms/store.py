@@ -7,7 +7,6 @@ The lock is the kernel's, which a dead process gives up, and nobody waits long f
 """
 
 import contextlib
-import fcntl
 import mmap
 import os
 import struct
@@ -33,7 +32,7 @@ _PROBES = 8
 _LOCK_TRIES = 500  # about a tenth of a second, since a busy machine may keep the holder off its core
 _WRITES_PER_ROOM_CHECK = 16
 _MAX_MAPPINGS = 4
-_threads = threading.Lock()  # the kernel's lock does not tell the threads of a process apart
+_threads = threading.Lock()  # on macOS, the kernel's lock does not tell the threads of a process apart
 
 
 def _renew_lock() -> None:
@@ -54,6 +53,7 @@ class Stored(NamedTuple):
 class Store:
     """`has_room` says whether the machine can spare more. With `verify`, pixels are checked at each read, since a
     disk that lost power may have kept a slot without them. `used_elsewhere` gives what others have taken of the budget.
+    `try_lock` locks the file against other processes, and gives False if one of them has it.
     """
 
     def __init__(
@@ -62,6 +62,7 @@ class Store:
         slots: int,
         budget: int,
         has_room: Callable[[], bool],
+        try_lock: Callable[[int], contextlib.AbstractContextManager[bool]],
         *,
         verify: bool,
         used_elsewhere: Callable[[], int] = lambda: 0,
@@ -72,6 +73,7 @@ class Store:
         self._limit = self._start + budget
         self._has_room = has_room
         self._used_elsewhere = used_elsewhere
+        self._try_lock = try_lock
         self._verify = verify
         self._memory: bytes | mmap.mmap = b""
         self._mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
@@ -179,18 +181,14 @@ class Store:
     def _locked(self) -> Iterator[None]:
         with _threads:
             for _ in range(self._lock_tries):
-                with contextlib.suppress(BlockingIOError, PermissionError):
-                    fcntl.lockf(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
+                with self._try_lock(self._fd) as is_ours:
+                    if is_ours:
+                        self._lock_tries = _LOCK_TRIES
+                        yield
+                        return
                 time.sleep(1e-4)
-            else:
-                self._lock_tries = 1  # its holder may be stopped, so do not wait again for each sample
-                raise TimeoutError
-            self._lock_tries = _LOCK_TRIES
-            try:
-                yield
-            finally:
-                fcntl.lockf(self._fd, fcntl.LOCK_UN)
+            self._lock_tries = 1  # its holder may be stopped, so do not wait again for each sample
+            raise TimeoutError
 
 
 def table_bytes(slots: int) -> int:

@@ -14,7 +14,7 @@ from runflat.sampling.sharding import launched_as
 from runflat.transforms import Decode, Transform, kept_files
 from runflat.transforms.kernels import seek_format
 from runflat.transforms.store import FORMAT_VERSION, Store, table_bytes
-from runflat.workers import Segment, available_memory, machine_segment, uninterrupted, when_dropped
+from runflat.workers import Segment, available_memory, byte_locked, machine_segment, uninterrupted, when_dropped
 
 _FOLDER_SLOTS = 1 << 22  # part of the format; the table is sparse, and takes space only where it is used
 _STREAM_SAMPLES = 1 << 17  # that the tables are made for, where the length is unknown
@@ -51,7 +51,7 @@ class Storage:
         return cls(path, _FOLDER_SLOTS, budget or int((free + used) * share), min(free // 4, 1 << 30))
 
     def open(self) -> Store:
-        settings = self.slots, self.budget, self._has_room
+        settings = self.slots, self.budget, self._has_room, _try_lock
         if isinstance(self.place, Segment):
             return Store(self.place.fd, *settings, verify=False, used_elsewhere=self._used_elsewhere)
         with uninterrupted():
@@ -153,6 +153,10 @@ def _shared_name(cache: Cache | None, dataset: Dataset | None) -> str:
     size, keys = (0, []) if dataset is None else (len(dataset), some_keys(dataset))
     facts = [os.environ.get(name) for name in _JOB_VARIABLES], type(dataset).__name__, size, keys, cache
     return hashlib.blake2b(ascii(facts).encode(), digest_size=8).hexdigest()
+
+
+def _try_lock(fd: int) -> contextlib.AbstractContextManager[bool]:
+    return byte_locked(fd, 0, wait=False)
 
 
 def _open(path: str) -> int:

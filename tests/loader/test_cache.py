@@ -1,4 +1,6 @@
+import contextlib
 import errno
+import fcntl
 import os
 import resource
 import signal
@@ -14,6 +16,7 @@ from pictures import difference, encoded, jpeg, photo, write_files
 from runflat import Cache, Outage
 from runflat import transforms as T
 from runflat.transforms import store
+from runflat.workers import system
 
 STEPS = [T.Decode(), T.RandomResizedCrop(24), T.RandomHorizontalFlip()]
 IMAGE_BYTES = 200 * 260 * 3
@@ -243,19 +246,38 @@ def test_memory_means_the_same_with_a_budget():
 
 @pytest.mark.parametrize(("refusals", "hits"), [(100, 10), (10**9, 0)], ids=["descheduled", "stopped"])
 def test_a_busy_lock_is_waited_for_but_not_for_ever(make_loader, samples, monkeypatch, refusals, hits):
-    tries, lockf = [], store.fcntl.lockf
+    tries = []
 
-    def busy(*arguments):
+    def busy(*arguments, **options):
         tries.append(arguments)
-        if len(tries) <= refusals:
-            raise BlockingIOError
-        lockf(*arguments)
+        return contextlib.nullcontext(False) if len(tries) <= refusals else system.byte_locked(*arguments, **options)
 
-    monkeypatch.setattr(store.fcntl, "lockf", busy)
+    monkeypatch.setattr("runflat.execution.stores.byte_locked", busy)
     loader = make_loader(samples, transform=T.Decode(), cache="memory")
     assert as_bytes(loader) == as_bytes(loader)
     assert loader.stats().cache_hits == hits
     assert len(tries) <= 2 * (store._LOCK_TRIES + len(samples))  # one wait in each pass, not one for each sample
+
+
+@pytest.mark.skipif(not system.LINUX, reason="elsewhere a lock ends when any descriptor of its file is closed")
+def test_no_other_process_gets_the_same_space_when_a_descriptor_is_closed(make_loader, samples, monkeypatch, tmp_path):
+    loader = make_loader(samples, transform=T.Decode(), cache=tmp_path)
+    could_lock, ftruncate = [], os.ftruncate
+
+    def close_a_copy_and_grow(fd, size):
+        os.close(os.dup(fd))  # as another thread does when it drops a mapping
+        if not (pid := os.fork()):
+            try:
+                fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os._exit(1)
+            finally:
+                os._exit(0)
+        could_lock.append(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        ftruncate(fd, size)
+
+    monkeypatch.setattr(os, "ftruncate", close_a_copy_and_grow)
+    list(loader)
+    assert set(could_lock) == {0}
 
 
 def test_each_background_and_value_range_has_its_own_pixels(make_loader, tmp_path):
